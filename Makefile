@@ -1,0 +1,57 @@
+PYTHON ?= python3
+CONFIG ?= pendulum
+BIN := .venv/bin
+STUBS ?= common/v1
+
+.PHONY: install train test test-long test-floors lint format stubs constraints
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements/constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Covey needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements/constraints.txt --editable '.[dev]'
+	touch $@
+
+train: install
+	$(BIN)/covey train $(CONFIG)
+
+test: install
+	$(BIN)/pytest --numprocesses 2
+
+test-long: install
+	$(BIN)/pytest -m long --timeout 3600
+
+# The tests on the oldest versions that pyproject.toml allows.
+test-floors: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/floors
+	$(BIN)/uv pip install --quiet --python build/floors --resolution lowest-direct --editable '.[dev]'
+	build/floors/bin/pytest --numprocesses 2
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	rm -rf build/fresh-stubs && $(MAKE) --silent stubs STUBS=build/fresh-stubs
+	diff --recursive --exclude __pycache__ common/v1 build/fresh-stubs
+
+format: install
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format --quiet
+
+# The wire package is covey.v1, but Python finds it under common, which every role may import.
+stubs: install
+	rm -rf build/protoc $(STUBS) && mkdir -p build/protoc $(STUBS)
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc --proto_path proto proto/covey/v1/*.proto \
+		--python_out build/protoc --grpc_python_out build/protoc --mypy_out quiet:build/protoc --mypy_grpc_out quiet:build/protoc
+	rm build/protoc/covey/v1/data_pb2_grpc.*
+	for file in build/protoc/covey/v1/*; do \
+		sed -E "s/from covey\.v1 import/from common.v1 import/; s/'covey\.v1\.([a-z]+_pb2)'/'common.v1.\1'/" $$file > $(STUBS)/$$(basename $$file); \
+	done
+	echo '"""Generated from proto/ by `make stubs`."""' > $(STUBS)/__init__.py
+
+constraints:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		pyproject.toml --output-file requirements/constraints.txt

@@ -1,0 +1,74 @@
+"""Turns ticks, which hold one step of many agents, into chunks, which hold many steps of one."""
+
+import numpy as np
+
+from actor.environments.interface import Rows, Tick
+from common.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
+from common.codec import Columns
+from common.layout import Layout
+
+
+class Chunker:
+    """A tick only appends its arrays to a log. Sorting that by episode is done once for each message."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.steps = 0
+        """About how many `take` would give: the newest action of each agent still awaits its result."""
+        self._layout = layout
+        self._decided = [name for name in layout.columns if name in ("state", *layout.per_step) and name != "reward"]
+        self._log: list[tuple[Rows, Columns]] = []
+        self._endings: dict[int, int] = {}
+        self._next_steps: dict[int, int] = {}
+
+    def add_decisions(self, rows: Rows, decisions: Columns) -> None:
+        self._log.append((rows, decisions))
+        self.steps += len(rows.episodes)
+
+    def add_endings(self, tick: Tick) -> None:
+        if tick.ended:
+            self.add_last_observations(tick.ended)
+            self._endings |= {
+                outcome.episode: TERMINATED if outcome.terminated else TRUNCATED for outcome in tick.outcomes
+            }
+        for episode in tick.lost:
+            self._endings[episode] = TRUNCATED
+
+    def add_last_observations(self, rows: Rows) -> None:
+        self._log.append((rows, {name: self._layout.columns[name].zeros(len(rows.episodes)) for name in self._decided}))
+
+    def take(self, closing: bool = False) -> Chunks | None:
+        """All whole steps so far, if there are any. `closing` truncates every episode under way."""
+        if not self._log:
+            return None
+        rows = Rows.joined([rows for rows, _ in self._log])
+        decisions = {name: np.concatenate([decided[name] for _, decided in self._log]) for name in self._decided}
+        order = np.argsort(rows.episodes, kind="stable")
+        episodes, firsts, counts = np.unique(rows.episodes[order], return_index=True, return_counts=True)
+        numbers, lengths = episodes.tolist(), (counts - 1).astype(np.int32)
+        endings = np.array(
+            [self._endings.get(number, TRUNCATED if closing else RUNNING) for number in numbers], np.int8
+        )
+        first_steps = np.array([self._next_steps.get(number, 0) for number in numbers], np.int64)
+
+        # Each running episode's last row is also the first of its next chunk.
+        running = endings == RUNNING
+        carried = order[(firsts + lengths)[running]]
+        self._log = [(rows.select(carried), {name: array[carried] for name, array in decisions.items()})]
+        self._next_steps = dict(zip(episodes[running].tolist(), (first_steps + lengths)[running].tolist(), strict=True))
+        self._endings, self.steps = {}, 0
+
+        sent = (lengths > 0) | (~running & (first_steps > 0))
+        if not sent.any():
+            return None
+        endings[sent & (lengths == 0)] = TRUNCATED
+        position = np.arange(len(order)) - np.repeat(firsts, counts)
+        observed, acted, rewarded = (
+            order[np.repeat(sent, counts)],
+            order[position < np.repeat(lengths, counts)],
+            order[position > 0],
+        )
+        arrays = rows.observed | decisions
+        columns = {name: arrays[name][observed] for name in self._layout.per_observation}
+        columns |= {name: decisions[name][acted] for name in self._layout.per_step if name != "reward"}
+        columns["reward"] = rows.reward[rewarded].astype(np.float32)
+        return Chunks(episodes[sent], first_steps[sent], lengths[sent], endings[sent], columns)

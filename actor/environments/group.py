@@ -1,0 +1,113 @@
+"""Simulators in other processes: stepped side by side, and restarted when they die."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from actor.environments.interface import Environment, Rows, Tick
+from actor.environments.recovery import Backoff
+from common.codec import Columns
+from common.errors import RunError
+
+
+class SimulatorError(RunError):
+    """The simulator's process died or stopped answering. A new one may do better."""
+
+
+class Group:
+    def __init__(self, openers: Sequence[Callable[[], Environment]]) -> None:
+        self._pool = ThreadPoolExecutor(len(openers))
+        opening = [self._pool.submit(opener) for opener in openers]
+        self._members = [future.result() for future in opening if not future.exception()]
+        for future in opening:
+            if error := future.exception():
+                self.close()
+                raise error
+        self.spec = self._members[0].spec
+
+    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        count = len(self._members)
+        seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
+        shares = [None if episodes is None else len(range(index, episodes, count)) for index in range(count)]
+        return self._join(list(self._pool.map(lambda member, *both: member.reset(*both), self._members, seeds, shares)))
+
+    def step(self, actions: Columns) -> Tick:
+        shares = [{name: array[start:end] for name, array in actions.items()} for start, end in self._rows]
+        return self._join(list(self._pool.map(lambda member, share: member.step(share), self._members, shares)))
+
+    def close(self) -> None:
+        list(self._pool.map(lambda member: member.close(), self._members))
+        self._pool.shutdown()
+
+    def _join(self, ticks: list[Tick]) -> Tick:
+        ticks = [_renumbered(tick, len(ticks), index) for index, tick in enumerate(ticks)]
+        ends = np.cumsum([len(tick.deciding.episodes) for tick in ticks]).tolist()
+        self._rows = list(zip([0, *ends[:-1]], ends, strict=True))
+        ended = [tick.ended for tick in ticks if tick.ended]
+        return Tick(
+            Rows.joined([tick.deciding for tick in ticks]),
+            Rows.joined(ended) if ended else None,
+            [outcome for tick in ticks for outcome in tick.outcomes],
+            [episode for tick in ticks for episode in tick.lost],
+            [problem for tick in ticks for problem in tick.problems],
+        )
+
+
+class Restarting:
+    def __init__(self, opener: Callable[[], Environment]) -> None:
+        self._open = opener
+        self._simulator: Environment | None = opener()
+        self.spec = self._simulator.spec
+        self._backoff, self._restarts, self._good_steps, self._proven = Backoff(), 0, 0, False
+
+    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        self._seeds, self._episodes_left = np.random.default_rng(seed), episodes
+        self._under_way: set[int] = set()
+        return self._attempt(self._begin)
+
+    def step(self, actions: Columns) -> Tick:
+        if (simulator := self._simulator) is not None:
+            return self._attempt(lambda: simulator.step(actions))
+        time.sleep(min(0.01, self._backoff.seconds_left()))
+        return Tick(Rows.blank(self.spec)) if self._backoff.seconds_left() else self._attempt(self._begin)
+
+    def close(self) -> None:
+        simulator, self._simulator = self._simulator, None
+        if simulator is not None:
+            simulator.close()
+
+    def _begin(self) -> Tick:
+        self._simulator = self._simulator or self._open()
+        return self._simulator.reset(int(self._seeds.integers(2**63)), self._episodes_left)
+
+    def _attempt(self, advance: Callable[[], Tick]) -> Tick:
+        try:
+            tick = _renumbered(advance(), 1, self._restarts << 32)
+        except SimulatorError as error:
+            self.close()
+            problem = self._backoff.note_failure(error, self._good_steps, self._proven)
+            lost, self._under_way = sorted(self._under_way), set()
+            self._restarts, self._good_steps = self._restarts + 1, 0
+            return Tick(Rows.blank(self.spec), lost=lost, problems=[problem])
+        self._good_steps += 1
+        self._under_way.update(tick.deciding.episodes.tolist())
+        self._under_way.difference_update(tick.lost, (outcome.episode for outcome in tick.outcomes))
+        if tick.outcomes:
+            self._backoff.failures, self._proven = 0, True
+            if self._episodes_left is not None:
+                self._episodes_left = max(0, self._episodes_left - len(tick.outcomes))
+        return tick
+
+
+def _renumbered(tick: Tick, scale: int, offset: int) -> Tick:
+    def rows(part: Rows) -> Rows:
+        return part._replace(episodes=part.episodes * scale + offset)
+
+    return tick._replace(
+        deciding=rows(tick.deciding),
+        ended=tick.ended and rows(tick.ended),
+        outcomes=[outcome._replace(episode=outcome.episode * scale + offset) for outcome in tick.outcomes],
+        lost=[episode * scale + offset for episode in tick.lost],
+    )

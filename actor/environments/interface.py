@@ -1,0 +1,69 @@
+"""What the acting loop needs of a simulator."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from common.codec import Array, Columns
+from common.layout import observed_columns
+from common.spec import EnvSpec
+
+
+class Rows(NamedTuple):
+    """One row for each agent. The arrays are the receiver's to keep."""
+
+    episodes: Array
+    observed: Columns
+    reward: Array
+    """For the agent's previous action."""
+
+    @classmethod
+    def blank(cls, spec: EnvSpec, count: int = 0) -> "Rows":
+        observed = {name: column.zeros(count) for name, column in observed_columns(spec).items()}
+        return cls(np.zeros(count, np.int64), observed, np.zeros(count))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        observed = {name: np.concatenate([part.observed[name] for part in parts]) for name in parts[0].observed}
+        episodes, rewards = [part.episodes for part in parts], [part.reward for part in parts]
+        return cls(np.concatenate(episodes), observed, np.concatenate(rewards))
+
+    def select(self, rows: Array | slice) -> "Rows":
+        return Rows(
+            self.episodes[rows], {name: array[rows] for name, array in self.observed.items()}, self.reward[rows]
+        )
+
+
+class Outcome(NamedTuple):
+    episode: int
+    terminated: bool
+    """Otherwise it was truncated, and its value goes on past the last observation."""
+    total_reward: float
+    length: int
+
+
+class Tick(NamedTuple):
+    deciding: Rows
+    """Agents that need an action. An episode's number is never used again."""
+    ended: Rows | None = None
+    """The final observations of episodes that ended."""
+    outcomes: Sequence[Outcome] = ()
+    """One for each row of `ended`."""
+    lost: Sequence[int] = ()
+    """Episodes that stopped with no final observation."""
+    problems: Sequence[str] = ()
+
+
+class Environment(Protocol):
+    spec: EnvSpec
+
+    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        """Abandons the episodes under way. With `episodes`, it need start no more than that many."""
+
+    def step(self, actions: Columns) -> Tick:
+        """The actions are `continuous` and `discrete`, with a row for each of the last tick's deciding agents."""
+
+    def close(self) -> None: ...

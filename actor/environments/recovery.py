@@ -1,0 +1,34 @@
+"""When to try a failed simulator again, and when to give up on it."""
+
+import time
+
+from common.errors import CoveyError
+
+_PATIENCE = 12
+_PATIENCE_UNPROVEN = 3
+_STEPS_THAT_FORGIVE = 1000
+
+
+class BadValueError(CoveyError):
+    """The environment gave something that must not be trained on."""
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self.failures = 0
+        self._retry_at = 0.0
+
+    def note_failure(self, error: Exception, good_steps: int, proven: bool) -> str:
+        """Describes the failure, or raises it if this simulator always fails.
+
+        `proven` says that the environment has finished an episode before, so it deserves more tries.
+        """
+        self.failures = 1 if good_steps >= _STEPS_THAT_FORGIVE else self.failures + 1
+        if self.failures >= (_PATIENCE if proven else _PATIENCE_UNPROVEN):
+            raise error
+        self._retry_at = time.monotonic() + min(0.01 * 2**self.failures, 2.0)
+        cause = error if isinstance(error, CoveyError) else f"{type(error).__name__}: {error}"
+        return f"an episode was lost, and its environment will be rebuilt: {cause}"
+
+    def seconds_left(self) -> float:
+        return max(0.0, self._retry_at - time.monotonic())

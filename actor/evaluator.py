@@ -1,0 +1,66 @@
+"""Carries out the evolver's evaluation jobs, on copies of the environment that training never touches."""
+
+import logging
+
+import grpc
+
+from actor.environments import open_environment
+from actor.environments.interface import Environment, Outcome
+from actor.evaluation import Evaluation
+from common.config import Config
+from common.link import Link
+from common.policy import ExportedPolicy, OnnxRuntime
+from common.v1 import evolver_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+
+def episodes_message(outcomes: list[Outcome]) -> pb.Episodes:
+    return pb.Episodes(
+        returns=[outcome.total_reward for outcome in outcomes], lengths=[outcome.length for outcome in outcomes]
+    )
+
+
+class Evaluator:
+    def __init__(self, link: Link, config: Config) -> None:
+        self.result: pb.EvaluationResult | None = None
+        self._link, self._config = link, config
+        self._environment: Environment | None = None
+        self._evaluation: Evaluation | None = None
+        self._job = 0
+
+    def follow(self, job: pb.EvaluationJob) -> None:
+        """An id of 0 means no job."""
+        if job.id == self._job:
+            return
+        self._job, self._evaluation, self.result = 0, None, None
+        if not job.id:
+            return
+        try:
+            policy = self._link.evolver.GetCheckpointPolicy(pb.CheckpointRequest(checkpoint=job.checkpoint), timeout=60)
+        except grpc.RpcError as error:
+            # The job is withdrawn, or the evolver is away and will give its orders again.
+            log.info("could not fetch the policy to evaluate: %s", error.details())
+            return
+        settings = self._config.evaluation
+        if self._environment is None:
+            self._environment = open_environment(self._config.env, settings.copies, settings.max_steps)
+        runtime, state_size = OnnxRuntime(ExportedPolicy.of(policy)), self._config.network.state_size
+        self._job, self._evaluation = job.id, Evaluation(self._environment, runtime, state_size, job.episodes, job.seed)
+
+    def advance(self) -> bool:
+        """False if there is nothing to do."""
+        if self._evaluation is None:
+            return False
+        for problem in self._evaluation.advance().problems:
+            self._link.counters["environment_failures"] += 1
+            self._link.report(f"in evaluation, {problem}")
+        if self._evaluation.done:
+            self.result = pb.EvaluationResult(job=self._job, episodes=episodes_message(self._evaluation.outcomes))
+            self._evaluation = None
+            self._link.beat_now()
+        return True
+
+    def close(self) -> None:
+        if self._environment:
+            self._environment.close()

@@ -1,0 +1,86 @@
+"""Where an actor's actions come from: variables pulled from its learner, or the learner itself."""
+
+from collections.abc import Mapping
+
+import grpc
+
+from common import codec, rpc
+from common.codec import Array, Columns
+from common.errors import RunError
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.peer_stream import PeerStream
+from common.policy import ExportedPolicy, OnnxRuntime, Runtime, Version
+from common.v1 import evolver_pb2, learner_pb2
+from common.v1.learner_pb2_grpc import LearnerStub
+
+
+class LearnerAwayError(Exception):
+    """Central inference got no answer. The same step can be tried again."""
+
+
+class PulledPolicy(PeerStream):
+    def __init__(self, life: Lifecycle, link: Link, learner: evolver_pb2.Peer, pull_seconds: float) -> None:
+        self._pull_seconds = pull_seconds
+        self._latest: ExportedPolicy | None = None
+        self._runtime: OnnxRuntime | None = None
+        super().__init__(life, link, learner)
+
+    def current(self) -> Runtime | None:
+        """Built on demand, since an actor that replay holds back skips most versions."""
+        latest = self._latest
+        if latest and (self._runtime is None or self._runtime.version != latest.version):
+            if self._runtime and self._runtime.version.epoch == latest.version.epoch:
+                self._link.counters["policy_lag_total"] += latest.version.update - self._runtime.version.update
+                self._link.counters["policy_changes"] += 1
+            self._runtime = OnnxRuntime(latest)
+        return self._runtime
+
+    def _converse(self, channel: grpc.Channel) -> None:
+        learner = LearnerStub(channel)
+        while True:
+            held, request = self._latest, learner_pb2.PullPolicyRequest()
+            if held:
+                request = learner_pb2.PullPolicyRequest(
+                    version=held.version.to_message(), graph_digest=held.graph_digest
+                )
+            reply = learner.PullPolicy(request, timeout=120)
+            if reply.HasField("policy"):
+                self._latest = ExportedPolicy.of(reply.policy, held.graph if held else b"")
+                self._life.wake()
+                if self._closed.wait(self._pull_seconds):
+                    return
+
+
+class CentralPolicy:
+    def __init__(self, link: Link, learner: evolver_pb2.Peer) -> None:
+        self.version, self.warm_up = Version(), False
+        self._link = link
+        self._connect(learner)
+
+    def current(self) -> Runtime:
+        return self
+
+    def run(self, inputs: Mapping[str, Array]) -> Columns:
+        request = learner_pb2.ActRequest()
+        codec.encode(inputs, request.inputs)
+        try:
+            reply = self._learner.Act(request, timeout=5)
+        except grpc.RpcError as error:
+            if rpc.is_refusal(error):
+                raise RunError(f"{self._peer.id} refused to act: {error.details()}") from None
+            raise LearnerAwayError from error
+        self.version, self.warm_up = Version.of(reply.version), reply.warm_up
+        return codec.decode(reply.outputs)
+
+    def follow(self, learner: evolver_pb2.Peer) -> None:
+        if learner != self._peer:
+            self.close()
+            self._connect(learner)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def _connect(self, learner: evolver_pb2.Peer) -> None:
+        self._peer, self._channel = learner, self._link.dial(learner)
+        self._learner = LearnerStub(self._channel)

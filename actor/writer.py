@@ -1,0 +1,71 @@
+"""Sends chunks to one replay shard in the background, until each is acknowledged."""
+
+import threading
+import uuid
+from collections import deque
+
+import grpc
+
+from common import codec
+from common.budget import check_message_fits
+from common.chunks import Chunks
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.peer_stream import PeerStream
+from common.rpc import Outbox
+from common.v1 import evolver_pb2
+from common.v1.replay_pb2 import InsertRequest
+from common.v1.replay_pb2_grpc import ReplayStub
+
+# gRPC would buffer hundreds for a blocked server, all from an ever staler policy.
+_MOST_UNACKNOWLEDGED = 2
+
+
+class Writer(PeerStream):
+    def __init__(self, life: Lifecycle, link: Link, shard: evolver_pb2.Shard) -> None:
+        self.shard, self.table = shard.name, shard.table
+        self._name, self._sequence = uuid.uuid4().hex, 0
+        self._unacknowledged: deque[tuple[InsertRequest, int]] = deque()
+        self._outbox: Outbox[InsertRequest] | None = None
+        self._changed = threading.Condition()
+        super().__init__(life, link, shard.server)
+
+    def has_room(self) -> bool:
+        return len(self._unacknowledged) < _MOST_UNACKNOWLEDGED
+
+    def send(self, chunks: Chunks) -> None:
+        columns = chunks.flattened()
+        check_message_fits(
+            "one step of all copies", sum(array.nbytes for array in columns.values()), "lower env.copies"
+        )
+        self._sequence += 1
+        request = InsertRequest(table=self.table, writer=self._name, sequence=self._sequence)
+        codec.encode(columns, request.columns)
+        with self._changed:
+            self._unacknowledged.append((request, chunks.steps))
+            if self._outbox:
+                self._outbox.send(request)
+
+    def finish(self, seconds: float) -> int:
+        """Waits that long for acknowledgements, closes, and returns how many steps never got one."""
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unacknowledged, seconds)
+        self.close()
+        return sum(steps for _, steps in self._unacknowledged)
+
+    def _converse(self, channel: grpc.Channel) -> None:
+        outbox: Outbox[InsertRequest] = Outbox()
+        with self._changed:
+            self._outbox = outbox
+            for request, _ in self._unacknowledged:
+                outbox.send(request)
+        try:
+            for _ in ReplayStub(channel).Insert(iter(outbox)):
+                with self._changed:
+                    self._unacknowledged.popleft()
+                    self._changed.notify_all()
+                self._life.wake()
+        finally:
+            with self._changed:
+                self._outbox = None
+            outbox.close()

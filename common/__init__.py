@@ -1,0 +1,1 @@
+"""What the roles share: config, specs, data formats, RPC plumbing and the policy runtime."""

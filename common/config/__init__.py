@@ -1,0 +1,5 @@
+"""A run's settings: their schema, and how files, presets and overrides are layered into one."""
+
+from common.config.schema import Config
+
+__all__ = ["Config"]

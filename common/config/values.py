@@ -1,0 +1,43 @@
+"""The kinds of value that config keys take. They accept what people type, and refuse what they cannot have meant."""
+
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+
+
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Positive = Annotated[Number, Field(gt=0)]
+NonNegative = Annotated[Number, Field(ge=0)]
+Fraction = Annotated[Number, Field(ge=0, le=1)]
+Whole = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_not_boolean)]
+Count = Annotated[Whole, Field(ge=1)]
+OneOrMany = BeforeValidator(_listed)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True, hide_input_in_errors=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _forgive_spelling(cls, value: Any, info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if get_origin(field.annotation) is Literal:
+            if (value is None or value is False) and "none" in get_args(field.annotation):
+                return "none"
+            return value.strip().lower() if isinstance(value, str) else value
+        # A heading whose lines are all commented out loads as null.
+        return (
+            {} if value is None and field.default_factory is not None and field.default_factory is not list else value
+        )

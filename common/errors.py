@@ -1,0 +1,31 @@
+"""Failures that are shown as one message, without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class CoveyError(Exception):
+    exit_status = 1
+
+
+class InputError(CoveyError):
+    """Something the user gave is wrong: a config, a flag, a path or an environment."""
+
+    exit_status = 2
+
+
+class RunError(CoveyError):
+    """The run cannot go on, though its input looked right."""
+
+
+class MessageError(CoveyError):
+    """A message from another process is malformed, or does not fit this run."""
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The end of an error message: the nearest choice if one is near, and otherwise all of them."""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"choose from {', '.join(by_lower_case.values())}"

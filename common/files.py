@@ -1,0 +1,49 @@
+"""Writes that a crash or a full disk cannot tear."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a scratch path, which takes `path`'s place only if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        yield scratch
+        _sync(scratch)
+        scratch.replace(path)
+        _sync(path.parent)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def link_atomically(path: Path, original: Path) -> None:
+    with replacing(path) as scratch:
+        try:
+            scratch.hardlink_to(original)
+        except OSError:  # some file systems have no hard links
+            shutil.copyfile(original, scratch)
+
+
+def remove_partial_files(folder: Path) -> None:
+    for path in folder.glob(f".*{PARTIAL}"):
+        path.unlink()
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,149 @@
+"""A process's line to the evolver: it registers, sends heartbeats and receives orders, and outlasts restarts."""
+
+import logging
+import os
+import socket
+import threading
+import uuid
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from types import TracebackType
+from typing import Self
+
+import grpc
+
+from common import rpc
+from common.budget import machine_name
+from common.config import Config
+from common.errors import CoveyError, InputError, RunError
+from common.lifecycle import Lifecycle
+from common.spec import EnvSpec
+from common.v1 import evolver_pb2 as pb
+from common.v1.evolver_pb2_grpc import EvolverStub
+
+log = logging.getLogger(__name__)
+
+
+class Link:
+    """`orders` always holds the latest. While the evolver is away they stay as they were, so work goes on."""
+
+    def __init__(self, life: Lifecycle, evolver: str, registration: pb.RegisterRequest, beat_seconds: float) -> None:
+        self.orders = pb.Orders(mode=pb.Orders.MODE_HOLD)
+        self.counters: defaultdict[str, float] = defaultdict(float)
+        self.fill_heartbeat: Callable[[pb.Heartbeat], None] = lambda _: None
+        self.incarnation = uuid.uuid4().hex
+        self._life, self._address, self._beat_seconds = life, evolver, beat_seconds
+        self._registration = registration
+        registration.MergeFrom(
+            pb.RegisterRequest(
+                protocol=rpc.PROTOCOL,
+                incarnation=self.incarnation,
+                host=socket.gethostname(),
+                pid=os.getpid(),
+                machine=machine_name(),
+            )
+        )
+        self._channel = rpc.open_channel(evolver)
+        self.evolver = EvolverStub(self._channel)
+        self._welcome: pb.RegisterReply | None = None
+        self._problems: deque[str] = deque(maxlen=16)
+        self._beat_now, self._leaving = threading.Event(), threading.Event()
+
+    def __enter__(self) -> Self:
+        self._thread = self._life.spawn(self._keep_attending)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if error is not None:
+            self._problems.append(f"stopped: {error if isinstance(error, CoveyError) else repr(error)}")
+        self._leaving.set()
+        self._beat_now.set()
+        self._thread.join(timeout=2)
+        self._channel.close()
+
+    def wait_for_welcome(self) -> bool:
+        """False if the process was stopped first."""
+        while self.running() and self._welcome is None:
+            self._life.wait()
+        return self.running()
+
+    def wait_for_spec(self) -> EnvSpec | None:
+        while self.running() and not self.orders.spec_json:
+            self._life.wait()
+        return EnvSpec.from_json(self.orders.spec_json) if self.running() else None
+
+    def running(self) -> bool:
+        return self._life.running() and self.orders.mode != pb.Orders.MODE_EXIT
+
+    @property
+    def welcome(self) -> pb.RegisterReply:
+        assert self._welcome is not None
+        return self._welcome
+
+    def config(self) -> Config:
+        return Config.model_validate_json(self.welcome.config_json)
+
+    def dial(self, peer: pb.Peer) -> grpc.Channel:
+        return rpc.open_channel(peer.address)
+
+    def beat_now(self) -> None:
+        self._beat_now.set()
+
+    def report(self, problem: str) -> None:
+        """Logs a problem here and has the evolver show it."""
+        log.warning("%s", problem)
+        self._problems.append(problem[-2000:])
+        self.beat_now()
+
+    def _keep_attending(self) -> None:
+        complained = False
+        while not self._leaving.is_set():
+            connected = threading.Event()
+            try:
+                self._register()
+                connected.set()
+                complained = False
+                for self.orders in self.evolver.Attend(self._heartbeats(connected)):  # noqa: B020
+                    self._life.wake()
+            except grpc.RpcError as error:
+                if rpc.is_refusal(error):
+                    raise InputError(
+                        f"the evolver at {self._address} refused this process: {error.details()}"
+                    ) from None
+                if not complained and not self._leaving.is_set():
+                    log.info("waiting for the evolver at %s", self._address)
+                complained = True
+            finally:
+                connected.clear()
+            self._leaving.wait(rpc.RETRY_SECONDS)
+
+    def _register(self) -> None:
+        welcome = self.evolver.Register(self._registration, timeout=5)
+        if self._welcome is None:
+            log.info("joined the run as %s", welcome.id)
+        elif welcome.run_id != self._welcome.run_id:
+            raise RunError(f"the evolver at {self._address} now holds another run; start this process again to join it")
+        elif _without_stop(welcome) != _without_stop(self._welcome):
+            raise RunError("the run was resumed with other settings; start this process again to use them")
+        self._welcome = welcome
+        self._life.wake()
+
+    def _heartbeats(self, connected: threading.Event) -> Iterator[pb.Heartbeat]:
+        while connected.is_set():
+            self._beat_now.clear()
+            beat = pb.Heartbeat(incarnation=self.incarnation, leaving=self._leaving.is_set())
+            beat.counters.update(dict(self.counters))
+            beat.problems.extend(self._problems.popleft() for _ in range(len(self._problems)))
+            try:
+                self.fill_heartbeat(beat)
+            except Exception as error:
+                self._life.fail(error)  # gRPC would only log it
+                raise
+            yield beat
+            if beat.leaving:
+                return
+            self._beat_now.wait(self._beat_seconds)
+
+
+def _without_stop(welcome: pb.RegisterReply) -> dict[str, object]:
+    return Config.model_validate_json(welcome.config_json).model_dump(exclude={"stop"})

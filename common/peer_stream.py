@@ -1,0 +1,67 @@
+"""A background conversation with one learner or replay server, which outlasts that peer's absences."""
+
+import logging
+import threading
+from abc import ABC, abstractmethod
+
+import grpc
+
+from common import rpc
+from common.errors import RunError
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.v1 import evolver_pb2 as pb
+
+log = logging.getLogger(__name__)
+
+
+class PeerStream(ABC):
+    def __init__(self, life: Lifecycle, link: Link, peer: pb.Peer) -> None:
+        self._life, self._link, self._peer = life, link, peer
+        self._closed = threading.Event()
+        self._channel: grpc.Channel | None = None
+        self._channel_lock = threading.Lock()
+        self._thread = life.spawn(self._keep_conversing)
+
+    @abstractmethod
+    def _converse(self, channel: grpc.Channel) -> None:
+        """Makes calls until one fails or the stream is closed."""
+
+    def follow(self, peer: pb.Peer) -> None:
+        """Carries on with the peer that has taken this one's place, if any has."""
+        if peer != self._peer:
+            self._peer = peer
+            self._hang_up()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._hang_up()
+        self._thread.join(timeout=2)
+
+    def _hang_up(self) -> None:
+        with self._channel_lock:
+            if self._channel:
+                self._channel.close()
+            self._channel = None
+
+    def _keep_conversing(self) -> None:
+        last_failure = None
+        while not self._closed.is_set():
+            peer = self._peer
+            with self._channel_lock:
+                channel = self._channel = self._link.dial(peer)
+            try:
+                if peer == self._peer and not self._closed.is_set():
+                    self._converse(channel)
+            except grpc.RpcError as error:
+                if rpc.is_refusal(error):
+                    raise RunError(f"{peer.id} refused a request: {error.details()}") from None
+                if (peer.id, error.code()) != last_failure and self._channel is channel:
+                    log.info("lost %s at %s (%s); trying again", peer.id, peer.address, error.code().name.lower())
+                last_failure = (peer.id, error.code())
+            except ValueError:
+                if self._channel is channel:  # otherwise it is gRPC's answer to a call on a closed channel
+                    raise
+            finally:
+                self._hang_up()
+            self._closed.wait(2 * rpc.RETRY_SECONDS)

@@ -1,0 +1,90 @@
+"""An exported policy, and how it runs without torch."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
+
+from common import codec
+from common.codec import Array, Columns
+from common.v1 import data_pb2
+
+
+class Version(NamedTuple):
+    epoch: int = 0
+    update: int = 0
+
+    @classmethod
+    def of(cls, message: data_pb2.PolicyVersion) -> "Version":
+        return cls(message.epoch, message.update)
+
+    def to_message(self) -> data_pb2.PolicyVersion:
+        return data_pb2.PolicyVersion(epoch=self.epoch, update=self.update)
+
+
+@dataclass(frozen=True)
+class ExportedPolicy:
+    version: Version
+    graph: bytes
+    variables: Columns
+    warm_up: bool = False
+
+    @cached_property
+    def graph_digest(self) -> str:
+        return hashlib.sha256(self.graph).hexdigest()
+
+    def to_message(self, with_graph: bool = True) -> data_pb2.Policy:
+        message = data_pb2.Policy(
+            version=self.version.to_message(),
+            graph=self.graph if with_graph else b"",
+            graph_digest=self.graph_digest,
+            warm_up=self.warm_up,
+        )
+        codec.encode(self.variables, message.variables)
+        return message
+
+    @classmethod
+    def of(cls, message: data_pb2.Policy, known_graph: bytes = b"") -> "ExportedPolicy":
+        variables = codec.decode(message.variables)
+        return cls(Version.of(message.version), message.graph or known_graph, variables, message.warm_up)
+
+
+class Runtime(Protocol):
+    """Runs one acting step of a policy graph, here or on a learner."""
+
+    version: Version
+    warm_up: bool
+
+    def run(self, inputs: Mapping[str, Array]) -> Columns: ...
+
+
+def import_onnxruntime() -> Any:
+    """The only import of it: unless told beforehand, it uploads telemetry."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
+
+
+class OnnxRuntime:
+    """One version of a policy. Its variables are built in as constants, which makes each call faster."""
+
+    def __init__(self, policy: ExportedPolicy) -> None:
+        ort = import_onnxruntime()
+        options = ort.SessionOptions()
+        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.log_severity_level = 3
+        # The session may point into these arrays, so they live as long as it does.
+        self._values = [ort.OrtValue.ortvalue_from_numpy(array) for array in policy.variables.values()]
+        if self._values:
+            options.add_external_initializers(list(policy.variables), self._values)
+        self._session = ort.InferenceSession(policy.graph, options, providers=["CPUExecutionProvider"])
+        self._inputs = [node.name for node in self._session.get_inputs()]
+        self._outputs = [node.name for node in self._session.get_outputs()]
+        self.version, self.warm_up = policy.version, policy.warm_up
+
+    def run(self, inputs: Mapping[str, Array]) -> Columns:
+        results = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
+        return dict(zip(self._outputs, results, strict=True))

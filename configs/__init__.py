@@ -1,0 +1,1 @@
+"""Tuned presets: `covey train NAME` reads NAME.yaml from here."""

@@ -1,0 +1,32 @@
+"""Distributed reinforcement learning over gRPC.
+
+>>> summary = covey.train("pendulum", run_dir="runs/a", overrides={"stop.env_steps": 20_000})
+>>> policy = covey.load_policy("runs/a")
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from covey.name_clashes import refuse_name_clashes
+
+if TYPE_CHECKING:
+    from common.errors import CoveyError, InputError, RunError
+    from covey.policy import Policy, load_policy
+    from covey.training import Summary, train
+
+__all__ = ["CoveyError", "InputError", "Policy", "RunError", "Summary", "load_policy", "train"]
+
+_HOMES = {
+    "Policy": "covey.policy",
+    "load_policy": "covey.policy",
+    "Summary": "covey.training",
+    "train": "covey.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that the command line starts quickly."""
+    if name not in __all__:
+        raise AttributeError(f"module 'covey' has no attribute {name!r}")
+    refuse_name_clashes()
+    return getattr(importlib.import_module(_HOMES.get(name, "common.errors")), name)

@@ -1,0 +1,3 @@
+from covey.main import covey
+
+covey()

@@ -1,0 +1,54 @@
+"""Asks a running evolver about its run, or tells it what to do."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+
+from common import rpc
+from common.errors import RunError
+from common.v1 import evolver_pb2 as pb
+from common.v1.evolver_pb2_grpc import EvolverStub
+
+
+class UnreachableError(RunError):
+    pass
+
+
+class Client:
+    def __init__(self, address: str) -> None:
+        self._address, self._channel = address, rpc.open_channel(address)
+        self._evolver = EvolverStub(self._channel)
+
+    def status(self, timeout: float = 5) -> dict[str, Any]:
+        with self._explained():
+            status: dict[str, Any] = json.loads(
+                self._evolver.GetStatus(pb.GetStatusRequest(), timeout=timeout).status_json
+            )
+        return status
+
+    def save_checkpoint(self) -> list[str]:
+        with self._explained():
+            return list(self._evolver.SaveCheckpoint(pb.SaveCheckpointRequest(), timeout=150).paths)
+
+    def stop(self, failure: str = "") -> None:
+        with self._explained():
+            self._evolver.Stop(pb.StopRequest(failure=failure), timeout=5, wait_for_ready=bool(failure))
+
+    def close(self) -> None:
+        self._channel.close()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            if error.code() in (
+                grpc.StatusCode.UNAVAILABLE,
+                grpc.StatusCode.DEADLINE_EXCEEDED,
+                grpc.StatusCode.CANCELLED,
+            ):
+                raise UnreachableError(f"no evolver answers at {self._address}") from None
+            raise RunError(str(error.details())) from None

@@ -1,0 +1,50 @@
+"""Arguments and options that several commands take."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+EVOLVER_PORT = 61000
+
+
+def option(flag: str, help: str, **settings: Any) -> Any:
+    """An option with its COVEY_* environment variable."""
+    return typer.Option(flag, help=help, envvar=f"COVEY_{flag[2:].upper().replace('-', '_')}", **settings)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.strip().lower()):
+        raise typer.BadParameter(f"{name!r} is not auto, cpu, cuda or cuda:N")
+    return name.strip().lower()
+
+
+_CONFIG = typer.Argument(
+    metavar="CONFIG", envvar="COVEY_CONFIG", help="A YAML file, a preset's name or an environment id."
+)
+Config = Annotated[str, _CONFIG]
+OptionalConfig = Annotated[str | None, _CONFIG]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory, or a checkpoint file.")]
+Set = Annotated[list[str] | None, option("--set", "Override a config key. May be repeated.", metavar="KEY=VALUE")]
+RunDir = Annotated[Path | None, option("--run-dir", "Where the run is kept. Default: runs/NAME-TIME.")]
+Resume = Annotated[bool, option("--resume", "Carry on with the run in --run-dir, or with CONFIG's newest in runs/.")]
+ReloadNetwork = Annotated[
+    bool, option("--reload-network", "On resume, read network.file again instead of the run's copy.")
+]
+Device = Annotated[str, option("--device", "auto, cpu, cuda or cuda:N.", callback=_device)]
+Which = Annotated[str, option("--checkpoint", "best, latest or a step.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EvolverHost = Annotated[str, option("--evolver-host", "The evolver's machine.")]
+EvolverPort = Annotated[int, option("--evolver-port", "Its port.", min=1, max=65535)]
+Host = Annotated[str, option("--host", "The address to listen on.")]
+Port = Annotated[int, option("--port", "The port to listen on; 0 takes a free one.", min=0, max=65535)]
+StateDir = Annotated[Path | None, option("--state-dir", "Where this process keeps its log.")]
+
+
+def evolver_address(host: str, port: int) -> str:
+    """People also write the port into the host."""
+    from common.rpc import join_address
+
+    written = re.fullmatch(r"([^:]+|\[.+\]):(\d+)", host.strip())
+    return written[0] if written else join_address(host.strip(), port)

@@ -1,0 +1,46 @@
+"""The installed commands."""
+
+import os
+import sys
+
+from covey.name_clashes import refuse_name_clashes
+
+
+def covey(*command: str) -> None:
+    try:
+        refuse_name_clashes()
+    except ImportError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    # Libraries read these as they load. Their pools would otherwise each take every core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if "learner" not in (command or sys.argv[1:2]):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+    from common.errors import CoveyError
+    from covey.commands import app
+
+    try:
+        app([*command, *sys.argv[1:]], prog_name="covey")
+    except CoveyError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+
+
+def actor() -> None:
+    covey("actor")
+
+
+def evolver() -> None:
+    covey("evolver")
+
+
+def learner() -> None:
+    covey("learner")
+
+
+def replay_server() -> None:
+    covey("replay")

@@ -1,0 +1,46 @@
+"""A trained policy, to use in your own code. It needs neither torch nor the environment."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from common.agents import Agents
+from common.checkpoint import Checkpoint
+from common.errors import InputError
+from common.layout import find_bad_value, observed_columns
+from common.observing import check_observation, write_row
+from common.policy import OnnxRuntime
+from common.run_directory import find_checkpoint
+from common.spaces import ActionTranslator
+
+_EPISODE = np.zeros(1, np.int64)
+
+
+class Policy:
+    def __init__(self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None) -> None:
+        self.config, self.spec = checkpoint.description.config, checkpoint.description.spec
+        self._runtime = OnnxRuntime(checkpoint.policy)
+        self._agents = Agents(self.spec, self.config.network.state_size, np.random.default_rng(seed), not sample)
+        self._translate = ActionTranslator(self.spec.action)
+        self._columns = observed_columns(self.spec)
+
+    def reset(self) -> None:
+        """Call at the start of each episode, to clear the policy's memory."""
+        self._agents.forget_all()
+
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """The action for one observation, both in the environment's own spaces. The mask is `info["action_mask"]`."""
+        check_observation(self.spec, observation)
+        observed = {name: column.zeros(1) for name, column in self._columns.items()}
+        write_row(self.spec, observed, 0, observation, action_mask)
+        if problem := find_bad_value(observed, self.spec):
+            raise InputError(problem)
+        return self._translate(self._agents.act(self._runtime, _EPISODE, observed))[0]
+
+
+def load_policy(
+    run: str | Path, checkpoint: str | int = "best", *, sample: bool = False, seed: int | None = None
+) -> Policy:
+    """`checkpoint` is "best", "latest" or a step. The policy is deterministic, unless `sample` is set."""
+    return Policy(Checkpoint.read(find_checkpoint(run, checkpoint), with_state=False), sample, seed)

@@ -1,0 +1,107 @@
+"""`covey probe`: tries an environment with random actions."""
+
+import re
+import statistics
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from actor.environments import open_environment
+from actor.environments.interface import Environment, Outcome
+from common import budget
+from common.agents import random_actions
+from common.config import Config
+from common.errors import InputError
+from common.layout import Layout
+from common.user_modules import describe_error
+from covey.inspection import output_to_stderr
+from covey.recording import Recording, as_picture, open_rendered
+
+_GIF_FRAMES = 300
+
+
+def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> dict[str, Any]:
+    with output_to_stderr(), ExitStack() as cleanup:
+        environment = open_rendered(config.env, None, "human") if render else open_environment(config.env, copies=1)
+        cleanup.enter_context(closing(environment))
+        spec = environment.spec
+        cameras = {name: leaf.space for name, leaf in spec.observations.items() if leaf.space.is_image}
+        if gif_folder and not cameras:
+            raise InputError(f"--gif saves image observations, but {config.env.id} has none: {spec.observation}")
+        gifs = {name: gif_folder / (re.sub(r"\W+", "-", name) + ".gif") for name in cameras} if gif_folder else {}
+        recordings = {name: cleanup.enter_context(closing(Recording(path))) for name, path in gifs.items()}
+        played = _play(environment, steps, config.seed, recordings)
+    layout = Layout.of(config, spec)
+    return {
+        "env": config.env.id,
+        "observation_space": str(spec.observation),
+        "action_space": str(spec.action),
+        "action_masks": spec.masked,
+        **played,
+        "replay_capacity": budget.table_capacity(config, layout),
+        "replay_bytes": budget.table_bytes(config, layout),
+        "available_bytes": budget.available_memory(),
+        "gifs": [str(path) for path in gifs.values()],
+    }
+
+
+def _play(environment: Environment, steps: int, seed: int, recordings: dict[str, Recording]) -> dict[str, Any]:
+    spec, random = environment.spec, np.random.default_rng(seed)
+    outcomes: list[Outcome] = []
+    problems: Counter[str] = Counter()
+    taken, seconds = 0, 0.0
+    try:
+        tick = environment.reset(seed)
+        while taken < steps:
+            rows = tick.deciding
+            for name, recording in recordings.items():
+                if taken < _GIF_FRAMES and len(rows.episodes):
+                    recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
+            actions = random_actions(spec, len(rows.episodes), rows.observed.get("mask"), random)
+            started = time.perf_counter()
+            tick = environment.step(actions)
+            taken, seconds = taken + len(rows.episodes), seconds + time.perf_counter() - started
+            outcomes += tick.outcomes
+            problems.update(tick.problems)
+    except InputError:
+        raise
+    except Exception as error:  # noqa: BLE001 (it is the finding)
+        problems[f"it keeps failing: {describe_error(error)}"] += 1
+    returns = [outcome.total_reward for outcome in outcomes]
+    return {
+        "steps": taken,
+        "steps_per_second": taken / seconds if seconds else 0,
+        "episodes": len(outcomes),
+        "truncated_episodes": sum(not outcome.terminated for outcome in outcomes),
+        "mean_return": statistics.fmean(returns) if returns else None,
+        "min_return": min(returns, default=None),
+        "max_return": max(returns, default=None),
+        "mean_length": statistics.fmean(outcome.length for outcome in outcomes) if outcomes else None,
+        "problems": dict(problems.most_common(10)),
+    }
+
+
+def as_text(report: dict[str, Any]) -> str:
+    episodes = "none ended"
+    if report["episodes"]:
+        episodes = (
+            "{episodes} ({truncated_episodes} truncated), of {mean_length:,.0f} steps on average; "
+            "return {mean_return:,.2f}, from {min_return:,.2f} to {max_return:,.2f}"
+        ).format(**report)
+    needed, available = (budget.show_bytes(report[key]) for key in ("replay_bytes", "available_bytes"))
+    lines = [
+        ("environment", report["env"]),
+        ("observation", report["observation_space"]),
+        ("action", report["action_space"] + ", with masks" * report["action_masks"]),
+        ("episodes", episodes),
+        ("speed", f"{report['steps_per_second']:,.0f} steps a second, in one copy"),
+        ("replay", f"{needed} for {report['replay_capacity']:,} steps; {available} is available"),
+        *(("problem", f"{text} (x{count})") for text, count in report["problems"].items()),
+        *([] if report["problems"] else [("problems", f"none in {report['steps']:,} steps")]),
+        *(("saved", path) for path in report["gifs"]),
+    ]
+    return "\n".join(f"{name:<13}{text}" for name, text in lines)

@@ -1,0 +1,136 @@
+"""`covey train`: the cluster, small."""
+
+import json
+import signal
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from common.budget import check_table_fits
+from common.config.layers import ConfigSource
+from common.errors import CoveyError
+from common.files import write_atomically
+from covey.client import Client, UnreachableError
+from covey.display import Progress
+from covey.inspection import check_environment
+from covey.launcher import Child, Launcher
+from evolver.preparation import Plan, plan_run
+
+_POLL_SECONDS = 0.5
+_STOP_SECONDS = 8
+
+
+class Summary(BaseModel):
+    """A run's summary.json, and where it is."""
+
+    run_dir: Path
+    status: Literal["solved", "finished", "interrupted", "failed"]
+    env_steps: int = 0
+    updates: int = 0
+    seconds: float = 0
+    eval_return: float | None = None
+    """The score of the best checkpoint, which is the one that `load_policy` gives."""
+    eval_episodes: int | None = None
+    best_env_steps: int | None = None
+    error: str | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        return dict(self)[key]
+
+
+def train(
+    config: ConfigSource | None = None,
+    run_dir: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    actors: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    reload_network: bool = False,
+    device: str = "auto",
+    quiet: bool = False,
+) -> Summary:
+    """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
+
+    `config` is a YAML file, a preset's name, an environment id or a mapping. `overrides` has dotted keys.
+    On KeyboardInterrupt the run is checkpointed and stopped before the interrupt goes on.
+    """
+    flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
+    folder = None if run_dir is None else Path(run_dir).expanduser()
+    plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
+    check_table_fits(plan.config, check_environment(plan.config))
+    plan.write()
+    plan.directory.summary.unlink(missing_ok=True)
+    with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet)) as progress:
+        return _Supervisor(plan, launcher, progress, device).run()
+
+
+class _Supervisor:
+    def __init__(self, plan: Plan, launcher: Launcher, progress: Progress, device: str) -> None:
+        self._plan, self._launcher, self._progress, self._device = plan, launcher, progress, device
+        self._port = launcher.reserve_port()
+        self._client = Client(f"127.0.0.1:{self._port}")
+
+    def run(self) -> Summary:
+        with closing(self._client):
+            try:
+                evolver = self._start_all()
+                failure = self._watch(evolver)
+            except KeyboardInterrupt:
+                self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
+                self._signal_all()
+                self._launcher.close(_STOP_SECONDS)
+                self._progress.finish(self._summary("interrupted"))
+                raise
+            if failure:
+                with suppress(UnreachableError):
+                    if evolver.process.poll() is None:
+                        self._client.stop(str(failure))
+            self._signal_all()  # any that never got as far as joining
+            self._launcher.close(_STOP_SECONDS)
+        summary = self._summary("failed", str(failure))
+        if failure:
+            raise failure
+        self._progress.finish(summary)
+        return summary
+
+    def _start_all(self) -> Child:
+        directory, config, launcher = self._plan.directory, self._plan.config, self._launcher
+        joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
+        network = ("--network-file", directory.network) if config.network.file else ()
+        launcher.start("learner-0", "learner", *joining, "--device", self._device, *network)  # the slowest to start
+        evolver = launcher.start("evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port)
+        launcher.start("replay-0", "replay", *joining)
+        for number in range(config.actor.count):
+            launcher.start(f"actor-{number}", "actor", *joining)
+        self._progress.say(
+            f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
+        )
+        return evolver
+
+    def _watch(self, evolver: Child) -> CoveyError | None:
+        """Until the run ends, or a child fails."""
+        while True:
+            self._launcher.wait(_POLL_SECONDS)
+            for child in self._launcher.children:
+                if child.process.poll() not in (None, 0) and not (child is evolver and child.process.returncode == 130):
+                    return child.error()
+            if evolver.process.poll() is not None:
+                return None
+            with suppress(UnreachableError):  # it is starting or ending
+                self._progress.show(self._client.status(timeout=1))
+
+    def _signal_all(self) -> None:
+        for child in self._launcher.children:
+            child.process.send_signal(signal.SIGTERM)
+
+    def _summary(self, fallback: str, error: str | None = None) -> Summary:
+        """The evolver writes it, unless it was stopped before it could."""
+        directory = self._plan.directory
+        if not directory.summary.exists():
+            blank = Summary.model_validate({"run_dir": directory.path, "status": fallback, "error": error})
+            write_atomically(directory.summary, blank.model_dump_json(indent=2, exclude={"run_dir"}) + "\n")
+        return Summary(run_dir=directory.path, **json.loads(directory.summary.read_text()))

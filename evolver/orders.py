@@ -1,0 +1,91 @@
+"""Tells each process what the run's state means for it."""
+
+import math
+from collections import Counter, defaultdict
+
+from common.config import Config
+from common.v1 import evolver_pb2 as pb
+from evolver.checkpoints import INITIAL
+from evolver.placement import live_shards, noise_ladder, shards_of, table_of
+from evolver.state import Member, Process, Role, RunState
+
+Mode = pb.Orders.Mode.ValueType
+
+
+def update_limit(config: Config) -> int | None:
+    """Each member's share of `stop.updates`."""
+    return config.stop.updates and math.ceil(config.stop.updates / config.evolution.population)
+
+
+class OrderWriter:
+    """Made afresh for each round of orders, so that what they share is worked out once."""
+
+    def __init__(
+        self, state: RunState, config: Config, modes: dict[Role, Mode], jobs: dict[str | None, pb.EvaluationJob]
+    ) -> None:
+        self._state, self._config, self._modes, self._jobs = state, config, modes, jobs
+        self._shards = {
+            member.number: {
+                name: pb.Shard(name=name, table=table_of(config, member.number), server=_peer(server))
+                for name, server in shards_of(state, table_of(config, member.number)).items()
+            }
+            for member in state.members
+        }
+        teams = defaultdict(list)
+        for actor in state.live("actor"):
+            teams[actor.member].append(actor.incarnation)
+        self._noise = {
+            actor: noise
+            for team in teams.values()
+            for actor, noise in zip(
+                team, noise_ladder(config.actor.noise or 0, config.actor.lowest_noise, len(team)), strict=True
+            )
+        }
+        self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
+
+    def for_process(self, process: Process) -> pb.Orders:
+        orders = pb.Orders(mode=self._modes[process.role], spec_json=self._state.spec_json)
+        member = None if process.member is None else self._state.members[process.member]
+        if not self._state.spec_json:
+            return orders
+        if process.role == "actor":
+            orders.actor.CopyFrom(self._for_actor(process, member))
+        elif process.role == "learner" and member:
+            orders.learner.CopyFrom(self._for_learner(process, member))
+        elif live_shards(self._state).get(process.shard) is process:
+            orders.replay.CopyFrom(self._for_replay(process))
+        return orders
+
+    def _for_actor(self, actor: Process, member: Member | None) -> pb.ActorWork:
+        work = pb.ActorWork(noise=self._noise.get(actor.incarnation), evaluation=self._jobs.get(actor.incarnation))
+        if member:
+            learner, shard = self._state.learner_of(member), self._shards[member.number].get(actor.writes_to or "")
+            work.MergeFrom(pb.ActorWork(member=member.number, learner=learner and _peer(learner), shard=shard))
+        return work
+
+    def _for_learner(self, learner: Process, member: Member) -> pb.LearnerWork:
+        return pb.LearnerWork(
+            member=member.number,
+            epoch=member.epoch,
+            start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
+            shards=self._shards[member.number].values(),
+            checkpoint_request=member.request if member.request > member.answered else 0,
+            update_limit=update_limit(self._config),
+            learners_nearby=self._nearby[learner.machine, "learner"],
+            actors_nearby=self._nearby[learner.machine, "actor"],
+        )
+
+    def _for_replay(self, server: Process) -> pb.ReplayWork:
+        state, config, work = self._state, self._config, pb.ReplayWork()
+        for table in state.shards.get(server.shard, ()):
+            readers = (member for member in state.members if table_of(config, member.number) == table)
+            work.tables.add(
+                table=table, readers={each.number: each.epoch for each in readers if state.learner_of(each)}
+            )
+        if config.stop.env_steps:
+            work.step_limit = sum(server.inserted.values()) + max(0, config.stop.env_steps - state.env_steps)
+        return work
+
+
+def _peer(process: Process) -> pb.Peer:
+    return pb.Peer(id=process.id, address=process.address)

@@ -1,0 +1,157 @@
+"""Decides a run's directory and config, for a new run or a resumed one, and only then writes anything."""
+
+import hashlib
+import json
+import re
+import shutil
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from common.checkpoint import Checkpoint
+from common.config import Config, yaml_text
+from common.config.layers import ConfigSource, Layer, flatten, override_layer, read_source
+from common.errors import InputError
+from common.files import replacing, write_atomically
+from common.run_directory import RunDirectory, find_checkpoint
+
+RUNS = Path("runs")
+
+# What checkpoints depend on. Other changes to the environment show up in its spec.
+_FIXED_ON_RESUME = re.compile(r"algorithm\.(name|critics)|network\.(?!file$).*|env\.(kind|id)")
+
+
+@dataclass(frozen=True)
+class Plan:
+    directory: RunDirectory
+    config: Config
+    source: dict[str, Any]
+    network: bytes | None
+    initial_weights: Path | None
+
+    def write(self) -> None:
+        directory = self.directory
+        try:
+            for folder in (directory.logs, directory.checkpoints):
+                folder.mkdir(parents=True, exist_ok=True)
+            with locked(directory):
+                if self.network is not None:
+                    write_atomically(directory.network, self.network)
+                if self.initial_weights:
+                    with replacing(directory.initial_weights) as scratch:
+                        shutil.copyfile(self.initial_weights, scratch)
+                write_atomically(directory.source, json.dumps(self.source, indent=2) + "\n")
+                write_atomically(directory.config, yaml_text.dump(self.config.model_dump(mode="json")))
+        except OSError as error:
+            raise InputError(f"cannot write the run directory {directory.path}: {error.strerror}") from error
+
+
+def plan_run(
+    source: ConfigSource | None,
+    overrides: Mapping[str, Any],
+    run_dir: Path | None,
+    resume: bool = False,
+    reload_network: bool = False,
+) -> Plan:
+    if source is None and not (resume and run_dir):
+        raise InputError("give a CONFIG: a YAML file, a preset such as pendulum, or an environment id")
+    given = Layer() if source is None else read_source(source)
+    if resume:
+        return _plan_resume(
+            given, overrides, RunDirectory(run_dir or _newest_run(_name(source, given))), reload_network
+        )
+    config = given.then(override_layer(overrides)).resolve()
+    directory = RunDirectory(run_dir or _unused_path(_name(source, given)))
+    if directory.path.exists() and (not directory.path.is_dir() or any(_contents(directory))):
+        advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"
+        raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
+    return Plan(directory, config, _flat(given), read_network(config), find_initial_weights(config))
+
+
+def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirectory, reload_network: bool) -> Plan:
+    """The run keeps its settings, earlier overrides included. Only edits to CONFIG and new overrides change them."""
+    if not (directory.config.is_file() and directory.source.is_file()):
+        raise InputError(f"cannot resume {directory.path}: it is not a run directory")
+    stored, source = read_source(directory.config), json.loads(directory.source.read_text())
+    edits = {key: value for key, value in _flat(given).items() if key not in source or source[key] != value}
+    before = stored.resolve()
+    config = stored.then(Layer(override_layer(edits).values, given.origins)).then(override_layer(overrides)).resolve()
+    old, new = dict(flatten(before.model_dump())), dict(flatten(config.model_dump()))
+    for key in sorted(filter(_FIXED_ON_RESUME.fullmatch, old.keys() | new.keys())):
+        if old.get(key) != new.get(key):
+            raise InputError(
+                f"cannot resume {directory.path} with {key} {new.get(key)}: it was trained with {old.get(key)}"
+            )
+    if (before.network.file is None) != (config.network.file is None):
+        raise InputError(f"cannot resume {directory.path} with network.file added or removed")
+    return Plan(directory, config, source | edits, read_network(config) if reload_network else None, None)
+
+
+def read_network(config: Config) -> bytes | None:
+    if config.network.file is None:
+        return None
+    try:
+        return Path(config.network.file).read_bytes()
+    except OSError as error:
+        raise InputError(f"network.file: cannot read {config.network.file}: {error.strerror}") from error
+
+
+def network_digest(directory: RunDirectory) -> str:
+    """Line endings do not count, since a checkout on another system may change them."""
+    if not directory.network.exists():
+        return ""
+    return hashlib.sha256(directory.network.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+
+
+def find_initial_weights(config: Config) -> Path | None:
+    if config.checkpoint.start_from is None:
+        return None
+    try:
+        path = find_checkpoint(config.checkpoint.start_from)
+        Checkpoint.read(path, with_state=False)
+    except InputError as error:
+        raise InputError(f"checkpoint.start_from: {error}") from None
+    return path
+
+
+@contextmanager
+def locked(directory: RunDirectory) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(directory.path / ".lock").acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{directory.path} is in use by a run that is still going") from None
+    with lock:
+        yield
+
+
+def _contents(directory: RunDirectory) -> Iterator[Path]:
+    """A new volume's own folder does not count."""
+    return (path for path in directory.path.iterdir() if path.name != "lost+found")
+
+
+def _flat(layer: Layer) -> dict[str, Any]:
+    flat: dict[str, Any] = json.loads(json.dumps(dict(flatten(layer.values)), default=str))
+    return flat
+
+
+def _name(source: ConfigSource | None, given: Layer) -> str:
+    name = str(_flat(given).get("env.id", "run")) if isinstance(source, Mapping) else Path(str(source)).name
+    return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(ya?ml|json)$", "", name, flags=re.IGNORECASE))
+
+
+def _unused_path(name: str) -> Path:
+    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
+    return next(path for number in count(1) if not (path := RUNS / (stem + f"-{number}" * (number > 1))).exists())
+
+
+def _newest_run(name: str) -> Path:
+    runs = [path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-\d{{6}}(-\d+)?", path.name)]
+    if not runs:
+        raise InputError(f"cannot resume: there is no run of {name} in {RUNS}/; name one with --run-dir")
+    return max(runs)

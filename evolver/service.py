@@ -1,0 +1,196 @@
+"""The Evolver service. Everything runs on one event loop, so the run needs no locks."""
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from common import rpc
+from common.checkpoint import Checkpoint
+from common.errors import InputError, MessageError
+from common.files import PARTIAL
+from common.policy import Version
+from common.rpc import Context, RefusalError, answering_errors
+from common.spec import EnvSpec
+from common.v1 import data_pb2, evolver_pb2_grpc
+from common.v1 import evolver_pb2 as pb
+from evolver import status
+from evolver.run import Run
+from evolver.state import Process
+
+MAX_CHECKPOINT_BYTES = 8 << 30
+_SAVE_SECONDS = 120
+
+
+@dataclass(eq=False)
+class _Attendee:
+    process: Process
+    orders: pb.Orders | None = None
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class EvolverService(evolver_pb2_grpc.EvolverServicer):
+    def __init__(self, run: Run, network_digest: str, wake: Callable[[], None]) -> None:
+        self._run, self._network_digest, self._wake = run, network_digest, wake
+        self._attendees: set[_Attendee] = set()
+        self._saved = asyncio.Condition()
+        self._save_failure: str | None = None
+
+    def send_orders(self) -> None:
+        writer = self._run.order_writer()
+        for attendee in self._attendees:
+            if (orders := writer.for_process(attendee.process)) != attendee.orders:
+                attendee.orders = orders
+                attendee.changed.set()
+
+    @answering_errors
+    async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
+        run = self._run
+        process = run.register(request, time.monotonic())
+        return pb.RegisterReply(
+            run_id=run.state.id,
+            id=process.id,
+            seed=process.seed,
+            config_json=run.config.model_dump_json(),
+            network_digest=self._network_digest,
+        )
+
+    @answering_errors
+    async def Attend(self, beats: AsyncIterator[pb.Heartbeat], context: Context) -> AsyncIterator[pb.Orders]:
+        beats = aiter(beats)
+        if (first := await anext(beats, None)) is None:
+            return
+        attendee = _Attendee(self._run.hear(first, time.monotonic()))
+
+        async def listen() -> None:
+            async for beat in beats:
+                if beat.incarnation != first.incarnation:
+                    raise MessageError("a stream carries one process's heartbeats")
+                self._run.hear(beat, time.monotonic())
+                if beat.leaving or beat.HasField("evaluation"):
+                    self._wake()
+
+        listener = asyncio.create_task(listen())
+        listener.add_done_callback(lambda _: attendee.changed.set())
+        self._attendees.add(attendee)
+        self._wake()
+        try:
+            while not listener.done():
+                await attendee.changed.wait()
+                attendee.changed.clear()
+                if attendee.orders and not listener.done():
+                    yield attendee.orders
+            await listener
+        finally:
+            listener.cancel()
+            self._attendees.discard(attendee)
+
+    @answering_errors
+    async def DeclareSpec(self, request: pb.DeclareSpecRequest, context: Context) -> pb.DeclareSpecReply:
+        self._run.declare_spec(request.incarnation, EnvSpec.from_json(request.spec_json))
+        self._wake()
+        return pb.DeclareSpecReply()
+
+    @answering_errors
+    async def UploadCheckpoint(
+        self, pieces: AsyncIterator[pb.CheckpointPiece], context: Context
+    ) -> pb.UploadCheckpointReply:
+        run, pieces = self._run, aiter(pieces)
+        if (header := await anext(pieces, None)) is None:
+            raise MessageError("the upload is empty")
+        version = Version.of(header.version)
+        run.current_member(header.member, version)
+        upload = run.directory.checkpoints / f".{uuid.uuid4().hex}{PARTIAL}"
+        try:
+            await _receive(header, pieces, upload)
+            await asyncio.to_thread(_check_upload, upload, run.state.spec_json)
+            saved = run.keep_checkpoint(upload, run.current_member(header.member, version), version, header.request)
+            self._save_failure = None
+        except OSError as error:
+            self._save_failure = f"cannot save a checkpoint in {upload.parent}: {error.strerror}"
+            run.metrics.event(self._save_failure, level="warning")
+            run.forgo_checkpoint(header.member, header.request)
+            raise RefusalError(grpc.StatusCode.DATA_LOSS, self._save_failure) from error
+        finally:
+            upload.unlink(missing_ok=True)
+            self._wake()
+            async with self._saved:
+                self._saved.notify_all()
+        return pb.UploadCheckpointReply(checkpoint=saved.id)
+
+    @answering_errors
+    async def DownloadCheckpoint(
+        self, request: pb.CheckpointRequest, context: Context
+    ) -> AsyncIterator[pb.CheckpointPiece]:
+        with self._path(request.checkpoint).open("rb") as file:
+            while data := await asyncio.to_thread(file.read, rpc.PIECE_BYTES):
+                yield pb.CheckpointPiece(data=data)
+
+    @answering_errors
+    async def GetCheckpointPolicy(self, request: pb.CheckpointRequest, context: Context) -> data_pb2.Policy:
+        checkpoint = await asyncio.to_thread(Checkpoint.read, self._path(request.checkpoint), with_state=False)
+        return checkpoint.policy.to_message()
+
+    async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusReply:
+        return pb.GetStatusReply(status_json=status.describe(self._run).model_dump_json())
+
+    @answering_errors
+    async def SaveCheckpoint(self, request: pb.SaveCheckpointRequest, context: Context) -> pb.SaveCheckpointReply:
+        return pb.SaveCheckpointReply(paths=await self.save_checkpoints())
+
+    async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
+        self._run.stop("failed" if request.failure else "interrupted", request.failure[-8000:] or None)
+        self._wake()
+        return pb.StopReply()
+
+    async def save_checkpoints(self) -> list[str]:
+        run, wanted = self._run, self._run.request_checkpoints()
+        if not wanted:
+            raise RefusalError(
+                grpc.StatusCode.FAILED_PRECONDITION, "no learner is training yet, so there is nothing to save"
+            )
+        self._wake()
+
+        def answered() -> bool:
+            return all(run.state.members[number].answered >= request for number, request in wanted.items())
+
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SAVE_SECONDS), self._saved:
+                await self._saved.wait_for(answered)
+        if self._save_failure or not answered():
+            raise RefusalError(
+                grpc.StatusCode.ABORTED, self._save_failure or f"a learner did not save within {_SAVE_SECONDS} s"
+            )
+        return [str(latest.path.absolute()) for number in wanted if (latest := run.shelf.latest(number))]
+
+    def _path(self, checkpoint: int) -> Path:
+        if (path := self._run.shelf.path(checkpoint)) is None:
+            raise RefusalError(grpc.StatusCode.NOT_FOUND, f"the run has no checkpoint {checkpoint}")
+        return path
+
+
+async def _receive(first: pb.CheckpointPiece, pieces: AsyncIterator[pb.CheckpointPiece], path: Path) -> None:
+    with path.open("wb") as file:
+        file.write(first.data)
+        async for piece in pieces:
+            if file.tell() + len(piece.data) > MAX_CHECKPOINT_BYTES:
+                raise MessageError(f"a checkpoint may be at most {MAX_CHECKPOINT_BYTES >> 30} GiB")
+            file.write(piece.data)
+        file.flush()
+        await asyncio.to_thread(os.fsync, file.fileno())
+
+
+def _check_upload(path: Path, spec_json: str) -> None:
+    """A learner that is killed in mid-upload ends its stream just as one that finished does."""
+    try:
+        description = Checkpoint.read(path, with_state=False).description
+    except InputError as error:
+        raise MessageError("the upload is not a whole checkpoint") from error
+    if description.spec.to_json() != spec_json:
+        raise MessageError("the checkpoint is for another environment")

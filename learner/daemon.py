@@ -1,0 +1,204 @@
+"""The learner's process: follows its orders, training on whatever replay delivers."""
+
+import hashlib
+import logging
+import math
+import time
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from common.budget import available_cores, batch_bytes
+from common.config import Config
+from common.errors import InputError
+from common.layout import Layout
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.options import WorkerOptions
+from common.spec import EnvSpec
+from common.v1 import evolver_pb2 as pb
+from learner import checkpoints
+from learner.central import CentralInference
+from learner.engine import choose_device
+from learner.export import ActingStep
+from learner.feed import Feed
+from learner.member import Member
+from learner.service import LearnerService, serving_in_background
+
+_BEAT_SECONDS = 0.5
+_FAREWELL_SECONDS = 5
+# Each message from replay holds enough batches to train on for this long, within these limits.
+_MESSAGE_SECONDS = 0.03
+_MESSAGE_BATCHES = 32
+_MESSAGE_BYTES = 4 << 20
+# Below this many multiplications in an update, a second thread costs more than it saves.
+_WORK_FOR_A_THREAD = 30_000_000
+
+log = logging.getLogger(__name__)
+
+
+def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", network_file: Path | None = None) -> None:
+    device = choose_device(device_name)
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # Adam's decaying moments otherwise slow a CPU several times over
+    with serving_in_background(options) as (service, port):
+        registration = pb.RegisterRequest(role=pb.ROLE_LEARNER, address=options.advertised(port))
+        with Link(life, options.evolver, registration, _BEAT_SECONDS) as link:
+            if not link.wait_for_welcome():
+                return
+            config = link.config()
+            network_file = _own_network_file(config, network_file, link.welcome.network_digest)
+            if spec := link.wait_for_spec():
+                with closing(Learner(life, link, service, config, spec, network_file, device)) as learner:
+                    learner.work()
+
+
+def _own_network_file(config: Config, given: Path | None, digest: str) -> Path | None:
+    """Code never crosses the wire, so each learner reads its own copy, which must be the run's."""
+    if config.network.file is None:
+        return None
+    path = given or Path(config.network.file)
+    try:
+        found = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+    except OSError as error:
+        raise InputError(
+            f"cannot read the network file {path}: {error.strerror}; give a copy with --network-file"
+        ) from None
+    if found != digest:
+        raise InputError(
+            f"{path} differs from the run's network file; give a copy of its network.py with --network-file"
+        )
+    return path
+
+
+class Learner:
+    def __init__(
+        self,
+        life: Lifecycle,
+        link: Link,
+        service: LearnerService,
+        config: Config,
+        spec: EnvSpec,
+        network_file: Path | None,
+        device: torch.device,
+    ) -> None:
+        self._life, self._link, self._service, self._config = life, link, service, config
+        self._new_member = lambda: Member(config, spec, network_file, device)
+        self._most_batches = max(
+            1, min(_MESSAGE_BATCHES, _MESSAGE_BYTES // batch_bytes(config, Layout.of(config, spec)))
+        )
+        self._uploader = checkpoints.Uploader(life, link)
+        self._member: Member | None = None
+        self._feed: Feed | None = None
+        self._request = self._published = 0
+        self._threads = 1
+        self._metrics: dict[str, torch.Tensor] = {}
+        link.fill_heartbeat = self._fill_heartbeat
+
+    def work(self) -> None:
+        followed = None
+        while self._link.running():
+            if (orders := self._link.orders) is not followed and self._follow(orders):
+                followed = orders
+            if not (orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)):
+                self._publish()
+                started = time.monotonic()
+                self._life.wait()
+                self._link.counters["idle_seconds"] += time.monotonic() - started
+        if self._member:
+            self._uploader.upload(self._member.checkpoint(), self._request)
+
+    def close(self) -> None:
+        if self._feed:
+            self._feed.close()
+        self._uploader.finish(_FAREWELL_SECONDS)
+
+    def _train(self, work: pb.LearnerWork) -> bool:
+        member, feed = self._member, self._feed
+        if member is None or feed is None or not feed.ready:
+            return False
+        allowed = work.update_limit - member.engine.updates if work.HasField("update_limit") else _MESSAGE_BATCHES
+        if allowed <= 0:
+            self._link.beat_now()
+            return False
+        delivery, before, started = feed.ready.popleft(), member.engine.updates, time.monotonic()
+        self._metrics, feedback = member.engine.update(
+            {name: column[:allowed] for name, column in delivery.batches.items()}
+        )
+        member.check_finite(feedback)
+        updates = member.engine.updates - before
+        fitting = math.ceil(_MESSAGE_SECONDS * updates / (time.monotonic() - started))
+        delivery.settle(feedback, min(fitting, self._most_batches))
+        self._link.counters["updates"] += updates
+        if self._service.wanted:
+            self._publish()
+        return True
+
+    def _publish(self) -> None:
+        if self._member and self._published != self._member.engine.updates:
+            self._published = self._member.engine.updates
+            self._service.publish(self._member.policy())
+
+    def _follow(self, orders: pb.Orders) -> bool:
+        """False if it must be tried again."""
+        work = orders.learner
+        if self._member and (self._member.number, self._member.epoch) != (work.member, work.epoch):
+            self._step_down()
+        if not orders.HasField("learner"):
+            return True
+        if self._member is None and not self._take_up(work):
+            return False
+        assert self._member is not None
+        assert self._feed is not None
+        self._feed.follow(list(work.shards))
+        self._budget_threads(self._member, work)
+        if work.checkpoint_request > self._request:
+            self._request = work.checkpoint_request
+            self._uploader.upload(self._member.checkpoint(), self._request)
+        return True
+
+    def _take_up(self, work: pb.LearnerWork) -> bool:
+        checkpoint = None
+        if work.start.HasField("checkpoint") and not (
+            checkpoint := checkpoints.download(self._link, work.start.checkpoint)
+        ):
+            return False
+        member = self._new_member()
+        member.number, member.epoch = work.member, work.epoch
+        if checkpoint:
+            member.restore(checkpoint, work.start.weights_only)
+        engine = member.engine
+        if self._config.actor.inference == "central":
+            self._service.central = CentralInference(ActingStep(engine.algorithm))
+        self._member, self._request, self._published = member, 0, -1
+        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=engine.device.type == "cuda")
+        self._publish()
+        self._link.beat_now()
+        log.info("training member %d on %s, from update %d", work.member, engine.device, engine.updates)
+        return True
+
+    def _step_down(self) -> None:
+        if self._feed:
+            self._feed.close()
+        self._member, self._feed, self._metrics = None, None, {}
+        self._service.publish(None)
+
+    def _budget_threads(self, member: Member, work: pb.LearnerWork) -> None:
+        algorithm = member.engine.algorithm
+        weights = sum(parameter.numel() for parameter in algorithm.parameters())
+        useful = weights * self._config.batch_size * self._config.window.trained // _WORK_FOR_A_THREAD
+        if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
+            useful = 16  # a convolution does far more work than it has weights
+        free = (available_cores() - work.actors_nearby) // max(1, work.learners_nearby)
+        self._threads = self._config.learner.threads or max(1, min(free, useful))
+        if self._threads != torch.get_num_threads():
+            torch.set_num_threads(self._threads)
+
+    def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
+        if member := self._member:
+            beat.version.CopyFrom(member.version.to_message())
+            beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
+            beat.gauges["threads"] = self._threads
+        if central := self._service.central:
+            beat.counters.update({"inference_calls": central.calls, "inference_batches": central.batches})

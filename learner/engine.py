@@ -1,0 +1,109 @@
+"""Runs any algorithm's updates: gradients, Adam, target networks, the device, and the state that all these have."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from common.codec import Array, Columns
+from common.errors import InputError
+from learner.algorithms.base import Algorithm
+from learner.batch import Tensors
+from learner.step import Step
+
+# torch can do little with these types, so they are widened on arrival.
+WIDER_DTYPES = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
+
+
+class Report(NamedTuple):
+    metrics: Tensors
+    """From the last update. They stay tensors, since reading one makes a GPU wait."""
+    feedback: Columns
+    """For replay, with a row for each window of every batch."""
+
+
+def choose_device(name: str) -> torch.device:
+    name = name.strip().lower()
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cpu":
+        return torch.device("cpu")
+    index = name.partition(":")[2] or "0"
+    if not index.isdigit() or int(index) >= torch.cuda.device_count():
+        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices here; use cpu or auto")
+    return torch.device("cuda", int(index))
+
+
+def to_tensors(columns: Mapping[str, Array], pinned: bool = False) -> Tensors:
+    tensors = {}
+    for name, array in columns.items():
+        wider = WIDER_DTYPES.get(array.dtype.name) if array.dtype.kind == "u" else None
+        tensor = torch.from_numpy(np.array(array, wider, order="C"))
+        tensors[name] = tensor.pin_memory() if pinned else tensor
+    return tensors
+
+
+class Engine:
+    def __init__(self, algorithm: Algorithm, device: torch.device) -> None:
+        self.algorithm, self.device = algorithm.to(device), device
+        self.step = Step(self.algorithm)
+        self.updates = 0
+
+    def update(self, batches: Tensors) -> Report:
+        """One update for each of the batches, whose columns are [batches, batch size, ...]."""
+        columns = self._prepare({name: column.to(self.device, non_blocking=True) for name, column in batches.items()})
+        results = [
+            self.step(dict(zip(columns, batch, strict=True)))
+            for batch in zip(*(column.unbind() for column in columns.values()), strict=True)
+        ]
+        self.updates += len(results)
+        feedback = {name: torch.cat([result.feedback[name] for result in results]) for name in results[0].feedback}
+        return Report(results[-1].metrics, {name: values.cpu().numpy() for name, values in feedback.items()})
+
+    def state(self) -> Columns:
+        tensors = {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}
+        tensors |= self.step.optimiser_state() | {"random/cpu": torch.get_rng_state()}
+        if self.device.type == "cuda":
+            tensors["random/cuda"] = torch.cuda.get_rng_state(self.device)
+        state = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        return state | {"updates": np.array(self.updates)}
+
+    def load_weights(self, state: Columns) -> None:
+        self._copy(state, {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()})
+
+    def load(self, state: Columns) -> None:
+        self.load_weights(state)
+        self._copy(state, self.step.optimiser_state())
+        self.updates = int(state["updates"])
+        torch.set_rng_state(torch.tensor(state["random/cpu"]))
+        if self.device.type == "cuda" and "random/cuda" in state:
+            torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
+
+    def _prepare(self, columns: Tensors) -> Tensors:
+        config, inputs = self.algorithm.config, self.algorithm.inputs
+        inputs.observe(
+            {
+                name: columns[name][:, :, config.window.burn_in :][:, :, : config.window.trained]
+                for name in inputs.shapes
+            }
+        )
+        if config.env.reward_scale != 1:
+            columns["reward"] = columns["reward"] * config.env.reward_scale
+        if (odds := columns.pop("odds", None)) is not None:
+            beta = config.replay.beta + (1 - config.replay.beta) * min(1, self.updates / config.replay.beta_updates)
+            columns["weight"] = (odds / odds.amin(1, keepdim=True)) ** -beta
+        return columns
+
+    @staticmethod
+    def _copy(saved: Columns, tensors: Mapping[str, Tensor]) -> None:
+        """In place, since the update holds these very tensors."""
+        for name, tensor in tensors.items():
+            if name not in saved or saved[name].shape != tuple(tensor.shape):
+                found = list(saved[name].shape) if name in saved else "nothing"
+                raise InputError(
+                    f"the checkpoint is of another network: for {name} {list(tensor.shape)} it has {found}"
+                )
+        for name, tensor in tensors.items():
+            tensor.copy_(torch.tensor(saved[name]))

@@ -1,0 +1,93 @@
+"""Keeps batches ready for the update loop, from every shard of the member's table."""
+
+import threading
+from collections import deque
+from typing import NamedTuple
+
+import grpc
+
+from common import codec
+from common.codec import Array, Columns
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.peer_stream import PeerStream
+from common.rpc import Outbox
+from common.v1 import evolver_pb2, replay_pb2
+from common.v1.replay_pb2_grpc import ReplayStub
+from learner.batch import Tensors
+from learner.engine import to_tensors
+
+# One message to train on while the next is on its way. More would only make priorities staler.
+_CREDITS = 2
+
+
+class Delivery(NamedTuple):
+    batches: Tensors
+    keys: Array
+    instance: int
+    reader: "_ShardReader"
+
+    def settle(self, feedback: Columns, next_batches: int) -> None:
+        """Sends replay what was learned about these windows, and asks for more."""
+        message = replay_pb2.Feedback(instance=self.instance)
+        if feedback:
+            codec.encode(feedback | {"key": self.keys[: len(next(iter(feedback.values())))]}, message.columns)
+        self.reader.ask_again([message] if feedback else [], next_batches)
+
+
+class Feed:
+    def __init__(self, life: Lifecycle, link: Link, member: int, epoch: int, pinned: bool) -> None:
+        self.life, self.link, self.pinned = life, link, pinned
+        self.ready: deque[Delivery] = deque()  # bounded by the readers' credits
+        self._member, self._epoch = member, epoch
+        self._readers: dict[tuple[str, int], _ShardReader] = {}
+
+    def follow(self, shards: list[evolver_pb2.Shard]) -> None:
+        wanted = {(shard.name, shard.table): shard for shard in shards}
+        for key in self._readers.keys() - wanted.keys():
+            self._readers.pop(key).close()
+        for key, shard in wanted.items():
+            if key not in self._readers:
+                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._epoch, batches=1)
+                self._readers[key] = _ShardReader(self, shard.server, request)
+            self._readers[key].follow(shard.server)
+
+    def close(self) -> None:
+        self.follow([])
+
+
+class _ShardReader(PeerStream):
+    def __init__(self, feed: Feed, server: evolver_pb2.Peer, request: replay_pb2.SampleRequest) -> None:
+        self._feed, self._request = feed, request
+        self._outbox: Outbox[replay_pb2.SampleRequest] | None = None
+        self._unsettled = 0
+        self._lock = threading.Lock()
+        super().__init__(feed.life, feed.link, server)
+
+    def ask_again(self, feedback: list[replay_pb2.Feedback], batches: int) -> None:
+        request = replay_pb2.SampleRequest()
+        request.CopyFrom(self._request)
+        request.MergeFrom(replay_pb2.SampleRequest(batches=batches, feedback=feedback))
+        with self._lock:
+            self._unsettled -= 1
+            if self._outbox:
+                self._outbox.send(request)
+
+    def _converse(self, channel: grpc.Channel) -> None:
+        outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
+        with self._lock:
+            self._outbox = outbox
+            for _ in range(_CREDITS - self._unsettled):
+                outbox.send(self._request)
+        try:
+            for reply in ReplayStub(channel).Sample(iter(outbox)):
+                columns = codec.decode(reply.columns)
+                keys = columns.pop("key").ravel()
+                with self._lock:
+                    self._unsettled += 1
+                self._feed.ready.append(Delivery(to_tensors(columns, self._feed.pinned), keys, reply.instance, self))
+                self._life.wake()
+        finally:
+            with self._lock:
+                self._outbox = None
+            outbox.close()

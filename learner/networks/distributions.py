@@ -1,0 +1,94 @@
+"""Action distributions: a squashed Gaussian for the continuous part, and a categorical for each discrete branch."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from learner.batch import Tensors
+
+_ILLEGAL = -1e9  # finite, so that 0 * log(0) is 0
+
+
+class SquashedGaussian:
+    """tanh of a Gaussian. Densities take the value before the tanh, which cannot be recovered once it saturates."""
+
+    def __init__(self, mean: Tensor, log_deviation: Tensor) -> None:
+        self.mean, self._log_deviation = mean, log_deviation.clamp(-10, 2)
+
+    def sample(self) -> tuple[Tensor, Tensor]:
+        """A reparameterised action in (-1, 1), [N, C], and its log-density, [N]."""
+        normal = torch.randn_like(self.mean)
+        pre_squash = torch.addcmul(self.mean, normal, self._log_deviation.exp())
+        return pre_squash.tanh(), _log_density(normal, self._log_deviation, pre_squash)
+
+    def log_prob(self, pre_squash: Tensor) -> Tensor:
+        return _log_density((pre_squash - self.mean) * (-self._log_deviation).exp(), self._log_deviation, pre_squash)
+
+    def act(self, noise: Mapping[str, Tensor]) -> Tensors:
+        """Extra noise widens the Gaussian, and the log-density is that of the wider one."""
+        deviation = ((2 * self._log_deviation).exp() + noise["noise_scale"] * noise["noise_scale"]).sqrt()
+        normal = noise["normal"] * ~noise["deterministic"]
+        pre_squash = self.mean + normal * deviation
+        log_prob = _log_density(normal, deviation.log(), pre_squash)
+        return {"continuous": pre_squash.tanh(), "pre_squash": pre_squash, "log_prob": log_prob}
+
+
+def _log_density(normal: Tensor, log_deviation: Tensor, pre_squash: Tensor) -> Tensor:
+    # log(1 - tanh(u)^2) = 2 (log 2 - u - softplus(-2u)), which stays finite for any u.
+    varying = 2 * (pre_squash + functional.softplus(-2 * pre_squash)) - 0.5 * normal * normal - log_deviation
+    return (varying - (0.5 * math.log(2 * math.pi) + 2 * math.log(2))).sum(1)
+
+
+class Categoricals:
+    """Independent branches. Scores and masks are [N, choices], with the branches side by side."""
+
+    def __init__(self, scores: Tensor, branches: Sequence[int], mask: Tensor | None) -> None:
+        self._branches, self._mask = list(branches), mask
+        self._scores = scores if mask is None else torch.where(mask, scores, _ILLEGAL)
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        return self._joined([branch.log_softmax(1) for branch in self._split(self._scores)])
+
+    @cached_property
+    def probs(self) -> Tensor:
+        return self.log_probs.exp()
+
+    def entropy(self) -> Tensor:
+        return -(self.probs * self.log_probs).sum(1)
+
+    def most_entropy(self) -> Tensor | float:
+        if self._mask is None:
+            return math.log(math.prod(self._branches))
+        return torch.stack([branch.sum(1) for branch in self._split(self._mask)]).log().sum(0)
+
+    def greedy(self) -> Tensor:
+        """[N, branches]"""
+        return self._argmax(self._scores)
+
+    def act(self, noise: Mapping[str, Tensor], probs: Tensor | None = None) -> Tensors:
+        """Samples `probs`, the softmax unless given. With chance `noise_scale`, a branch takes any legal choice."""
+        legal = torch.ones_like(self._scores) if self._mask is None else self._mask.float()
+        uniform = self._joined([branch / branch.sum(1, keepdim=True) for branch in self._split(legal)])
+        epsilon = noise["noise_scale"].clamp(max=1)
+        mixed = (1 - epsilon) * (self.probs if probs is None else probs) + epsilon * uniform
+        log_probs = mixed.log().clamp(min=_ILLEGAL)
+        chosen = self._argmax(torch.where(noise["deterministic"], self._scores, log_probs + noise["gumbel"]))
+        offsets = torch.tensor(
+            [sum(self._branches[:index]) for index in range(len(self._branches))], device=chosen.device
+        )
+        return {"discrete": chosen.int(), "log_prob": log_probs.gather(1, chosen + offsets).sum(1)}
+
+    def _argmax(self, scores: Tensor) -> Tensor:
+        return self._joined([branch.argmax(1, keepdim=True) for branch in self._split(scores)])
+
+    def _split(self, values: Tensor) -> Sequence[Tensor]:
+        return values.split(self._branches, dim=1) if len(self._branches) > 1 else [values]
+
+    @staticmethod
+    def _joined(branches: list[Tensor]) -> Tensor:
+        return torch.cat(branches, dim=1) if len(branches) > 1 else branches[0]

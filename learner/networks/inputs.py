@@ -1,0 +1,94 @@
+"""Raw observations to floats that a network can take. This is part of the exported policy, so actors do the same."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from common.spaces import Space
+from common.spec import EnvSpec
+from learner.batch import Tensors
+from learner.networks.layers import OneHot
+
+
+class Normalizer(nn.Module):
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("shift", torch.zeros(size))
+        self.register_buffer("scale", torch.ones(size))
+
+    def observe(self, values: Tensor) -> None:
+        """Merges in [N, size] more values (Chan et al. 1979)."""
+        values = values.double()
+        self.count += len(values)
+        share, mean = len(values) / self.count, values.mean(0)
+        gap = mean - self.mean
+        self.mean += share * gap
+        self.variance.lerp_((values - mean).square().mean(0) + (1 - share) * gap.square(), share)
+        self.shift.copy_(self.mean)
+        # The floor keeps float32's rounding of a constant input from being blown up into a signal.
+        self.scale.copy_((self.variance + 1e-12 + 1e-10 * self.mean.square()).rsqrt())
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.shift) * self.scale).clamp(-5, 5)
+
+
+class _Part(nn.Module):
+    def __init__(self, space: Space, normalize: bool) -> None:
+        super().__init__()
+        self._space = space
+        self.one_hot = OneHot(space.sizes, space.starts) if space.kind == "categories" else None
+        self.normalizer = Normalizer(space.size) if normalize and not (self.one_hot or space.is_image) else None
+        self.shape: tuple[int, ...] = (sum(space.sizes) or space.size,)
+        if space.is_image:
+            height, width = space.shape[-3:-1] if space.layout == "channels_last" else space.shape[-2:]
+            self.shape = (space.size // (height * width), height, width)
+        elif space.layout == "rays":
+            self.shape = (space.shape[-1], math.prod(space.shape[:-1]))
+
+    def forward(self, raw: Tensor) -> Tensor:
+        space = self._space
+        if self.one_hot:
+            encoded: Tensor = self.one_hot(raw.long().reshape(-1, space.size))
+            return encoded
+        values = raw.float()
+        if space.is_image:
+            if space.layout == "channels_last":
+                values = values.transpose(-1, -2).transpose(-2, -3)
+            (low,), (high,) = space.low, space.high
+            return (values.reshape(-1, *self.shape) - low) * (1 / ((high - low) or 1))
+        if len(space.shape) != 1:
+            values = values.reshape(-1, space.size)
+        if self.normalizer:
+            values = self.normalizer(values)
+        return values.reshape(-1, *self.shape[::-1]).transpose(1, 2) if space.layout == "rays" else values
+
+
+class Inputs(nn.Module):
+    """Gives [N, size] for vectors and one-hot categories, [N, channels, height, width] in 0..1 for images, and
+    [N, channels, length] for rays.
+    """
+
+    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+        super().__init__()
+        self._parts = {name: _Part(leaf.space, normalize) for name, leaf in spec.observations.items()}
+        self.parts = nn.ModuleList(self._parts.values())
+        self.shapes = {name: part.shape for name, part in self._parts.items()}
+
+    def observe(self, observed: Mapping[str, Tensor]) -> None:
+        for name, part in self._parts.items():
+            if part.normalizer:
+                part.normalizer.observe(observed[name].reshape(-1, len(part.normalizer.mean)))
+
+    def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
+        return {name: part(observed[name]) for name, part in self._parts.items()}

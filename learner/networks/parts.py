@@ -1,0 +1,114 @@
+"""Builds each part of a network: from the user's `network.file` if it supplies that part, or else the default."""
+
+import inspect
+import sys
+import types
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from common.config.schema import NetworkConfig
+from common.errors import InputError, suggest
+from common.user_modules import describe_error
+from learner.networks.encoders import Encoder
+from learner.networks.layers import Ensemble, StackedMlp, mlp
+from learner.networks.memory import Memory
+
+_PARTS = ("encoder", "memory", "policy", "critic")
+_ROWS = 2  # in the trial inputs
+
+
+class Parts:
+    def __init__(self, config: NetworkConfig, file: Path | None = None) -> None:
+        self._config, self._file = config, file
+        self._makers = _load(file) if file else {}
+        named = {name for make in self._makers.values() for name in inspect.signature(make).parameters}
+        for unknown in sorted(config.arguments.keys() - named):
+            raise InputError(
+                f"network.arguments: no part in {file} takes {unknown!r}; {suggest(unknown, sorted(named))}"
+            )
+        if "memory" in self._makers and not config.state_size:
+            raise InputError(f"{file} supplies a memory, so set network.memory to gru or lstm, which sizes its state")
+
+    def encoder(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[nn.Module, int]:
+        """The encoder, and how many features it gives."""
+        try:
+            encoder = self._supplied("encoder", dict(shapes)) or Encoder(shapes, self._config.cnn)
+        except ValueError as error:
+            raise InputError(f"network.cnn: {error}") from None
+        features = self._try("encoder", encoder, {name: torch.zeros(_ROWS, *shape) for name, shape in shapes.items()})
+        return encoder, self._expect("encoder", features, _ROWS, None)
+
+    def memory(self, inputs: int) -> tuple[nn.Module, int]:
+        size = self._config.state_size
+        memory = self._supplied("memory", inputs, size) or Memory(inputs, size, self._config.memory)
+        result = self._try("memory", memory, torch.zeros(_ROWS, 3, inputs), torch.zeros(_ROWS, size))
+        if not isinstance(result, tuple) or len(result) != 2:
+            raise InputError(f"the memory in {self._file} must return (outputs, state)")
+        self._expect("memory's state", result[1], _ROWS, size)
+        return memory, self._expect("memory", result[0], _ROWS, 3, None)
+
+    def policy(self, inputs: int, outputs: int) -> nn.Module:
+        if "policy" in self._makers:
+            return self._head("policy", inputs, outputs)
+        return mlp(inputs, self._config.hidden, outputs)
+
+    def critics(self, members: int, inputs: int, outputs: int) -> nn.Module:
+        if "critic" in self._makers:
+            return Ensemble(members, lambda: self._head("critic", inputs, outputs))
+        return StackedMlp(members, inputs, self._config.hidden, outputs, self._config.layer_norm)
+
+    def _head(self, part: str, inputs: int, outputs: int) -> nn.Module:
+        head = self._supplied(part, inputs, outputs)
+        assert head is not None
+        self._expect(part, self._try(part, head, torch.zeros(_ROWS, inputs)), _ROWS, outputs)
+        return head
+
+    def _supplied(self, part: str, *sizes: object) -> nn.Module | None:
+        if (make := self._makers.get(part)) is None:
+            return None
+        named = inspect.signature(make).parameters
+        try:
+            module = make(*sizes, **{name: value for name, value in self._config.arguments.items() if name in named})
+        except Exception as error:
+            raise InputError(f"cannot build the {part} in {self._file}: {describe_error(error)}") from error
+        if not isinstance(module, nn.Module):
+            raise InputError(f"make_{part} in {self._file} must return a torch.nn.Module, not {type(module).__name__}")
+        return module
+
+    def _try(self, part: str, module: nn.Module, *inputs: object) -> Any:
+        try:
+            with torch.no_grad():
+                return module.eval()(*inputs)
+        except Exception as error:
+            raise InputError(f"the {part} in {self._file} fails on its input: {describe_error(error)}") from error
+        finally:
+            module.train()
+
+    def _expect(self, part: str, output: object, *shape: int | None) -> int:
+        """Checks an output's shape, in which None is any size, and returns its last size."""
+        found = list(output.shape) if isinstance(output, Tensor) else []
+        if len(found) != len(shape) or any(
+            size not in (None, actual) for size, actual in zip(shape, found, strict=True)
+        ):
+            wanted = ", ".join("features" if size is None else str(size) for size in shape)
+            raise InputError(
+                f"the {part} in {self._file} must give [{wanted}], but gives {found or type(output).__name__}"
+            )
+        return found[-1]
+
+
+def _load(file: Path) -> dict[str, Callable[..., object]]:
+    module = sys.modules["covey_network_file"] = types.ModuleType("covey_network_file")
+    module.__file__ = str(file)
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except Exception as error:
+        raise InputError(f"cannot load {file}: {describe_error(error)}") from error
+    makers = {part: vars(module)[f"make_{part}"] for part in _PARTS if callable(vars(module).get(f"make_{part}"))}
+    if not makers:
+        raise InputError(f"{file} defines none of {', '.join(f'make_{part}' for part in _PARTS)}")
+    return makers

@@ -1,0 +1,100 @@
+"""The encoder and memory, which the policy and critics share, and how they are run over a window."""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from common.spec import EnvSpec
+from learner.batch import Batch, pick
+from learner.networks.inputs import Inputs
+from learner.networks.layers import OneHot
+from learner.networks.parts import Parts
+
+
+class Trunk(nn.Module):
+    def __init__(self, spec: EnvSpec, inputs: Inputs, parts: Parts, recurrent: bool) -> None:
+        super().__init__()
+        self.one_hot = OneHot(spec.branches)
+        self.encoder, self.size = parts.encoder(inputs.shapes)
+        self.memory = None
+        if recurrent:
+            self.memory, width = parts.memory(self.size + spec.continuous + sum(spec.branches))
+            self.size += width
+
+    def remember(self, encoded: Tensor, previous: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
+        """Features for [B, T] encoded observations and the actions before them, and the state after the last."""
+        assert self.memory is not None
+        actions = [self.one_hot(action) if name == "discrete" else action for name, action in previous.items()]
+        remembered, state = self.memory(torch.cat([encoded, *actions], dim=2), state)
+        return torch.cat([encoded, remembered], dim=2), state
+
+    def step(self, observation: Mapping[str, Tensor], carried: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
+        """One acting step. `carried` holds `state` and the previous action."""
+        encoded: Tensor = self.encoder(observation)
+        if self.memory is None:
+            return encoded, None
+        previous = {name: carried[f"previous_{name}"][:, None] for name in _ACTIONS if f"previous_{name}" in carried}
+        features, state = self.remember(encoded[:, None], previous, carried["state"])
+        return features[:, 0], state
+
+
+_ACTIONS = ("continuous", "discrete")
+
+
+class Features:
+    """A trunk's features for one batch, each as [rows, size]. Without memory, only those asked for are computed."""
+
+    def __init__(self, trunk: Trunk, inputs: Inputs, batch: Batch) -> None:
+        self._trunk, self._inputs, self._batch = trunk, inputs, batch
+        self.refreshed_state: Tensor | None = None
+        """The state at which the episode's next window starts its burn-in."""
+        self._unrolled = self._unroll() if trunk.memory else None
+
+    @cached_property
+    def trained(self) -> Tensor:
+        if self._unrolled is not None:
+            return self._batch.trained(self._unrolled)
+        return self._encode({name: self._batch.trained(self._batch.observations(name)) for name in self._inputs.shapes})
+
+    def at(self, positions: Tensor) -> Tensor:
+        if self._unrolled is not None:
+            return pick(self._unrolled, positions)
+        return self._encode({name: pick(self._batch.observations(name), positions) for name in self._inputs.shapes})
+
+    def everywhere(self) -> Tensor:
+        """At all T + 1 observations of each window."""
+        burn_in = self._batch.window.burn_in
+        return (self._encode_rows(slice(burn_in, None)) if self._unrolled is None else self._unrolled).flatten(0, 1)
+
+    def _unroll(self) -> Tensor:
+        columns, window = self._batch.columns, self._batch.window
+        state = columns["state"]
+        if window.burn_in:
+            with torch.no_grad():
+                encoded = self._encode_rows(slice(window.burn_in))
+                for row in range(window.burn_in):
+                    _, stepped = self._remember(encoded[:, row : row + 1], row, state)
+                    state = torch.where(columns["valid"][:, row, None], stepped, state)
+        encoded, split = self._encode_rows(slice(window.burn_in, None)), window.trained - window.burn_in
+        pieces = []
+        if split > 0:
+            piece, state = self._remember(encoded[:, :split], window.burn_in, state)
+            pieces, encoded = [piece], encoded[:, split:]
+        self.refreshed_state = state.detach()
+        return torch.cat([*pieces, self._remember(encoded, window.burn_in + max(split, 0), state)[0]], dim=1)
+
+    def _remember(self, encoded: Tensor, first_row: int, state: Tensor) -> tuple[Tensor, Tensor]:
+        rows, columns = slice(first_row, first_row + encoded.shape[1]), self._batch.columns
+        return self._trunk.remember(
+            encoded, {name: columns[name][:, rows] for name in _ACTIONS if name in columns}, state
+        )
+
+    def _encode_rows(self, rows: slice) -> Tensor:
+        observed = {name: self._batch.columns[name][:, rows].flatten(0, 1) for name in self._inputs.shapes}
+        return self._encode(observed).unflatten(0, (len(self._batch.terminal), -1))
+
+    def _encode(self, observed: Mapping[str, Tensor]) -> Tensor:
+        encoded: Tensor = self._trunk.encoder(self._inputs(observed))
+        return encoded

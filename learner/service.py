@@ -1,0 +1,98 @@
+"""The Learner service. It runs on a thread of its own, and only ever sees finished snapshots of the policy."""
+
+import asyncio
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+import grpc
+
+from common import codec, rpc
+from common.options import WorkerOptions
+from common.policy import ExportedPolicy, Version
+from common.rpc import Context, RefusalError, answering_errors
+from common.v1 import learner_pb2 as pb
+from common.v1 import learner_pb2_grpc
+
+if TYPE_CHECKING:
+    from learner.central import CentralInference
+
+_LONG_POLL_SECONDS = 3
+
+
+class LearnerService(learner_pb2_grpc.LearnerServicer):
+    def __init__(self) -> None:
+        self.central: CentralInference | None = None
+        self.wanted = True
+        """Whether anyone has asked since the last version. Snapshots that nobody would fetch are not worth taking."""
+        self._loop = asyncio.get_running_loop()
+        self._policy: ExportedPolicy | None = None
+        self._published = asyncio.Event()
+
+    def publish(self, policy: ExportedPolicy | None) -> None:
+        """Any thread may call this. None withdraws the policy."""
+        self.wanted = False
+        self._loop.call_soon_threadsafe(self._replace, policy)
+
+    @answering_errors
+    async def PullPolicy(self, request: pb.PullPolicyRequest, context: Context) -> pb.PullPolicyReply:
+        def is_news() -> bool:
+            return self._policy is not None and self._policy.version != Version.of(request.version)
+
+        # A newer snapshot comes within one round of updates, if the learner is training.
+        self.wanted = True
+        await self._next_publication(0.05 if is_news() else _LONG_POLL_SECONDS)
+        if self._policy is None or not is_news():
+            return pb.PullPolicyReply()
+        return pb.PullPolicyReply(policy=self._policy.to_message(request.graph_digest != self._policy.graph_digest))
+
+    @answering_errors
+    async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActReply:
+        self.wanted = True
+        if self._policy is None:
+            await self._next_publication(1)
+        if self._policy is None:
+            raise RefusalError(grpc.StatusCode.UNAVAILABLE, "this learner has no policy yet")
+        if self.central is None:
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, "this run's actor.inference is not central")
+        outputs, policy = await self.central.act(codec.decode(request.inputs), self._policy)
+        reply = pb.ActReply(version=policy.version.to_message(), warm_up=policy.warm_up)
+        codec.encode(outputs, reply.outputs)
+        return reply
+
+    def _replace(self, policy: ExportedPolicy | None) -> None:
+        self._policy = policy
+        self._published.set()
+        self._published = asyncio.Event()
+
+    async def _next_publication(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._published.wait(), seconds)
+
+
+@contextmanager
+def serving_in_background(options: WorkerOptions) -> Iterator[tuple[LearnerService, int]]:
+    """Yields the service and its port."""
+    started: Future[tuple[LearnerService, int]] = Future()
+    finished: Future[None] = Future()
+
+    async def serve() -> None:
+        service = LearnerService()
+        add_service = partial(learner_pb2_grpc.add_LearnerServicer_to_server, service)
+        try:
+            async with rpc.serving("covey.v1.Learner", add_service, options.host, options.port) as port:
+                started.set_result((service, port))
+                await asyncio.wrap_future(finished)
+        except Exception as error:  # noqa: BLE001 (raised in the thread that waits)
+            started.set_exception(error)
+
+    thread = threading.Thread(target=asyncio.run, args=(serve(),), daemon=True)
+    thread.start()
+    try:
+        yield started.result()
+    finally:
+        finished.set_result(None)
+        thread.join(timeout=2)

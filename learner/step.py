@@ -1,0 +1,107 @@
+"""One whole update of an algorithm, in ordinary eager torch."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from learner.algorithms.base import Algorithm
+from learner.batch import Batch, Tensors
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-8
+
+
+class Result(NamedTuple):
+    metrics: Tensors
+    feedback: Tensors
+
+
+class Group(NamedTuple):
+    """Parameters that one loss trains, with Adam's state for them."""
+
+    names: list[str]
+    parameters: list[Tensor]
+    means: list[Tensor]
+    squares: list[Tensor]
+    counts: list[Tensor]
+    rate: str
+
+
+class Step:
+    """Uses Adam's functional form: the optimiser class would import the compiler, which takes seconds."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        names = {parameter: name for name, parameter in algorithm.named_parameters()}
+        self.groups: dict[str, Group] = {}
+        for group, modules in algorithm.groups().items():
+            parameters = [each for module in modules for each in module.parameters() if each.requires_grad]
+            own_rate = f"{group}_learning_rate"
+            self.groups[group] = Group(
+                [names[parameter] for parameter in parameters],
+                list(parameters),
+                [torch.zeros_like(parameter) for parameter in parameters],
+                [torch.zeros_like(parameter) for parameter in parameters],
+                [parameter.new_zeros(()) for parameter in parameters],
+                own_rate if hasattr(algorithm.settings, own_rate) else "learning_rate",
+            )
+        pairs = [
+            pair
+            for target, followed in algorithm.targets()
+            for pair in zip(target.parameters(), followed.parameters(), strict=True)
+        ]
+        self._targets: list[Tensor] = [target for target, _ in pairs]
+        self._followed: list[Tensor] = [followed for _, followed in pairs]
+
+    def optimiser_state(self) -> Tensors:
+        return {
+            f"optimiser/{name}/{kind}": tensor
+            for group in self.groups.values()
+            for kind, tensors in (("mean", group.means), ("square", group.squares), ("count", group.counts))
+            for name, tensor in zip(group.names, tensors, strict=True)
+        }
+
+    def __call__(self, columns: Tensors) -> Result:
+        algorithm, settings = self._algorithm, self._algorithm.settings
+        losses, metrics, feedback = algorithm(Batch(columns, algorithm.config.window))
+        # Every gradient is taken before any parameter moves, since the losses share networks.
+        gradients = {
+            name: list(torch.autograd.grad(loss, self.groups[name].parameters, materialize_grads=True))
+            for name, loss in losses.items()
+        }
+        with torch.no_grad():
+            for name, group in self.groups.items():
+                self._descend(group, self._clipped(gradients[name]), settings[group.rate])
+            if self._targets:
+                self._follow(settings["tau"])
+        return Result(metrics | {f"{name}_loss": loss.detach() for name, loss in losses.items()}, feedback)
+
+    def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
+        if self._algorithm.config.algorithm.max_gradient_norm is None:
+            return gradients
+        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+        scale = (self._algorithm.settings["max_gradient_norm"] / (norm + 1e-6)).clamp(max=1)
+        return [gradient * scale for gradient in gradients]
+
+    def _descend(self, group: Group, gradients: list[Tensor], rate: Tensor) -> None:
+        adam(
+            group.parameters,
+            [gradient.contiguous() for gradient in gradients],  # the fused kernel ignores strides
+            group.means,
+            group.squares,
+            [],
+            group.counts,
+            fused=True,
+            amsgrad=False,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            lr=rate,
+            weight_decay=0,
+            eps=EPSILON,
+            maximize=False,
+        )
+
+    def _follow(self, tau: Tensor) -> None:
+        torch._foreach_lerp_(self._targets, self._followed, [tau] * len(self._targets))

@@ -1,0 +1,198 @@
+"""The Replay service: streams that wait on a table's limiter."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+
+import grpc
+
+from common import codec
+from common.budget import MAX_MESSAGE_BYTES, batch_bytes, check_table_fits, table_bytes
+from common.chunks import Chunks
+from common.config import Config
+from common.errors import MessageError
+from common.layout import Layout
+from common.rpc import Context, RefusalError, answering_errors
+from common.spec import EnvSpec
+from common.v1 import evolver_pb2, replay_pb2_grpc
+from common.v1 import replay_pb2 as pb
+from replay.table import Table
+
+Orders = evolver_pb2.Orders
+
+MAX_WRITER_NAME = 64
+MAX_WRITERS = 100_000
+MAX_FEEDBACK = 64
+
+
+class ReplayService(replay_pb2_grpc.ReplayServicer):
+    def __init__(self, abandon_seconds: float = 30) -> None:
+        self.tables: dict[int, Table] = {}
+        self.inserted: Counter[int] = Counter()
+        self._abandon_seconds = abandon_seconds
+        self._orders = Orders()
+        self._epochs: dict[int, int] = {}
+        self._most_batches = 0
+        self._streams: Counter[str] = Counter()
+        self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
+        self._waits = {"inserts": _Waiting(), "samples": _Waiting()}
+
+    def follow(self, orders: Orders, config: Config, seed: int) -> None:
+        self._orders = orders
+        readers = {work.table: work.readers for work in orders.replay.tables}
+        for number in readers.keys() - self.tables.keys():
+            layout = Layout.of(config, EnvSpec.from_json(orders.spec_json))
+            unfilled = sum(1 - table.storage.rows / table.storage.capacity for table in self.tables.values())
+            check_table_fits(config, layout, promised=int(unfilled * table_bytes(config, layout)))
+            self.tables[number] = Table(config, layout, seed + number)
+            self._most_batches = MAX_MESSAGE_BYTES // batch_bytes(config, layout)
+        for number, table in self.tables.items():
+            table.limiter.set_readers(readers.get(number, {}))
+            self._epochs.update(readers.get(number, {}))
+        self._admit_waiters()
+
+    def fill_heartbeat(self, beat: evolver_pb2.Heartbeat) -> None:
+        """Called from the link's thread, so it only reads."""
+        tables = list(self.tables.values())
+        beat.inserted.update(dict(self.inserted))
+        for table in tables:
+            for name, count in dict(table.counters).items():
+                beat.counters[name] += count
+        for side, waiting in self._waits.items():
+            beat.counters[f"{side}_waited_seconds"] = waiting.seconds()
+        beat.gauges["rows"] = sum(table.storage.rows for table in tables)
+        beat.gauges["capacity"] = sum(table.storage.capacity for table in tables)
+
+    @answering_errors
+    async def Insert(
+        self, requests: AsyncIterator[pb.InsertRequest], context: Context
+    ) -> AsyncIterator[pb.InsertReply]:
+        writer = None
+        try:
+            async for request in requests:
+                table = await self._table(request.table)
+                if writer is None:
+                    if not 0 < len(request.writer) <= MAX_WRITER_NAME or len(table.writers) >= MAX_WRITERS:
+                        raise MessageError(
+                            f"a table takes {MAX_WRITERS:,} writers, named in 1 to {MAX_WRITER_NAME} letters"
+                        )
+                    writer = request.writer
+                    self._streams[writer] += 1
+                if request.writer != writer:
+                    raise MessageError("a stream has one writer")
+                await self._insert(table, request)
+                yield pb.InsertReply(sequence=request.sequence)
+        finally:
+            if writer is not None:
+                self._streams -= Counter([writer])
+                asyncio.get_running_loop().call_later(self._abandon_seconds, self._abandon_if_gone, writer)
+
+    @answering_errors
+    async def Sample(
+        self, requests: AsyncIterator[pb.SampleRequest], context: Context
+    ) -> AsyncIterator[pb.SampleReply]:
+        async for request in requests:
+            yield await self._sample(await self._table(request.table), request)
+
+    async def _insert(self, table: Table, request: pb.InsertRequest) -> None:
+        chunks = Chunks.checked(codec.decode(request.columns), table.layout)
+        await self._until(
+            lambda: self._may_insert(table) or table.has_stored(request.writer, request.sequence), "inserts"
+        )
+        before = table.limiter.inserted
+        table.insert(request.writer, request.sequence, chunks)
+        self.inserted[request.table] += table.limiter.inserted - before
+        self._admit_waiters()
+
+    async def _sample(self, table: Table, request: pb.SampleRequest) -> pb.SampleReply:
+        if not 0 < request.batches <= self._most_batches or len(request.feedback) > MAX_FEEDBACK:
+            raise MessageError(
+                f"a request asks for 1 to {self._most_batches} batches, with up to {MAX_FEEDBACK} feedbacks"
+            )
+
+        def superseded() -> bool:
+            return request.epoch < self._epochs.get(request.member, 0)
+
+        def admitted() -> bool:
+            current = request.epoch == self._epochs.get(request.member)
+            return current and self._orders.mode == Orders.MODE_TRAIN and table.may_sample(request.member)
+
+        for feedback in () if superseded() else request.feedback:
+            table.take_feedback(feedback.instance, codec.decode(feedback.columns))
+        await self._until(lambda: admitted() or superseded(), "samples")
+        if superseded():
+            raise RefusalError(grpc.StatusCode.ABORTED, f"epoch {request.epoch} of member {request.member} is over")
+        reply = pb.SampleReply(instance=table.instance)
+        codec.encode(table.sample(request.member, request.batches), reply.columns)
+        self._admit_waiters()
+        return reply
+
+    def _may_insert(self, table: Table) -> bool:
+        if self._orders.mode != Orders.MODE_TRAIN:
+            return self._orders.mode in (Orders.MODE_DRAIN, Orders.MODE_EXIT)
+        work = self._orders.replay
+        return table.may_insert() and not (work.HasField("step_limit") and self.inserted.total() >= work.step_limit)
+
+    async def _table(self, number: int) -> Table:
+        """A client may hear of a table a moment before this server does."""
+        try:
+            if number not in self.tables:
+                await asyncio.wait_for(self._until(lambda: number in self.tables), timeout=2)
+        except TimeoutError:
+            raise RefusalError(grpc.StatusCode.NOT_FOUND, f"this server holds no table {number}") from None
+        return self.tables[number]
+
+    async def _until(self, ready: Callable[[], bool], side: str | None = None) -> None:
+        """Waiters are served in order of arrival, so none starves."""
+        if ready() and not any(is_ready() for is_ready in self._waiters.values()):
+            return
+        with self._waits[side] if side else _Waiting():
+            future = asyncio.get_running_loop().create_future()
+            try:
+                while True:
+                    self._waiters[future] = ready
+                    self._admit_waiters()
+                    await future
+                    if ready():
+                        return
+                    del self._waiters[future]
+                    future = asyncio.get_running_loop().create_future()
+            finally:
+                del self._waiters[future]
+                asyncio.get_running_loop().call_soon(self._admit_waiters)
+
+    def _admit_waiters(self) -> None:
+        """Wakes the first that may go on. It changes the table, so the next is looked at only afterwards."""
+        for future, ready in self._waiters.items():
+            if future.done():
+                return
+            if ready():
+                future.set_result(None)
+                return
+
+    def _abandon_if_gone(self, writer: str) -> None:
+        if writer not in self._streams:
+            for table in self.tables.values():
+                table.close_episodes(writer)
+            self._admit_waiters()
+
+
+class _Waiting:
+    """Measures the time during which at least one caller is waiting."""
+
+    def __init__(self) -> None:
+        self._callers = 0
+        self._clock: tuple[float, float | None] = (0.0, None)  # one value, since another thread reads it
+
+    def __enter__(self) -> None:
+        self._callers += 1
+        self._clock = (self.seconds(), time.monotonic())
+
+    def __exit__(self, *_: object) -> None:
+        self._callers -= 1
+        self._clock = (self.seconds(), time.monotonic() if self._callers else None)
+
+    def seconds(self) -> float:
+        total, since = self._clock
+        return total if since is None else total + time.monotonic() - since
