@@ -116,7 +116,7 @@ async def serving(
     """Serves one service, with health and reflection beside it, and yields its port."""
     server = grpc.aio.server(options=_SERVER_OPTIONS)
     add_service(server)
-    checks = health.aio.HealthServicer()  # type: ignore[attr-defined]
+    checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)

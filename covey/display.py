@@ -58,10 +58,8 @@ class Progress:
             f"and {summary.seconds:,.1f} s of training",
             "bold",
         )
-        resumable = summary.status == "interrupted"
-        self.say(
-            f"The run is in {summary.run_dir}. Next: covey {'train --resume --run-dir' if resumable else 'eval'} {where}"
-        )
+        command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
+        self.say(f"The run is in {summary.run_dir}. Next: covey {command} {where}")
 
     def close(self) -> None:
         if self._live:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from typing import TypeAlias
 
 from common.config import Config
 from common.v1 import evolver_pb2 as pb
@@ -9,7 +10,7 @@ from evolver.checkpoints import INITIAL
 from evolver.placement import live_shards, noise_ladder, shards_of, table_of
 from evolver.state import Member, Process, Role, RunState
 
-Mode = pb.Orders.Mode.ValueType
+Mode: TypeAlias = "pb.Orders.Mode.ValueType"
 
 
 def update_limit(config: Config) -> int | None:
@@ -57,10 +58,10 @@ class OrderWriter:
         return orders
 
     def _for_actor(self, actor: Process, member: Member | None) -> pb.ActorWork:
-        work = pb.ActorWork(noise=self._noise.get(actor.incarnation), evaluation=self._jobs.get(actor.incarnation))
+        work = pb.ActorWork(noise=self._noise.get(actor.incarnation, 0), evaluation=self._jobs.get(actor.incarnation))
         if member:
             learner, shard = self._state.learner_of(member), self._shards[member.number].get(actor.writes_to or "")
-            work.MergeFrom(pb.ActorWork(member=member.number, learner=learner and _peer(learner), shard=shard))
+            work.MergeFrom(pb.ActorWork(member=member.number, learner=_peer(learner) if learner else None, shard=shard))
         return work
 
     def _for_learner(self, learner: Process, member: Member) -> pb.LearnerWork:

@@ -72,7 +72,7 @@ def place_actors(state: RunState, config: Config) -> None:
 def _balanced(current: list[Place | None], places: list[Place]) -> list[Place]:
     """Spreads items so that loads differ by at most one, moving as few as it can, and the newest first."""
     loads = Counter(dict.fromkeys(places, 0))
-    loads.update(place for place in current if place in loads)
+    loads.update(place for place in current if place is not None and place in loads)
     placed = []
     for place in reversed(current):
         lightest = min(places, key=loads.__getitem__)

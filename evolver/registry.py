@@ -98,7 +98,8 @@ def _check_registration(request: pb.RegisterRequest) -> None:
     if request.protocol != rpc.PROTOCOL:
         raise RefusalError(
             grpc.StatusCode.FAILED_PRECONDITION,
-            f"it speaks protocol {request.protocol}, but the evolver speaks {rpc.PROTOCOL}; install the same Covey on both",
+            f"it speaks protocol {request.protocol}, but the evolver speaks {rpc.PROTOCOL}; "
+            "install the same Covey on both",
         )
     if request.role not in _ROLES or not request.incarnation:
         raise MessageError("a registration needs a role and an incarnation")
@@ -111,7 +112,7 @@ def _check_registration(request: pb.RegisterRequest) -> None:
 
 
 def _check_heartbeat(beat: pb.Heartbeat) -> None:
-    if max(map(len, (beat.counters, beat.gauges, beat.inserted, beat.problems))) > MAX_REPORTED:
+    if max(len(beat.counters), len(beat.gauges), len(beat.inserted), len(beat.problems)) > MAX_REPORTED:
         raise MessageError(f"a heartbeat may hold at most {MAX_REPORTED} values of each kind")
     if not all(name.isidentifier() and name.isascii() and len(name) <= 64 for name in (*beat.counters, *beat.gauges)):
         raise MessageError("counters and gauges are named by identifiers of at most 64 characters")

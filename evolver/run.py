@@ -108,7 +108,9 @@ class Run:
             self.shelf.name(saved.id, "latest")
         in_use = [job.checkpoint.id for job in self.evaluations.jobs.values()]
         in_use += [each.start for each in state.members if each.start and each.number != member.number]
-        self.shelf.prune(member.number, self.config.checkpoint.keep, [*in_use, state.best and state.best.checkpoint])
+        self.shelf.prune(
+            member.number, self.config.checkpoint.keep, [*in_use, state.best.checkpoint if state.best else None]
+        )
         self.store.save(state)
         return saved
 

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -20,6 +21,7 @@ from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 from learner import checkpoints
 from learner.central import CentralInference
+from learner.compiling.accelerator import Accelerator
 from learner.engine import choose_device
 from learner.export import ActingStep
 from learner.feed import Feed
@@ -84,13 +86,14 @@ class Learner:
         device: torch.device,
     ) -> None:
         self._life, self._link, self._service, self._config = life, link, service, config
-        self._new_member = lambda: Member(config, spec, network_file, device)
+        self._new_member = partial(Member, config, spec, network_file, device)
         self._most_batches = max(
             1, min(_MESSAGE_BATCHES, _MESSAGE_BYTES // batch_bytes(config, Layout.of(config, spec)))
         )
         self._uploader = checkpoints.Uploader(life, link)
         self._member: Member | None = None
         self._feed: Feed | None = None
+        self._accelerator: Accelerator | None = None
         self._request = self._published = 0
         self._threads = 1
         self._metrics: dict[str, torch.Tensor] = {}
@@ -110,13 +113,14 @@ class Learner:
             self._uploader.upload(self._member.checkpoint(), self._request)
 
     def close(self) -> None:
-        if self._feed:
-            self._feed.close()
+        self._step_down()
         self._uploader.finish(_FAREWELL_SECONDS)
 
     def _train(self, work: pb.LearnerWork) -> bool:
         member, feed = self._member, self._feed
-        if member is None or feed is None or not feed.ready:
+        if member is None or feed is None or self._accelerator is None or not feed.ready:
+            return False
+        if not self._accelerator.poll(self._link.counters["training_seconds"]):
             return False
         allowed = work.update_limit - member.engine.updates if work.HasField("update_limit") else _MESSAGE_BATCHES
         if allowed <= 0:
@@ -128,8 +132,9 @@ class Learner:
         )
         member.check_finite(feedback)
         updates = member.engine.updates - before
-        fitting = math.ceil(_MESSAGE_SECONDS * updates / (time.monotonic() - started))
-        delivery.settle(feedback, min(fitting, self._most_batches))
+        seconds = time.monotonic() - started
+        delivery.settle(feedback, min(math.ceil(_MESSAGE_SECONDS * updates / seconds), self._most_batches))
+        self._link.counters["training_seconds"] += seconds
         self._link.counters["updates"] += updates
         if self._service.wanted:
             self._publish()
@@ -171,7 +176,8 @@ class Learner:
         engine = member.engine
         if self._config.actor.inference == "central":
             self._service.central = CentralInference(ActingStep(engine.algorithm))
-        self._member, self._request, self._published = member, 0, -1
+        self._member, self._request, self._published, self._metrics = member, 0, -1, {}
+        self._accelerator = Accelerator(engine, member.network_file)
         self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=engine.device.type == "cuda")
         self._publish()
         self._link.beat_now()
@@ -181,7 +187,9 @@ class Learner:
     def _step_down(self) -> None:
         if self._feed:
             self._feed.close()
-        self._member, self._feed, self._metrics = None, None, {}
+        if self._accelerator:
+            self._accelerator.close()
+        self._member, self._feed, self._accelerator = None, None, None
         self._service.publish(None)
 
     def _budget_threads(self, member: Member, work: pb.LearnerWork) -> None:
@@ -199,6 +207,6 @@ class Learner:
         if member := self._member:
             beat.version.CopyFrom(member.version.to_message())
             beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
-            beat.gauges["threads"] = self._threads
+            beat.gauges.update({"threads": self._threads, "compiled": member.engine.faster_step is not None})
         if central := self._service.central:
             beat.counters.update({"inference_calls": central.calls, "inference_batches": central.batches})

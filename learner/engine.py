@@ -1,6 +1,6 @@
 """Runs any algorithm's updates: gradients, Adam, target networks, the device, and the state that all these have."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from common.codec import Array, Columns
 from common.errors import InputError
 from learner.algorithms.base import Algorithm
 from learner.batch import Tensors
-from learner.step import Step
+from learner.step import Result, Step
 
 # torch can do little with these types, so they are widened on arrival.
 WIDER_DTYPES = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
@@ -49,13 +49,16 @@ class Engine:
     def __init__(self, algorithm: Algorithm, device: torch.device) -> None:
         self.algorithm, self.device = algorithm.to(device), device
         self.step = Step(self.algorithm)
+        self.faster_step: Callable[[Tensors], Result] | None = None
         self.updates = 0
+        self.untrained = True
+        """It has neither been updated nor been given weights."""
 
     def update(self, batches: Tensors) -> Report:
         """One update for each of the batches, whose columns are [batches, batch size, ...]."""
-        columns = self._prepare({name: column.to(self.device, non_blocking=True) for name, column in batches.items()})
+        columns, step = self.prepare(batches), self.faster_step or self.step
         results = [
-            self.step(dict(zip(columns, batch, strict=True)))
+            step(dict(zip(columns, batch, strict=True)))
             for batch in zip(*(column.unbind() for column in columns.values()), strict=True)
         ]
         self.updates += len(results)
@@ -68,10 +71,11 @@ class Engine:
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state(self.device)
         state = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
-        return state | {"updates": np.array(self.updates)}
+        return state | {"updates": np.array(self.updates), "untrained": np.array(self.untrained)}
 
     def load_weights(self, state: Columns) -> None:
         self._copy(state, {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()})
+        self.untrained = bool(state["untrained"])
 
     def load(self, state: Columns) -> None:
         self.load_weights(state)
@@ -81,7 +85,9 @@ class Engine:
         if self.device.type == "cuda" and "random/cuda" in state:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 
-    def _prepare(self, columns: Tensors) -> Tensors:
+    def prepare(self, batches: Tensors) -> Tensors:
+        """What is done once for all of a message's batches: the normaliser, reward scale and importance weights."""
+        columns = {name: column.to(self.device, non_blocking=True) for name, column in batches.items()}
         config, inputs = self.algorithm.config, self.algorithm.inputs
         inputs.observe(
             {
@@ -91,6 +97,10 @@ class Engine:
         )
         if config.env.reward_scale != 1:
             columns["reward"] = columns["reward"] * config.env.reward_scale
+        if self.untrained:
+            first = config.window.burn_in + 1
+            self.algorithm.calibrate(columns["reward"][..., first:][columns["valid"][..., first:]])
+            self.untrained = False
         if (odds := columns.pop("odds", None)) is not None:
             beta = config.replay.beta + (1 - config.replay.beta) * min(1, self.updates / config.replay.beta_updates)
             columns["weight"] = (odds / odds.amin(1, keepdim=True)) ** -beta

@@ -18,6 +18,7 @@ from common.policy import ExportedPolicy, OnnxRuntime, Version
 from common.user_modules import describe_error
 from learner.algorithms.base import Algorithm
 from learner.engine import to_tensors
+from learner.trial import trial_rows
 
 OPSET = 17
 
@@ -50,22 +51,7 @@ class ActingStep(nn.Module):
         self.networks.load_state_dict(to_tensors(variables), strict=False)
 
     def trial_inputs(self, rows: int, random: np.random.Generator) -> Columns:
-        inputs = {name: column.zeros(rows) for name, column in self.input_columns.items()}
-        for name, array in inputs.items():
-            leaf = self.networks.spec.observations.get(name)
-            if leaf and leaf.space.sizes:
-                array.reshape(rows, -1)[:] = (
-                    random.integers(leaf.space.sizes, size=(rows, leaf.space.size)) + leaf.space.starts
-                )
-            elif leaf and leaf.space.is_image:
-                array[:] = random.uniform(leaf.space.low[0], leaf.space.high[0], array.shape)
-            elif name == "mask":
-                array[:] = True
-            elif name != "previous_discrete":
-                array[:] = (
-                    random.random(array.shape) if array.dtype.kind == "f" else random.integers(2, size=array.shape)
-                )
-        return inputs
+        return trial_rows(self.networks.spec, self.input_columns, rows, random)
 
 
 class Exporter:

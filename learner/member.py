@@ -28,11 +28,10 @@ class DivergedError(RunError):
 class Member:
     def __init__(self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device) -> None:
         self.number = self.epoch = 0
-        self._config, self._spec = config, spec
+        self._config, self._spec, self.network_file = config, spec, network_file
         torch.manual_seed(config.seed)
         self.engine = Engine(build_algorithm(config, spec, network_file), device)
         self._exporter = Exporter(self.engine.algorithm)
-        self._untrained = True
         size = sum(array.nbytes for array in self.policy().variables.values())
         check_message_fits("the policy", size, "make the network smaller")
 
@@ -45,16 +44,14 @@ class Member:
             self.engine.load_weights(checkpoint.state)
         else:
             self.engine.load(checkpoint.state)
-        self._untrained = not weights_only and bool(checkpoint.state["untrained"])
 
     def policy(self) -> ExportedPolicy:
-        policy = self._exporter.snapshot(self.version, warm_up=self._untrained and not self.engine.updates)
+        policy = self._exporter.snapshot(self.version, warm_up=self.engine.untrained)
         self.check_finite(policy.variables)
         return policy
 
     def checkpoint(self) -> Checkpoint:
-        policy = self.policy()
-        state = self.engine.state() | {"untrained": np.array(policy.warm_up)}
+        policy, state = self.policy(), self.engine.state()
         self.check_finite(state)
         description = Description(config=self._config, spec=self._spec, member=self.number, version=self.version)
         return Checkpoint(description, policy, state)

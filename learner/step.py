@@ -1,5 +1,6 @@
 """One whole update of an algorithm, in ordinary eager torch."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -25,7 +26,8 @@ class Group(NamedTuple):
     parameters: list[Tensor]
     means: list[Tensor]
     squares: list[Tensor]
-    counts: list[Tensor]
+    counts: Tensor
+    """Adam wants one for each parameter, though they are all equal."""
     rate: str
 
 
@@ -44,7 +46,7 @@ class Step:
                 list(parameters),
                 [torch.zeros_like(parameter) for parameter in parameters],
                 [torch.zeros_like(parameter) for parameter in parameters],
-                [parameter.new_zeros(()) for parameter in parameters],
+                parameters[0].new_zeros(len(parameters)),
                 own_rate if hasattr(algorithm.settings, own_rate) else "learning_rate",
             )
         pairs = [
@@ -59,13 +61,19 @@ class Step:
         return {
             f"optimiser/{name}/{kind}": tensor
             for group in self.groups.values()
-            for kind, tensors in (("mean", group.means), ("square", group.squares), ("count", group.counts))
+            for kind, tensors in (("mean", group.means), ("square", group.squares), ("count", list(group.counts)))
             for name, tensor in zip(group.names, tensors, strict=True)
         }
 
+    def tensors(self) -> list[Tensor]:
+        """All that an update reads or changes, in a fixed order."""
+        adam_state = (each for group in self.groups.values() for each in (*group.means, *group.squares, group.counts))
+        return [*self._algorithm.parameters(), *self._algorithm.buffers(), *adam_state]
+
     def __call__(self, columns: Tensors) -> Result:
         algorithm, settings = self._algorithm, self._algorithm.settings
-        losses, metrics, feedback = algorithm(Batch(columns, algorithm.config.window))
+        with self._precision():
+            losses, metrics, feedback = algorithm(Batch(columns, algorithm.config.window))
         # Every gradient is taken before any parameter moves, since the losses share networks.
         gradients = {
             name: list(torch.autograd.grad(loss, self.groups[name].parameters, materialize_grads=True))
@@ -77,6 +85,11 @@ class Step:
             if self._targets:
                 self._follow(settings["tau"])
         return Result(metrics | {f"{name}_loss": loss.detach() for name, loss in losses.items()}, feedback)
+
+    def _precision(self) -> AbstractContextManager[object]:
+        if self._algorithm.config.learner.precision == "float32":
+            return nullcontext()
+        return torch.autocast(self._algorithm.settings["gamma"].device.type, torch.bfloat16, cache_enabled=False)
 
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         if self._algorithm.config.algorithm.max_gradient_norm is None:
@@ -92,7 +105,7 @@ class Step:
             group.means,
             group.squares,
             [],
-            group.counts,
+            list(group.counts.unbind()),
             fused=True,
             amsgrad=False,
             beta1=BETAS[0],

@@ -33,7 +33,7 @@ class Sampler(ABC):
         self._end = max(self._end, int(slots.max(initial=0)) + 1)
 
     def remove(self, slots: Array) -> None:
-        self.size -= np.count_nonzero(self.holds[slots])
+        self.size -= int(np.count_nonzero(self.holds[slots]))
         self.holds[slots] = False
 
     def update(self, slots: Array, priorities: Array) -> None:  # noqa: B027 (most have no priorities to keep)
@@ -92,7 +92,7 @@ class Rank(Sampler):
         self.update(slots, np.full(len(slots), np.inf))  # first in rank until it has been trained on
 
     def remove(self, slots: Array) -> None:
-        self._changes += np.count_nonzero(self.holds[slots])
+        self._changes += int(np.count_nonzero(self.holds[slots]))
         super().remove(slots)
 
     def update(self, slots: Array, priorities: Array) -> None:

@@ -25,7 +25,7 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
 def _describe(space: spaces.Space[Any], path: str) -> Space:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         keys = sorted(space.spaces, key=str) if isinstance(space, spaces.Dict) else range(len(space))
-        parts = tuple(_describe(space.spaces[key], f"{path}[{key!r}]") for key in keys)  # type: ignore[index, call-overload]
+        parts = tuple(_describe(space.spaces[key], f"{path}[{key!r}]") for key in keys)  # type: ignore[index]
         if not parts:
             raise InputError(f"unsupported space: {path} is empty")
         return Space(kind="dict" if isinstance(space, spaces.Dict) else "tuple", keys=tuple(keys), parts=parts)

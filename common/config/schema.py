@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, model_validator
+from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
 
 from common.config.algorithms import AnyAlgorithm, SacConfig
 from common.config.values import Count, Fraction, NonNegative, Number, OneOrMany, Positive, Section, Whole
@@ -103,7 +103,7 @@ class ActorConfig(Section):
     send_steps: Annotated[Count, Field(le=65_536)] = 64
     """Steps that an actor collects before it sends them."""
     noise: NonNegative | None = None
-    """Extra exploration: a deviation before the tanh, and epsilon for discrete actions. Default: 0, or 0.1 for `dqn`."""
+    """Extra exploration: a deviation before the tanh, or epsilon for discrete actions. Default: 0, or 0.1 for dqn."""
     lowest_noise: Positive | None = None
     """Give each actor its own level, in a geometric ladder from `noise` down to this."""
     inference: Literal["local", "central"] = "local"
@@ -113,6 +113,15 @@ class ActorConfig(Section):
 class LearnerConfig(Section):
     threads: Annotated[Count, Field(le=1024)] | None = None
     """Compute threads. Default: the cores that other Covey processes leave free, if the network can use them."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """`auto` compiles the update in the background once a run has trained for a while. `always` does it first."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """`bfloat16` runs the networks' layers in half precision, for GPUs that are faster at it."""
+
+    @field_validator("compile", mode="before")
+    @classmethod
+    def _from_boolean(cls, value: Any) -> Any:
+        return ("always" if value else "never") if isinstance(value, bool) else value
 
 
 class EvaluationConfig(Section):

@@ -33,8 +33,8 @@ _Loader.yaml_implicit_resolvers = {
     for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
 }
 for _side in (_Loader, _Dumper):
-    _side.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))  # type: ignore[no-untyped-call]
-    _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))  # type: ignore[no-untyped-call]
+    _side.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))
+    _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
 _Loader.add_constructor(_TAG + "int", lambda _, node: int(node.value.replace("_", "")))
 
 
@@ -82,8 +82,8 @@ def parse(text: str, source: str) -> tuple[Any, dict[str, int]]:
         return loader.construct_document(root), lines
     except yaml.MarkedYAMLError as error:
         problem = "indent with spaces, not a tab" if "'\\t'" in str(error.problem) else error.problem
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{source}{line}: not valid YAML: {problem}") from error
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InputError(f"{source}{where}: not valid YAML: {problem}") from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{source}: not valid YAML: {str(error).splitlines()[0]}") from error
     except RecursionError as error:

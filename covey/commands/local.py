@@ -82,7 +82,8 @@ def evaluate(
     else:
         print(
             f"return {report['mean_return']:,.1f} ± {report['std_return']:,.1f} over {episodes} episodes "
-            f"(from {report['min_return']:,.1f} to {report['max_return']:,.1f}; mean length {report['mean_length']:,.0f})"
+            f"(from {report['min_return']:,.1f} to {report['max_return']:,.1f}; "
+            f"mean length {report['mean_length']:,.0f})"
         )
 
 

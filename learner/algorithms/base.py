@@ -67,6 +67,9 @@ class Algorithm(nn.Module, ABC):
     def groups(self) -> dict[str, list[nn.Module]]:
         """What each loss trains. A group's step size is the setting `<group>_learning_rate`, or `learning_rate`."""
 
+    def calibrate(self, reward: Tensor) -> None:
+        """Called once, before a fresh network's first update, with rewards from its first batches."""
+
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         """Each target network, with the network that it follows."""
         return []

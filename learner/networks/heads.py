@@ -59,8 +59,12 @@ class Critics(nn.Module):
     Q adds the chosen advantages to the base, so its expectation over independent branches is exact and cheap.
     """
 
+    scale: Tensor
+    """The unit of the networks' outputs."""
+
     def __init__(self, spec: EnvSpec, parts: Parts, features: int, members: int) -> None:
         super().__init__()
+        self.register_buffer("scale", torch.ones(()))
         self.network = parts.critics(members, features + spec.continuous, 1 + sum(spec.branches))
 
     def forward(self, features: Tensor, action: Action) -> Tensor:
@@ -68,8 +72,8 @@ class Critics(nn.Module):
         inputs = features if action.continuous is None else torch.cat([features, action.continuous], dim=1)
         outputs: Tensor = self.network(inputs).float()
         if action.choices is None:
-            return outputs.squeeze(2)
-        return outputs[..., 0] + (outputs[..., 1:] * action.choices).sum(2)
+            return self.scale * outputs.squeeze(2)
+        return self.scale * (outputs[..., 0] + (outputs[..., 1:] * action.choices).sum(2))
 
     def advantages(self, features: Tensor) -> Tensor:
         """[N, choices], averaged over the ensemble. Only for purely discrete actions."""

@@ -37,7 +37,7 @@ class Normalizer(nn.Module):
         self.variance.lerp_((values - mean).square().mean(0) + (1 - share) * gap.square(), share)
         self.shift.copy_(self.mean)
         # The floor keeps float32's rounding of a constant input from being blown up into a signal.
-        self.scale.copy_((self.variance + 1e-12 + 1e-10 * self.mean.square()).rsqrt())
+        self.scale.copy_((self.variance + 1e-12 * (1 + self.mean.square())).rsqrt())
 
     def forward(self, values: Tensor) -> Tensor:
         return ((values - self.shift) * self.scale).clamp(-5, 5)

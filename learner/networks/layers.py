@@ -21,7 +21,7 @@ class StackedMlp(nn.Module):
 
     def __init__(self, members: int, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
         super().__init__()
-        self._members, self._layer_norm = members, layer_norm
+        self._members, self._hidden, self._layer_norm = members, hidden, layer_norm
         sizes = list(pairwise([inputs, *hidden, outputs]))
 
         def initial(before: int, rows: int, after: int) -> nn.Parameter:
@@ -34,7 +34,8 @@ class StackedMlp(nn.Module):
         values = inputs.expand(self._members, -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth:
-                values = (functional.layer_norm(values, values.shape[-1:]) if self._layer_norm else values).relu()
+                width = (self._hidden[depth - 1],)
+                values = (functional.layer_norm(values, width) if self._layer_norm else values).relu()
             values = torch.baddbmm(bias, values, weight)
         return values
 

@@ -1,0 +1,26 @@
+"""A network of your own: covey train examples/residual_network.yaml
+
+Define any of make_encoder, make_memory, make_policy and make_critic; Covey builds the rest. Each gets the
+`network.arguments` that it names. docs/environments.md gives their shapes.
+"""
+
+from torch import Tensor, nn
+
+from learner.networks import mlp
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.block = nn.Sequential(nn.LayerNorm(width), mlp(width, [width], width))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values + self.block(values)
+
+
+def make_policy(inputs: int, outputs: int, width: int = 64) -> nn.Module:
+    return mlp(inputs, [width, width], outputs)
+
+
+def make_critic(inputs: int, outputs: int, width: int = 64, blocks: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Linear(inputs, width), *(Residual(width) for _ in range(blocks)), nn.Linear(width, outputs))

@@ -1,0 +1,4 @@
+extends: pendulum
+network:
+  file: residual_network.py
+  arguments: {width: 64, blocks: 1}

@@ -1,0 +1,128 @@
+"""Real Covey processes on loopback."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+from offline import SMALL
+
+from covey.client import Client, UnreachableError
+
+BIN = Path(sys.executable).parent
+PATIENCE = 120
+
+
+def sets(overrides):
+    return [word for key, value in overrides.items() for word in ("--set", f"{key}={json.dumps(value)}")]
+
+
+def covey(*arguments, expect=0, timeout=280, **settings):
+    done = subprocess.run(
+        [BIN / "covey", *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **settings
+    )
+    assert done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def refusal(*arguments, **settings):
+    """The one message that bad input gets."""
+    done = covey(*arguments, expect=2, **settings)
+    assert "Traceback" not in done.stderr
+    assert done.stderr.count("error:") == 1
+    return done.stderr
+
+
+def wait_for(condition, what="the condition", seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Cluster:
+    """Daemons started one by one, as a user would in several terminals."""
+
+    def __init__(self, folder):
+        self.folder, self.run_dir = folder, folder / "run"
+        self.processes = []
+        self._holders = []
+        self.port = self.reserve_port()
+        self.client = Client(f"127.0.0.1:{self.port}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+            print(f"--- {process.args[1:3]} ended with {process.returncode}\n{self.log(process)[-3000:]}")
+        self.client.close()
+        for holder in self._holders:
+            holder.close()
+
+    def reserve_port(self):
+        holder = socket.socket()
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        self._holders.append(holder)
+        return holder.getsockname()[1]
+
+    def start(self, *command, env=None):
+        path = self.folder / f"process-{len(self.processes)}.log"
+        with path.open("w") as log:
+            process = subprocess.Popen(
+                [str(BIN / command[0]), *map(str, command[1:])], stdout=log, stderr=log, env=os.environ | (env or {})
+            )
+        process.log = path
+        self.processes.append(process)
+        return process
+
+    def evolver(self, source="toys:Reach-v0", overrides=None, *flags):
+        settings = sets(SMALL | {"stop.env_steps": None, "evaluation.every_steps": 500} | (overrides or {}))
+        return self.start("evolver", source, *settings, "--run-dir", self.run_dir, "--port", self.port, *flags)
+
+    def worker(self, command, *flags, env=None):
+        return self.start(command, "--evolver-host", "localhost", "--evolver-port", self.port, *flags, env=env)
+
+    def whole(self, *arguments):
+        """The evolver, replay server, learner and actor."""
+        return self.evolver(*arguments), *(self.worker(command) for command in ("replay-server", "learner", "actor"))
+
+    def log(self, process):
+        return process.log.read_text()
+
+    def until(self, condition, what="the status", seconds=PATIENCE):
+        def check():
+            try:
+                status = self.client.status()
+            except UnreachableError:
+                return None
+            return status if condition(status) else None
+
+        return wait_for(check, what, seconds)
+
+    def until_more(self, key="updates", by=30):
+        start = self.until(lambda _: True)["run"][key]
+        return self.until(lambda status: status["run"][key] >= start + by, f"{by} more {key}")
+
+    def summary(self):
+        return json.loads((self.run_dir / "summary.json").read_text())
+
+
+def entry(status, process):
+    """A process's line in a status, or an empty one."""
+    return next((each for each in reversed(status["processes"]) if each["pid"] == process.pid), {})

@@ -1,0 +1,221 @@
+"""Tiny environments. Each refuses an illegal action, so every run that uses one also tests the action path."""
+
+import os
+import time
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Toy(gymnasium.Env):
+    length = 1
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.options = 0, options
+        self.begin()
+        return self.observe(), self.info()
+
+    def step(self, action):
+        if not self.action_space.contains(action):
+            os._exit(9)  # an exception would only cost the episode
+        reward = self.reward(action)
+        self.t += 1
+        self.advance()
+        return self.observe(), reward, self.t >= self.length, False, self.info()
+
+    def begin(self):
+        self.advance()
+
+    def advance(self):
+        pass
+
+    def info(self):
+        return {}
+
+    def observe(self):
+        return np.zeros(1, np.float32)
+
+    def reward(self, action):
+        return 1.0
+
+
+class Constant(Toy):
+    """Reward 1 for ever, cut off after 5 steps."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, also_terminates=False, discrete=False):
+        self.length = 5 if also_terminates else 10**9
+        self.action_space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,))
+
+
+class Reach(Toy):
+    """Copy the observation, into awkward bounds. The best return is 0, and a random policy's about -4."""
+
+    length = 3
+    observation_space = spaces.Box(100, 101, (2,), np.float64)
+    action_space = spaces.Box(np.array([0.0, -10, 3]), np.array([5.0, -2, 3]), dtype=np.float64)
+
+    def advance(self):
+        self.goal = self.np_random.uniform(0.1, 0.9, 2)
+
+    def observe(self):
+        return 100 + self.goal
+
+    def reward(self, action):
+        return -2 * np.abs((action[:2] - [0, -10]) / [5, 8] - self.goal).sum()
+
+
+class Tagged(Toy):
+    """Observes (actor, episode, t), always in the same array."""
+
+    observation_space = spaces.Box(0, 2**40, (3,), np.int64)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, actor=None, lengths=(1, 3, 5)):
+        self.buffer = np.array([int.from_bytes(os.urandom(4)) if actor is None else actor, -1, 0])
+        self.lengths = lengths
+
+    def begin(self):
+        self.buffer[1] += 1
+        self.length = self.lengths[self.buffer[1] % len(self.lengths)]
+
+    def observe(self):
+        self.buffer[2] = self.t
+        return self.buffer
+
+    def reward(self, action):
+        return self.t / 2 if self.t else 0
+
+
+class Offsets(Toy):
+    length = 2
+    observation_space = action_space = spaces.Discrete(2, start=10)
+
+    def advance(self):
+        self.shown = int(self.np_random.integers(10, 12))
+
+    def observe(self):
+        return self.shown
+
+    def reward(self, action):
+        return float(action == self.shown)
+
+
+class Masked(Toy):
+    """Take the best lever that the mask allows, repeat a bit and, if hybrid, aim. The best return is about 1."""
+
+    observation_space = spaces.Dict(
+        bit=spaces.MultiBinary(1), nested=spaces.Tuple([spaces.Box(-1, 1, ()), spaces.Discrete(3, start=-1)])
+    )
+
+    def __init__(self, hybrid=True):
+        self.hybrid = hybrid
+        parts = {"levers": spaces.MultiDiscrete([4, 2], start=[5, 0])}
+        self.action_space = spaces.Dict(parts | ({"aim": spaces.Box(-2, 2, (1,))} if hybrid else {}))
+
+    def advance(self):
+        self.bit, self.goal = self.np_random.integers(2), self.np_random.uniform(-1, 1)
+        self.allowed = self.np_random.permutation([1, 1, 0, 0])
+
+    def observe(self):
+        return {"bit": np.array([self.bit], np.int8), "nested": (np.float32(self.goal), -1)}
+
+    def info(self):
+        return {"action_mask": {"levers": (self.allowed, np.ones(2)), "aim": None}}
+
+    def reward(self, action):
+        lever, bit = action["levers"]
+        if not self.allowed[lever - 5]:
+            os._exit(9)
+        shortfall = (np.flatnonzero(self.allowed).max() - (lever - 5)) / 2 + (bit != self.bit)
+        return 1 - shortfall - (abs(action["aim"][0] - self.goal) / 2 if self.hybrid else 0)
+
+
+class Picture(Toy):
+    """Name the quarter that is lit. The best return is 1, and a blind policy's 0.25."""
+
+    metadata = {"render_modes": ["rgb_array", "human"], "render_fps": 10}
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, shape=(12, 12, 3), length=1, render_mode=None):
+        self.observation_space = spaces.Box(0, 255, tuple(shape), np.uint8)
+        self.length, self.render_mode = length, render_mode
+
+    def advance(self):
+        self.lit = self.np_random.integers(4)
+
+    def observe(self):
+        shape = self.observation_space.shape
+        image = self.np_random.integers(0, 60, shape, np.uint8)
+        grid = image if shape[0] > shape[2] else image.transpose(1, 2, 0)
+        row, column = self.lit // 2 * 6, self.lit % 2 * 6
+        grid[row : row + 6, column : column + 6, 0] = 255
+        return image
+
+    def reward(self, action):
+        return float(action == self.lit)
+
+    def render(self):
+        return self.observe()
+
+
+class Recall(Toy):
+    """A cue is shown once, and asked for 3 steps later. Whatever sees only the last observation expects exactly 0."""
+
+    length = 4
+    observation_space = spaces.Box(-1, 1, (2,))
+    action_space = spaces.Discrete(2)
+
+    def begin(self):
+        self.cue = self.np_random.integers(2)
+
+    def observe(self):
+        return np.array([(2 * self.cue - 1) * (self.t == 0), self.t == 3], np.float32)
+
+    def reward(self, action):
+        return (1.0 if action == self.cue else -1.0) if self.t == 3 else 0.0
+
+
+class Faulty(Reach):
+    """Misbehaves in a share of its episodes. TOY_FAULT chooses the fault for one process alone."""
+
+    def __init__(self, fault=None, chance=1.0):
+        self.fault, self.chance = os.environ.get("TOY_FAULT", fault), chance
+        print("a simulator's banner")
+
+    def begin(self):
+        self.doomed = self.np_random.random() < self.chance
+        super().begin()
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        match self.fault if self.doomed and self.t == 2 else None:
+            case "raise":
+                raise ZeroDivisionError("the simulator broke")
+            case "crash":
+                os._exit(3)
+            case "hang":
+                time.sleep(3600)
+            case "nan" | "inf" | "1e300":
+                observation[1] = float(self.fault)
+            case "reward":
+                reward = float("nan")
+        return observation, reward, *rest
+
+
+class Unbounded(Toy):
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Dict(thrust=spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])))
+
+
+class Wordy(Toy):
+    observation_space = spaces.Dict(inner=spaces.Tuple([spaces.Discrete(2), spaces.Text(5)]))
+    action_space = spaces.Discrete(2)
+
+
+gymnasium.register("Constant-v0", Constant, max_episode_steps=5)
+for toy in (Reach, Tagged, Offsets, Masked, Picture, Recall, Faulty, Unbounded, Wordy):
+    gymnasium.register(f"{toy.__name__}-v0", toy)
