@@ -3,7 +3,7 @@ CONFIG ?= pendulum
 BIN := .venv/bin
 STUBS ?= common/v1
 
-.PHONY: install train test test-long test-floors lint format stubs constraints
+.PHONY: install train test test-long test-floors bench lint format stubs reference constraints
 
 install: .venv/installed
 
@@ -29,6 +29,10 @@ test-floors: install
 	$(BIN)/uv pip install --quiet --python build/floors --resolution lowest-direct --editable '.[dev]'
 	build/floors/bin/pytest --numprocesses 2
 
+bench: install
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements/constraints.txt --editable '.[box2d,mujoco]'
+	$(BIN)/python -m benchmarks $(ONLY)
+
 lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -36,6 +40,7 @@ lint: install
 	$(BIN)/lint-imports
 	rm -rf build/fresh-stubs && $(MAKE) --silent stubs STUBS=build/fresh-stubs
 	diff --recursive --exclude __pycache__ common/v1 build/fresh-stubs
+	$(BIN)/python docs/generate_reference.py | diff docs/reference.md -
 
 format: install
 	$(BIN)/ruff check --fix-only --quiet
@@ -51,6 +56,9 @@ stubs: install
 		sed -E "s/from covey\.v1 import/from common.v1 import/; s/'covey\.v1\.([a-z]+_pb2)'/'common.v1.\1'/" $$file > $(STUBS)/$$(basename $$file); \
 	done
 	echo '"""Generated from proto/ by `make stubs`."""' > $(STUBS)/__init__.py
+
+reference: install
+	$(BIN)/python docs/generate_reference.py > docs/reference.md
 
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

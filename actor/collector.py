@@ -6,17 +6,19 @@ import numpy as np
 
 from actor.chunker import Chunker
 from actor.environments.interface import Environment, Outcome, Tick
-from common.agents import Agents
+from common.agents import Agents, Noise
 from common.chunks import Chunks
+from common.config import Config
 from common.layout import Layout
 from common.policy import Runtime
 
 
 class Collector:
-    def __init__(self, environment: Environment, layout: Layout, state_size: int, seed: int) -> None:
+    def __init__(self, environment: Environment, config: Config, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        self.agents = Agents(layout.spec, state_size, self._random, deterministic=False)
-        self.chunker = Chunker(layout)
+        noise = Noise(environment.spec, self._random, config.actor.noise_correlation or 0)
+        self.agents = Agents(environment.spec, config.network.state_size, noise, deterministic=False)
+        self.chunker = Chunker(Layout.of(config, environment.spec))
         self.outcomes: deque[Outcome] = deque(maxlen=1000)
         self._environment = environment
         self._tick: Tick | None = None

@@ -1,6 +1,5 @@
 """The actor's process: follows its orders, collecting while replay lets it and evaluating when asked."""
 
-import time
 from contextlib import closing
 
 import grpc
@@ -9,6 +8,7 @@ from actor.collector import Collector
 from actor.environments import open_environment
 from actor.environments.interface import Environment
 from actor.evaluator import Evaluator, episodes_message
+from actor.pace import Pace
 from actor.policy_source import CentralPolicy, LearnerAwayError, PulledPolicy
 from actor.writer import Writer
 from common import rpc
@@ -24,7 +24,6 @@ from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 
 _BEAT_SECONDS = 1.0
-_SEND_SECONDS = 1.0  # a slow environment's steps are sent at least this often
 _SEND_BYTES = 8 << 20
 _FAREWELL_SECONDS = 2.0
 
@@ -63,11 +62,10 @@ class Actor:
     ) -> None:
         self._life, self._link, self._config, self._own_noise = life, link, config, noise
         layout = Layout.of(config, environment.spec)
-        self._collector = Collector(environment, layout, config.network.state_size, link.welcome.seed)
+        self._collector = Collector(environment, config, link.welcome.seed)
         self._evaluator = Evaluator(link, config)
         most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
-        self._send_steps = max(1, min(config.actor.send_steps, most_steps))
-        self._send_at = 0.0
+        self._pace = Pace(config.actor.send_steps, most_steps)
         self._member: int | None = None
         self._writer: Writer | None = None
         self._policy: PulledPolicy | CentralPolicy | None = None
@@ -95,13 +93,14 @@ class Actor:
         if self._writer is None or self._policy is None:
             return False
         chunker = self._collector.chunker
-        if chunker.steps >= self._send_steps or time.monotonic() > self._send_at:
+        if self._pace.is_due(chunker.steps):
             if self._writer.has_room():
-                self._send_at = time.monotonic() + _SEND_SECONDS
+                self._pace.note_sent()
                 if chunks := chunker.take():
                     self._writer.send(chunks)
                     self._link.counters["steps"] += chunks.steps
-            elif chunker.steps >= self._send_steps:
+            elif chunker.steps >= self._pace.steps:
+                self._pace.note_held_back()
                 return False
         if (policy := self._policy.current()) is None:
             return False

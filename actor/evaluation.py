@@ -3,7 +3,7 @@
 import numpy as np
 
 from actor.environments.interface import Environment, Outcome, Tick
-from common.agents import Agents
+from common.agents import Agents, Noise
 from common.policy import Runtime
 
 
@@ -15,7 +15,8 @@ class Evaluation:
     ) -> None:
         self.outcomes: list[Outcome] = []
         self._environment, self._policy, self._wanted = environment, policy, episodes
-        self._agents = Agents(environment.spec, state_size, np.random.default_rng([seed, 1]), deterministic=not sample)
+        noise = Noise(environment.spec, np.random.default_rng([seed, 1]))
+        self._agents = Agents(environment.spec, state_size, noise, deterministic=not sample)
         self._counted: set[int] = set()
         self._tick = environment.reset(seed, episodes)
         self._seen: set[int] = set()

@@ -9,6 +9,8 @@ from common.layout import Column, observed_columns
 from common.policy import Runtime
 from common.spec import EnvSpec
 
+_NOISE_BLOCK = 1 << 14  # values drawn at a time, since a call costs more than a row's worth of them
+
 
 def memory_columns(spec: EnvSpec, state_size: int) -> dict[str, Column]:
     """The graph inputs that carry over from one step to the next."""
@@ -20,82 +22,123 @@ def memory_columns(spec: EnvSpec, state_size: int) -> dict[str, Column]:
     return {name: column for name, column in columns.items() if state_size and column.nbytes}
 
 
+def noise_columns(spec: EnvSpec) -> dict[str, Column]:
+    sizes = {"normal": spec.continuous, "gumbel": sum(spec.branches)}
+    return {name: Column((size,), "float32") for name, size in sizes.items() if size}
+
+
 def input_columns(spec: EnvSpec, state_size: int) -> dict[str, Column]:
     """Every input of the policy graph."""
-    noises = {"normal": Column((spec.continuous,), "float32"), "gumbel": Column((sum(spec.branches),), "float32")}
-    return (
-        observed_columns(spec)
-        | memory_columns(spec, state_size)
-        | {name: column for name, column in noises.items() if column.nbytes}
-        | {"noise_scale": Column((1,), "float32"), "deterministic": Column((1,), "bool")}
-    )
+    switches = {"noise_scale": Column((1,), "float32"), "deterministic": Column((1,), "bool")}
+    return observed_columns(spec) | memory_columns(spec, state_size) | noise_columns(spec) | switches
+
+
+class Noise:
+    """With chance `correlation`, an agent keeps its last draw. Any one step's noise is distributed as it would be
+    without that, but excursions last, which a task that needs momentum rarely gets otherwise.
+    """
+
+    def __init__(self, spec: EnvSpec, random: np.random.Generator, correlation: float = 0) -> None:
+        self._columns, self._random, self._correlation = noise_columns(spec), random, correlation
+        self._block_rows = 1 + _NOISE_BLOCK // (spec.continuous + sum(spec.branches))
+        self._block: Columns = {}
+        self._keep, self._used = np.empty((0, 1), bool), 0
+
+    def draw(self, rows: int, last: Columns | None = None) -> Columns:
+        if self._used + rows >= len(self._keep):
+            self._refill(max(rows, self._block_rows))
+        taken = slice(self._used, self._used + rows)
+        self._used += rows
+        if last is None or not self._correlation:
+            return {name: block[taken] for name, block in self._block.items()}
+        return {name: np.where(self._keep[taken], last[name], block[taken]) for name, block in self._block.items()}
+
+    def _refill(self, rows: int) -> None:
+        draws = {"normal": self._random.normal, "gumbel": self._random.gumbel}
+        self._block = {
+            name: draws[name](size=(rows, *shape)).astype(dtype) for name, (shape, dtype) in self._columns.items()
+        }
+        self._keep, self._used = self._random.random((rows, 1)) < self._correlation, 0
 
 
 class Agents:
     """Acts for any number of agents. They are known by their episode's number, never by their row."""
 
-    def __init__(self, spec: EnvSpec, state_size: int, random: np.random.Generator, deterministic: bool) -> None:
+    def __init__(self, spec: EnvSpec, state_size: int, noise: Noise, deterministic: bool) -> None:
         self.noise_scale = 0.0
-        self._spec, self._random, self._deterministic = spec, random, deterministic
-        self._blank = {name: column.zeros(1)[0] for name, column in memory_columns(spec, state_size).items()}
-        if "previous_discrete" in self._blank:
-            self._blank["previous_discrete"][:] = -1
-        self._memories: dict[int, tuple[Array, ...]] = {}
+        self._spec, self._noise, self._deterministic = spec, noise, deterministic
+        self._memory_columns = memory_columns(spec, state_size)
         self._switches: tuple[tuple[int, float], Columns] = ((-1, 0.0), {})
+        self.forget_all()
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """The graph's outputs, and the `state` that each agent held before this step."""
-        recalled = self._recall(episodes)
-        decisions = policy.run(observed | recalled | self._noise(len(episodes)))
+        if (numbers := episodes.tolist()) != self._numbers:
+            self._rearrange(numbers)
+        noise = self._noise.draw(len(numbers), self._carried)
+        decisions = policy.run({**observed, **self._carried, **noise, **self._switch_inputs(len(numbers))})
         if policy.warm_up and not self._deterministic:
-            decisions |= random_actions(self._spec, len(episodes), observed.get("mask"), self._random)
-        if recalled:
-            carried = [
-                decisions["next_state" if name == "state" else name.removeprefix("previous_")] for name in recalled
-            ]
-            self._memories.update(zip(episodes.tolist(), zip(*carried, strict=True), strict=True))
-            decisions["state"] = recalled["state"]
+            decisions |= random_actions(self._spec, noise, observed.get("mask"))
+        for name in self._memory_columns:
+            noise[name] = decisions["next_state" if name == "state" else name.removeprefix("previous_")]
+        if self._memory_columns:
+            decisions["state"] = self._carried["state"]
+        self._carried = noise
         return decisions
 
     def forget(self, episodes: list[int]) -> None:
         for episode in episodes:
-            self._memories.pop(episode, None)
+            self._waiting.pop(episode, None)
+        self._ended.update(set(episodes).intersection(self._numbers))
 
     def forget_all(self) -> None:
-        self._memories.clear()
+        # The agents that acted last keep their columns whole, since the same ones usually act next.
+        self._numbers: list[int] = []
+        self._carried: Columns = {}
+        self._ended: set[int] = set()
+        self._waiting: dict[int, tuple[Array, ...]] = {}
 
-    def _recall(self, episodes: Array) -> Columns:
-        if not self._blank:
-            return {}
-        blank = tuple(self._blank.values())
-        rows = [self._memories.get(episode, blank) for episode in episodes.tolist()]
-        return {name: np.array(column) for name, column in zip(self._blank, zip(*rows, strict=True), strict=True)}
+    def _rearrange(self, numbers: list[int]) -> None:
+        carried = self._noise.draw(len(numbers)) | {
+            name: column.zeros(len(numbers)) for name, column in self._memory_columns.items()
+        }
+        if "previous_discrete" in carried:
+            carried["previous_discrete"][:] = -1
+        last_rows = {number: row for row, number in enumerate(self._numbers) if number not in self._ended}
+        staying = [(row, last_rows.pop(number)) for row, number in enumerate(numbers) if number in last_rows]
+        if staying:
+            rows, before = np.array(staying).T
+            for name, column in carried.items():
+                column[rows] = self._carried[name][before]
+        for row, number in enumerate(numbers) if self._waiting else ():
+            for column, value in zip(carried.values(), self._waiting.pop(number, ()), strict=False):
+                column[row] = value
+        for number, row in last_rows.items():
+            self._waiting[number] = tuple(self._carried[name][row] for name in carried)
+        self._numbers, self._carried, self._ended = numbers, carried, set()
 
-    def _noise(self, rows: int) -> Columns:
+    def _switch_inputs(self, rows: int) -> Columns:
         if self._switches[0] != (rows, self.noise_scale):
             switches = {
                 "noise_scale": np.full((rows, 1), self.noise_scale, np.float32),
                 "deterministic": np.full((rows, 1), self._deterministic),
             }
             self._switches = ((rows, self.noise_scale), switches)
-        noise = dict(self._switches[1])
-        if self._spec.continuous:
-            noise["normal"] = self._random.standard_normal((rows, self._spec.continuous), np.float32)
-        if self._spec.branches:
-            noise["gumbel"] = self._random.gumbel(size=(rows, sum(self._spec.branches))).astype(np.float32)
-        return noise
+        return self._switches[1]
 
 
-def random_actions(spec: EnvSpec, rows: int, mask: Array | None, random: np.random.Generator) -> Columns:
-    """Uniformly random legal actions, in the form that the policy graph gives."""
-    actions: Columns = {"log_prob": np.full(rows, -spec.continuous * math.log(2), np.float32)}
+def random_actions(spec: EnvSpec, noise: Columns, mask: Array | None) -> Columns:
+    """In the form that the policy graph gives: any legal choice alike, and the tanh of a standard normal."""
+    actions: Columns = {}
+    log_prob = np.zeros(len(next(iter(noise.values()))), np.float32)
     if spec.continuous:
-        actions["continuous"] = random.uniform(-1 + 1e-6, 1 - 1e-6, (rows, spec.continuous)).astype(np.float32)
-        actions["pre_squash"] = np.arctanh(actions["continuous"])
+        normal = noise["normal"]
+        actions |= {"continuous": np.tanh(normal), "pre_squash": normal}
+        log_prob += (2 * np.log(np.cosh(normal)) - normal**2 / 2 - math.log(2 * math.pi) / 2).sum(1)
     if spec.branches:
-        legal = np.ones((rows, sum(spec.branches)), bool) if mask is None else mask
+        legal = np.ones(noise["gumbel"].shape, bool) if mask is None else mask
         edges = np.cumsum(spec.branches)[:-1]
-        scores = np.split(np.where(legal, random.random(legal.shape), -1), edges, axis=1)
+        scores = np.split(np.where(legal, noise["gumbel"], -np.inf), edges, axis=1)
         actions["discrete"] = np.stack([branch.argmax(1) for branch in scores], axis=1).astype(np.int32)
-        actions["log_prob"] -= sum(np.log(branch.sum(1)) for branch in np.split(legal, edges, axis=1))
-    return actions
+        log_prob -= sum(np.log(branch.sum(1)) for branch in np.split(legal, edges, axis=1))
+    return actions | {"log_prob": log_prob}

@@ -46,7 +46,7 @@ class Layout:
             per_step["continuous"] = Column((spec.continuous,), "float32")
         if spec.branches:
             per_step["discrete"] = Column((len(spec.branches),), "int32")
-        if getattr(config.algorithm, "correction", "none") != "none":
+        if config.algorithm.needs_log_probs:
             per_step["log_prob"] = Column((), "float32")
             if spec.continuous:
                 per_step["pre_squash"] = per_step["continuous"]

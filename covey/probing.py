@@ -13,7 +13,7 @@ import numpy as np
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Outcome
 from common import budget
-from common.agents import random_actions
+from common.agents import Noise, random_actions
 from common.config import Config
 from common.errors import InputError
 from common.layout import Layout
@@ -50,7 +50,7 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> 
 
 
 def _play(environment: Environment, steps: int, seed: int, recordings: dict[str, Recording]) -> dict[str, Any]:
-    spec, random = environment.spec, np.random.default_rng(seed)
+    spec, noise = environment.spec, Noise(environment.spec, np.random.default_rng(seed))
     outcomes: list[Outcome] = []
     problems: Counter[str] = Counter()
     taken, seconds = 0, 0.0
@@ -61,7 +61,7 @@ def _play(environment: Environment, steps: int, seed: int, recordings: dict[str,
             for name, recording in recordings.items():
                 if taken < _GIF_FRAMES and len(rows.episodes):
                     recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
-            actions = random_actions(spec, len(rows.episodes), rows.observed.get("mask"), random)
+            actions = random_actions(spec, noise.draw(len(rows.episodes)), rows.observed.get("mask"))
             started = time.perf_counter()
             tick = environment.step(actions)
             taken, seconds = taken + len(rows.episodes), seconds + time.perf_counter() - started

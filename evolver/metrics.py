@@ -2,12 +2,14 @@
 
 import logging
 import statistics
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorboard.summary import Writer
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from common.v1 import evolver_pb2 as pb
 from evolver.state import RunState, Score
@@ -41,7 +43,7 @@ class _Spread:
 class Metrics:
     def __init__(self, state: RunState, store: Store, folder: Path, one_member: bool) -> None:
         self._state, self._store, self._folder, self._one_member = state, store, folder, one_member
-        self._writers: dict[Path, Writer] = {}
+        self._writers: dict[Path, EventFileWriter] = {}
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
         self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
         self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
@@ -118,7 +120,9 @@ class Metrics:
         self._store.add_points(values, member, env_steps, self._state.seconds)
         folder = self._folder if member is None or self._one_member else self._folder / f"member-{member}"
         if folder not in self._writers:
-            self._writers[folder] = Writer(str(folder))
+            self._writers[folder] = EventFileWriter(str(folder))
+        event = Event(wall_time=time.time(), step=env_steps)
         for name, value in values.items():
-            self._writers[folder].add_scalar(name, max(-1e38, min(float(value), 1e38)), env_steps)
+            event.summary.value.add(tag=name, simple_value=value)
+        self._writers[folder].add_event(event)
         self._writers[folder].flush()

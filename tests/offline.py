@@ -36,7 +36,7 @@ class Offline:
         self.engine, self.algorithm = self.member.engine, self.member.engine.algorithm
         self.table = Table(config, self.layout, seed=0)
         self.table.limiter.set_readers([0])
-        self._collector = Collector(self.environment, self.layout, config.network.state_size, seed=0)
+        self._collector = Collector(self.environment, config, seed=0)
         self._collector.agents.noise_scale = config.actor.noise
         self._sequence = 0
 

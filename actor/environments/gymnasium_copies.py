@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from actor.environments import gymnasium_factory, gymnasium_spaces
-from actor.environments.gymnasium_factory import Env
 from actor.environments.interface import Outcome, Rows, Tick
 from actor.environments.recovery import Backoff, BadValueError
+from actor.environments.wrappers import Env
 from common.codec import Columns
 from common.config.schema import EnvConfig
 from common.errors import InputError

@@ -1,32 +1,16 @@
 """Makes one Gymnasium environment from the config, or says in one line why it cannot."""
 
 import difflib
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium
 
+from actor.environments.wrappers import Env, KeepObservations, RepeatAction
 from common.config.schema import EnvConfig, WrapperConfig
 from common.errors import InputError, suggest
 from common.user_modules import describe_error, import_user_module
 
-Env = gymnasium.Env[Any, Any]
-
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
-
-
-class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: Env, times: int) -> None:
-        super().__init__(env)
-        self._times = times
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        total = 0.0
-        for _ in range(self._times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
-            if terminated or truncated:
-                break
-        return observation, total, terminated, truncated, info
 
 
 def make(config: EnvConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
@@ -75,7 +59,8 @@ def _register_dm_control() -> None:
 def _wrap(env: Env, wrapper: WrapperConfig) -> Env:
     module_name, _, name = wrapper.name.replace(":", ".").rpartition(".")
     module = import_user_module(module_name, "env.wrappers") if module_name else gymnasium.wrappers
-    if not hasattr(module, name):
+    kind = KeepObservations if wrapper.name == KeepObservations.__name__ else getattr(module, name, None)
+    if kind is None:
         classes = [known for known in dir(module) if known[0].isupper()]
         raise InputError(f"env.wrappers: {module.__name__} has no {name!r}; {suggest(name, classes)}")
     # YAML has no tuples, and Gymnasium's wrappers insist on them for shapes.
@@ -84,7 +69,7 @@ def _wrap(env: Env, wrapper: WrapperConfig) -> Env:
         for key, value in wrapper.kwargs.items()
     }
     try:
-        wrapped: Env = getattr(module, name)(env, **kwargs)
+        wrapped: Env = kind(env, **kwargs)
     except Exception as error:
         raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {describe_error(error)}") from error
     return wrapped

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from common.config.values import Count, Fraction, Number, Positive, Section, Whole
+from common.config.values import Count, Fraction, NonNegative, Number, Positive, Section, Whole
 
 
 class AlgorithmConfig(Section):
@@ -23,6 +23,11 @@ class AlgorithmConfig(Section):
     """Steps before those, which only warm the memory. Default: 0, or 4 with memory."""
     max_gradient_norm: Positive | None = None
     """Scale down each network's gradient when it is longer than this."""
+
+    @property
+    def needs_log_probs(self) -> bool:
+        """Whether it weighs steps by how likely the actor's policy was to take them."""
+        return False
 
 
 class CriticConfig(AlgorithmConfig):
@@ -50,14 +55,16 @@ class SacConfig(CriticConfig):
     """The policy's step size, if not `learning_rate`."""
     critic_learning_rate: Positive | None = None
     """The step size of the critics, the encoder and the memory, if not `learning_rate`."""
-    temperature_learning_rate: Positive | None = None
-    """The temperatures' step size, if not `learning_rate`."""
+    temperature_learning_rate: Positive = 5e-3
+    """The step size of the temperatures' logarithms."""
     initial_temperature: Positive = 0.1
     """The weight of entropy at the start. It is then tuned to meet the targets below."""
     target_entropy: Number = -1.0
     """The entropy to aim for, for each continuous action."""
     discrete_entropy: Fraction = 0.4
     """The entropy to aim for in each discrete branch, as a fraction of log(legal actions)."""
+    lowest_temperature: NonNegative = 0.005
+    """The discrete temperature stops falling here. It is in the critics' unit, a tenth of the likely return."""
     correction: Literal["none", "vtrace"] = "none"
     """`vtrace` corrects n-step targets for the policy having changed, with truncated importance weights."""
     trace_lambda: Fraction = 1.0
@@ -66,6 +73,10 @@ class SacConfig(CriticConfig):
     """With `vtrace`: the cap on the weight of each step's own error."""
     c_bar: Positive = 1.0
     """With `vtrace`: the cap on the weights that carry later errors back."""
+
+    @property
+    def needs_log_probs(self) -> bool:
+        return self.correction != "none"
 
 
 class DqnConfig(CriticConfig):

@@ -16,7 +16,7 @@ Episodes = Annotated[Count, Field(le=100_000)]
 
 class WrapperConfig(Section):
     name: Name
-    """A class in `gymnasium.wrappers`, or `my_module:MyWrapper`."""
+    """A class in `gymnasium.wrappers`, `KeepObservations`, or `my_module:MyWrapper`."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Its keyword arguments."""
 
@@ -101,11 +101,13 @@ class ActorConfig(Section):
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables."""
     send_steps: Annotated[Count, Field(le=65_536)] = 64
-    """Steps that an actor collects before it sends them."""
+    """Steps that an actor collects before it sends them. It sends more at a time while replay never holds it back."""
     noise: NonNegative | None = None
     """Extra exploration: a deviation before the tanh, or epsilon for discrete actions. Default: 0, or 0.1 for dqn."""
     lowest_noise: Positive | None = None
     """Give each actor its own level, in a geometric ladder from `noise` down to this."""
+    noise_correlation: Annotated[NonNegative, Field(lt=1)] | None = None
+    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 with importance correction."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
 
@@ -199,6 +201,8 @@ class Config(Section):
             algorithm.burn_in = min(4, algorithm.sequence_length) if recurrent else 0
         if self.actor.noise is None:
             self.actor.noise = 0.1 if algorithm.name == "dqn" else 0.0
+        if self.actor.noise_correlation is None:
+            self.actor.noise_correlation = 0.0 if algorithm.needs_log_probs else 0.75
         return self
 
     @model_validator(mode="after")
@@ -222,6 +226,8 @@ class Config(Section):
             raise ValueError(
                 f"actor.lowest_noise ({self.actor.lowest_noise}) is above actor.noise ({self.actor.noise})"
             )
+        if self.actor.noise_correlation and self.algorithm.needs_log_probs:
+            raise ValueError("importance correction needs independent noise, so set actor.noise_correlation to 0")
         if self.network.arguments and self.network.file is None:
             raise ValueError("network.arguments needs network.file")
         return self

@@ -54,7 +54,11 @@ class Sac(QLearning):
         temperature_losses = []
         for kind, entropy in proposal.entropies.items():
             entropy, log_temperature = entropy.detach(), self.log_temperatures[kind]
-            temperature_losses.append(log_temperature * batch.mean(entropy - self._target_entropy(kind, policy)))
+            excess = batch.mean(entropy - self._target_entropy(kind, policy))
+            if kind == "discrete":  # until a reward tells choices apart, cooling would only commit the policy to noise
+                at_floor = log_temperature.detach().exp() < self.settings["lowest_temperature"] * self.critics.scale
+                excess = torch.where(at_floor, excess.clamp(max=0), excess)
+            temperature_losses.append(log_temperature * excess)
             metrics |= {f"{kind}_entropy": batch.mean(entropy), f"{kind}_temperature": log_temperature.detach().exp()}
         losses["temperature"] = sum(temperature_losses[1:], temperature_losses[0])
         return Losses(losses, metrics, feedback)

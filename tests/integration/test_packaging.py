@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 import tomllib
 from pathlib import Path
 
@@ -19,7 +18,7 @@ def test_the_wheel_trains_a_preset_outside_the_checkout(tmp_path):
     install = [BIN / "uv", "pip", "install", "--offline", "--no-deps", "--python", "env/bin/python"]
     subprocess.run([*install, next(tmp_path.glob("*.whl"))], check=True)
     # The dependencies are borrowed. A path added this way is not searched for the link to the checkout.
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(str(Path(pytest.__file__).parents[1]))
     command = ["env/bin/covey", "train", "pendulum", "--set", "stop.updates=10"]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": ""}, text=True)
     assert "Finished: return" in output

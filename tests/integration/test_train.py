@@ -132,7 +132,7 @@ class TestThePendulumPreset:
         ("Picture", 0.95, {"algorithm.name": "dqn", "env.kwargs.shape": [3, 12, 12]}),
         ("Recall", 0.95, {"network.memory": "lstm", "actor.inference": "central", "actor.count": 2}),
         ("Recall", 0.95, {"algorithm.name": "dqn", "network.memory": "gru", "replay.refresh_states": True}),
-        ("Offsets", 1, {"actor.noise": 0.3}),
+        ("Offsets", 2, {"actor.noise": 0.3}),
     ],
     ids=["hybrid-sac", "masked-dqn", "image-sac", "image-dqn", "memory-sac-central", "memory-dqn", "offsets"],
 )
@@ -153,10 +153,10 @@ def test_a_config_of_only_an_id_learns_a_module_in_the_current_directory():
     shutil.copy(toys.__file__, "my_module.py")
     Path("task.yaml").write_text("env: {id: 'my_module:Reach-v0'}")
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    covey("train", "task.yaml", "--set", "stop.env_steps=3000", env=environment)
+    covey("train", "task.yaml", "--set", "stop.env_steps=6000", env=environment)
     (run,) = Path("runs").glob("task-*")
     assert summary(run)["status"] == "finished"
-    assert 3000 <= summary(run)["env_steps"] < 3400
+    assert 6000 <= summary(run)["env_steps"] < 7000
     assert summary(run)["eval_return"] > -0.6
 
 
@@ -172,6 +172,7 @@ def test_a_resume_keeps_its_own_network_file_and_overrides_and_takes_edits():
     latest = Checkpoint.read(run / "checkpoints/latest.safetensors")
     assert (latest.description.version, latest.description.config.seed, summary(run)["updates"]) == ((2, 45), 7, 45)
     Path("net.py").write_text("import absent")
+    Path("task.yaml").write_text(config % 60)
     assert "No module named 'absent'" in refusal("train", "task.yaml", "--resume", "--reload-network")
 
 

@@ -8,7 +8,7 @@ from offline import toy_config
 from actor.environments import gymnasium_spaces, open_environment
 from actor.environments.gymnasium_spaces import describe
 from actor.evaluation import Evaluation
-from common.agents import random_actions
+from common.agents import Noise, random_actions
 from common.errors import CoveyError, InputError
 from common.spaces import ActionTranslator
 
@@ -16,13 +16,14 @@ VECTOR = spaces.Box(-1, 1, (2,))
 
 
 def play(toy, ticks, copies=2, **overrides):
-    rng = np.random.default_rng(0)
     with closing(open_environment(toy_config(toy, **overrides).env, copies)) as environment:
-        played = [environment.reset(seed=1)]
+        played, noise = [environment.reset(seed=1)], Noise(environment.spec, np.random.default_rng(0))
         for _ in range(ticks):
             rows = played[-1].deciding
             played.append(
-                environment.step(random_actions(environment.spec, len(rows.episodes), rows.observed.get("mask"), rng))
+                environment.step(
+                    random_actions(environment.spec, noise.draw(len(rows.episodes)), rows.observed.get("mask"))
+                )
             )
     return played
 
@@ -42,7 +43,7 @@ def play(toy, ticks, copies=2, **overrides):
 )
 def test_every_action_is_legal_even_at_the_edges(space):
     spec = describe(VECTOR, space)
-    actions = random_actions(spec, 50, None, np.random.default_rng(0))
+    actions = random_actions(spec, Noise(spec, np.random.default_rng(0)).draw(50), None)
     if spec.continuous:
         actions["continuous"][:2] = [[-1], [1]]
     translated = ActionTranslator(spec.action)(actions)

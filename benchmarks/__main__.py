@@ -1,0 +1,31 @@
+"""make bench [ONLY="learner actor"]"""
+
+import argparse
+import os
+import platform
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import actor_speed, growth, learner_speed, replay_speed, whole_job
+
+QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
+    "pendulum": whole_job.pendulum,
+    "learner": learner_speed.main,
+    "replay": replay_speed.main,
+    "actor": actor_speed.main,
+    "growth": growth.main,
+}
+SLOW = {"lander": whole_job.lander, "soak": growth.soak}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")
+parser.add_argument("--peer-minutes", type=float, default=40, help="The cap on each of a peer's whole jobs.")
+parser.add_argument("--soak-minutes", type=float, default=30)
+arguments = parser.parse_args()
+if unknown := set(arguments.names) - {*QUICK, *SLOW}:
+    parser.error(f"no benchmark is named {unknown.pop()}")
+
+os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])  # where actors find benchmarks.shapes
+print(f"{platform.machine()}, {len(os.sched_getaffinity(0))} cores, Python {platform.python_version()}")
+for name in arguments.names or QUICK:
+    (QUICK | SLOW)[name](arguments)

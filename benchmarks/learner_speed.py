@@ -1,0 +1,64 @@
+"""SAC updates a second on one core, fed by the real replay server, against Stable-Baselines3 and SBX."""
+
+import argparse
+import time
+from itertools import pairwise
+
+import torch
+
+from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, run_peer, show, show_ratio
+
+_SECONDS, _REPEATS, _BATCH = 3, 3, 256
+_CASES = [("HalfCheetah", 17, 6, [256, 256], 1.7, 0.9), ("Pendulum", 3, 1, [64, 64], 7, None)]
+
+
+def main(_: argparse.Namespace) -> None:
+    for task, observations, actions, hidden, sb3_floor, sbx_floor in _CASES:
+        print(f"SAC updates a second: {task} shapes, layers {hidden}, batch {_BATCH}, one core")
+        shapes = {"observations": observations, "actions": actions}
+        ours = show("Covey", _covey_rates(shapes, hidden), "/s")
+        for name, module, floor in (("sb3", "stable_baselines3", sb3_floor), ("sbx", "sbx", sbx_floor)):
+            job = shapes | {"module": module, "hidden": hidden, "seconds": _SECONDS, "repeats": _REPEATS}
+            with on_core(FIRST_CORE):
+                show_ratio("faster", ours / show(name.upper(), run_peer(name, "sac_updates.py", job), "/s"), floor)
+        show_ratio("of the matrix-multiply limit", ours * _multiplications(observations, actions, hidden) / _peak())
+
+
+def _covey_rates(shapes: dict[str, int], hidden: list[int]) -> list[float]:
+    """With the peers' update: one-step targets, and no layer norm."""
+    settings = {
+        "env.kwargs": shapes,
+        "network": {"hidden": hidden, "layer_norm": False},
+        "algorithm": {"batch_size": _BATCH, "n_step": 1, "learning_rate": 3e-4},
+        "replay": {"samples_per_insert": None, "min_size": 5000},
+        "learner.compile": "always",
+    }
+    with cluster("benchmarks.shapes:Shapes-v0", settings, LAST_CORE) as running:
+        running.start("learner", FIRST_CORE)
+        running.start("replay", LAST_CORE)
+        actor = running.start("actor", LAST_CORE)
+        running.until(lambda status: status["run"]["env_steps"] > 5000)
+        actor.process.terminate()
+        running.until(lambda status: status["run"]["updates"] > 200)
+        return [running.rate(lambda status: status["run"]["updates"], _SECONDS) for _ in range(_REPEATS)]
+
+
+def _multiplications(observations: int, actions: int, hidden: list[int]) -> int:
+    """In one update. The policy runs forwards twice and backwards once, which costs two passes. Each critic runs
+    forwards three times, backwards once, and backwards once more for its inputs alone.
+    """
+    policy, critic = ([observations, *hidden, 2 * actions], [observations + actions, *hidden, 1])
+    policy_weights, critic_weights = (sum(a * b for a, b in pairwise(sizes)) for sizes in (policy, critic))
+    return _BATCH * (4 * policy_weights + 2 * 6 * critic_weights)
+
+
+def _peak() -> float:
+    """Multiplications a second in a large matrix product."""
+    torch.set_num_threads(1)
+    matrix, best = torch.randn(512, 512), 0.0
+    with on_core(FIRST_CORE):
+        for _ in range(100):
+            started = time.perf_counter()
+            torch.mm(matrix, matrix)
+            best = max(best, 512**3 / (time.perf_counter() - started))
+    return best

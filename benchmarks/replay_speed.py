@@ -1,0 +1,117 @@
+"""Inserts, and prioritised samples with their updates, a second over gRPC, against Reverb and cpprb."""
+
+import argparse
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+
+from actor.environments import open_environment
+from benchmarks.harness import cluster, run_peer, show, show_ratio
+from common import codec, rpc
+from common.chunks import Chunks
+from common.layout import Layout
+from common.lifecycle import Lifecycle
+from common.link import Link
+from common.v1 import evolver_pb2, replay_pb2
+from common.v1.replay_pb2_grpc import ReplayStub
+
+SECONDS, REPEATS = 2, 3
+_COPIES, _LENGTH, _BATCH, _BATCHES = 16, 64, 256, 8
+# Filling Reverb with a million steps takes many minutes, and a smaller table only flatters it.
+_REVERB_STEPS = 30_000
+_ONLY_LOOPBACK = ("unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+
+
+def main(_: argparse.Namespace) -> None:
+    with filled_table(10**6) as table:
+        ours = {"insert": [table.insert(500_000) for _ in range(REPEATS)], "sample": table.sample_rates()}
+    job = {"seconds": SECONDS, "repeats": REPEATS}
+    reverb = run_peer("reverb", "reverb_replay.py", job | {"steps": _REVERB_STEPS}, _ONLY_LOOPBACK)
+    cpprb = run_peer("cpprb", "cpprb_replay.py", job | {"steps": 10**6})
+    for kind, title, floor in (("sample", "Prioritised samples with updates", 5), ("insert", "Inserts", 50)):
+        print(f"{title} a second: 17 + 6 floats a step, a million steps stored")
+        median = show("Covey, over gRPC", ours[kind], "/s")
+        show_ratio("faster", median / show(f"Reverb, over gRPC, {_REVERB_STEPS:,} stored", reverb[kind], "/s"), floor)
+        show_ratio("of its rate", median / show("cpprb, in process", cpprb[kind], "/s"))
+
+
+class TableClient:
+    """Writes as an actor does and reads as a learner does, with two messages in flight, and does nothing else."""
+
+    def __init__(self, replay: ReplayStub, layout: Layout) -> None:
+        self._replay, self._sequence, self._random = replay, 0, np.random.default_rng(0)
+        self._columns = {
+            name: self._random.random(
+                (_COPIES * (_LENGTH + (name in layout.per_observation)), *column.shape), np.float32
+            )
+            for name, column in layout.columns.items()
+        }
+
+    def insert(self, steps: int) -> float:
+        messages, started = steps // (_COPIES * _LENGTH) + 2, time.perf_counter()
+        outbox: rpc.Outbox[replay_pb2.InsertRequest] = rpc.Outbox()
+        replies = self._replay.Insert(iter(outbox))
+        for number in range(messages + 2):
+            if number >= 2:
+                next(replies)
+            if number < messages:
+                outbox.send(self._next_insert())
+        outbox.close()
+        return messages * _COPIES * _LENGTH / (time.perf_counter() - started)
+
+    def sample_rates(self) -> list[float]:
+        return [self._sample() for _ in range(REPEATS)]
+
+    def _next_insert(self) -> replay_pb2.InsertRequest:
+        generation, part = divmod(self._sequence, 16)
+        self._sequence += 1
+        chunks = Chunks(
+            episode=np.arange(_COPIES) + generation * _COPIES,
+            first_step=np.full(_COPIES, part * _LENGTH),
+            length=np.full(_COPIES, _LENGTH, np.int32),
+            ending=np.full(_COPIES, part == 15, np.int8),
+            columns=self._columns,
+        )
+        request = replay_pb2.InsertRequest(writer="benchmark", sequence=self._sequence)
+        codec.encode(chunks.flattened(), request.columns)
+        return request
+
+    def _sample(self) -> float:
+        outbox: rpc.Outbox[replay_pb2.SampleRequest] = rpc.Outbox()
+        for _ in range(2):
+            outbox.send(replay_pb2.SampleRequest(epoch=1, batches=_BATCHES))
+        started, count = time.perf_counter(), 0
+        for reply in self._replay.Sample(iter(outbox)):
+            keys = codec.decode(reply.columns)["key"].ravel()
+            count += len(keys)
+            request = replay_pb2.SampleRequest(epoch=1, batches=_BATCHES)
+            priorities = self._random.random(len(keys), np.float32)
+            codec.encode({"key": keys, "priority": priorities}, request.feedback.add(instance=reply.instance).columns)
+            if time.perf_counter() - started < SECONDS:
+                outbox.send(request)
+            else:
+                outbox.close()
+        return count / (time.perf_counter() - started)
+
+
+@contextmanager
+def filled_table(steps: int) -> Iterator[TableClient]:
+    settings = {
+        "algorithm": {"batch_size": _BATCH, "n_step": 1},
+        "replay": {"capacity": steps, "sampler": "proportional", "samples_per_insert": None},
+    }
+    with cluster("benchmarks.shapes:Shapes-v0", settings) as running, ExitStack() as cleanup:
+        running.start("replay")
+        life, registration = Lifecycle(), evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="none")
+        link = cleanup.enter_context(Link(life, running.address, registration, beat_seconds=1))
+        link.wait_for_welcome()
+        spec = open_environment(link.config().env, copies=1).spec
+        link.evolver.DeclareSpec(evolver_pb2.DeclareSpecRequest(incarnation=link.incarnation, spec_json=spec.to_json()))
+        while not link.orders.learner.shards:
+            life.wait()
+        channel = cleanup.enter_context(link.dial(link.orders.learner.shards[0].server))
+        table = TableClient(ReplayStub(channel), Layout.of(link.config(), spec))
+        table.insert(steps)
+        yield table

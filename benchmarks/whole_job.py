@@ -1,0 +1,81 @@
+"""Wall time from a cold start to a policy that fresh episodes confirm, against Stable-Baselines3."""
+
+import argparse
+import json
+import math
+import os
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from benchmarks.harness import assignments, run_peer, show, show_ratio
+from common.config import Config
+from common.config.layers import load_config
+
+SEEDS = range(5)  # the presets were tuned on others
+
+
+def pendulum(arguments: argparse.Namespace) -> None:
+    _compare("pendulum", {"learning_rate": 1e-3}, SEEDS, arguments.peer_minutes)
+
+
+def lander(arguments: argparse.Namespace) -> None:
+    zoo = {"learning_rate": 7.3e-4, "tau": 0.01, "learning_starts": 10_000, "policy_kwargs": {"net_arch": [400, 300]}}
+    _compare("lunar-lander-continuous", zoo, SEEDS[:3], arguments.peer_minutes)
+
+
+def _compare(preset: str, zoo: dict[str, Any], peer_seeds: Sequence[int], minutes: float) -> None:
+    config = load_config(preset)
+    print(f"Seconds to {config.stop.return_:g} on {config.env.id}, from a cold start")
+    ours = show("Covey", [_covey_seconds(preset, seed) for seed in SEEDS], "s")
+    peers = [("at its zoo's settings", zoo, 1, 1.0, 4), ("with Covey's preset", *_translated(config), None)]
+    for name, settings, copies, reward_scale, floor in peers:
+        job = {
+            "env": config.env.id,
+            "target": config.stop.return_,
+            "every_steps": config.evaluation.every_steps,
+            "cap": 60 * minutes,
+            "sac": settings,
+            "copies": copies,
+            "reward_scale": reward_scale,
+        }
+        times = [run_peer("sb3", "sb3_solve.py", job | {"seed": seed}) for seed in peer_seeds]
+        theirs = show(f"SB3 {name}", [seconds or 60 * minutes for seconds in times], "s")
+        capped = times.count(None)
+        show_ratio(f"sooner, at least ({capped} capped)" if capped else "sooner", theirs / ours, floor)
+
+
+def _covey_seconds(preset: str, seed: int) -> float:
+    """Until the evaluation that was then confirmed. A confirmation that fails runs beside training, so it counts."""
+    with tempfile.TemporaryDirectory() as folder:
+        run, started = Path(folder, "run"), time.time()
+        settings = assignments({"evaluation.confirm_margin": 0, "seed": seed})
+        command = [sys.executable, "-m", "covey", "train", preset, "--run-dir", str(run), *settings]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"COVEY_CACHE_DIR": folder})
+        summary = json.loads((run / "summary.json").read_text())
+        if summary["status"] != "solved":
+            return math.inf
+        with closing(sqlite3.connect(run / "run.sqlite")) as database:
+            query = "SELECT min(time) FROM events WHERE text LIKE ?"
+            return database.execute(query, [f"return % at step {summary['best_env_steps']:,}"]).fetchone()[0] - started
+
+
+def _translated(config: Config) -> tuple[dict[str, Any], int, float]:
+    """The preset's recipe in SB3's terms. SB3 has no critic layer norm, value scale or temperature rate of its own."""
+    algorithm, copies = config.algorithm.model_dump(), config.env.copies
+    updates = (config.replay.samples_per_insert or 0) * copies / config.batch_size
+    settings = {name: algorithm[name] for name in ("learning_rate", "gamma", "tau", "batch_size")} | {
+        "n_steps": algorithm["n_step"],
+        "ent_coef": f"auto_{algorithm['initial_temperature']}",
+        "learning_starts": config.replay.min_size,
+        "train_freq": max(1, round(1 / updates)),
+        "gradient_steps": max(1, round(updates)),
+        "policy_kwargs": {"net_arch": config.network.hidden},
+    }
+    return settings, copies, config.env.reward_scale
