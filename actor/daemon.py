@@ -26,6 +26,7 @@ from common.v1 import evolver_pb2 as pb
 _BEAT_SECONDS = 1.0
 _SEND_BYTES = 8 << 20
 _FAREWELL_SECONDS = 2.0
+_MOST_OLD_WRITERS = 4
 
 
 def run(life: Lifecycle, options: WorkerOptions, copies: int | None = None, noise: float | None = None) -> None:
@@ -68,6 +69,7 @@ class Actor:
         self._pace = Pace(config.actor.send_steps, most_steps)
         self._member: int | None = None
         self._writer: Writer | None = None
+        self._old_writers: list[Writer] = []
         self._policy: PulledPolicy | CentralPolicy | None = None
         link.fill_heartbeat = self._fill_heartbeat
 
@@ -83,7 +85,8 @@ class Actor:
                 self._life.wait(rpc.RETRY_SECONDS if isinstance(self._policy, CentralPolicy) else 1.0)
 
     def close(self) -> None:
-        self._leave_shard(_FAREWELL_SECONDS)
+        self._leave_shard()
+        self._close_old_writers(_FAREWELL_SECONDS / max(1, len(self._old_writers)))
         self._evaluator.close()
         if self._policy:
             self._policy.close()
@@ -116,11 +119,13 @@ class Actor:
     def _follow(self, work: pb.ActorWork) -> None:
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
         self._evaluator.follow(work.evaluation)
+        if not work.HasField("member"):
+            self._leave_shard()
         if work.HasField("learner"):
             self._follow_learner(work.member, work.learner)
         if work.HasField("shard"):
             if self._writer and (self._writer.shard, self._writer.table) != (work.shard.name, work.shard.table):
-                self._leave_shard(_FAREWELL_SECONDS / 2)
+                self._leave_shard()
             self._writer = self._writer or Writer(self._life, self._link, work.shard)
             self._writer.follow(work.shard.server)
 
@@ -136,17 +141,22 @@ class Actor:
         else:
             self._policy = PulledPolicy(self._life, self._link, learner, self._config.actor.pull_seconds)
 
-    def _leave_shard(self, seconds: float) -> None:
-        """An episode stays on one shard, so those under way end here."""
+    def _leave_shard(self) -> None:
+        """An episode stays on one shard, so those under way end here. The old shard gets a while to take them."""
         writer, self._writer = self._writer, None
         if writer is None:
             return
         if chunks := self._collector.cut_off():
             writer.send(chunks)
             self._link.counters["steps"] += chunks.steps
-        if unsent := writer.finish(seconds):
-            self._link.counters["discarded_steps"] += unsent
-            self._link.report(f"discarded {unsent} steps that the replay server did not acknowledge")
+        self._close_old_writers(0, keep=_MOST_OLD_WRITERS - 1)
+        self._old_writers.append(writer)
+
+    def _close_old_writers(self, patience: float, keep: int = 0) -> None:
+        while len(self._old_writers) > keep:
+            if unsent := self._old_writers.pop(0).finish(patience):
+                self._link.counters["discarded_steps"] += unsent
+                self._link.report(f"discarded {unsent} steps that a replay server did not acknowledge")
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         outcomes = self._collector.outcomes

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import actor_speed, growth, learner_speed, replay_speed, whole_job
+from benchmarks import actor_speed, evolution, growth, learner_speed, replay_speed, whole_job
 
 QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "pendulum": whole_job.pendulum,
@@ -15,7 +15,7 @@ QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "actor": actor_speed.main,
     "growth": growth.main,
 }
-SLOW = {"lander": whole_job.lander, "soak": growth.soak}
+SLOW = {"evolution": evolution.main, "lander": whole_job.lander, "soak": growth.soak}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")

@@ -2,6 +2,8 @@
 
 import argparse
 import time
+from functools import partial
+from typing import Any
 
 import psutil
 
@@ -28,11 +30,7 @@ def main(_: argparse.Namespace) -> None:
         rates = []
         for count in (4, 40):
             actors += [running.start("actor") for _ in range(count - len(actors))]
-            running.until(
-                lambda status: (
-                    sum(each["counters"].get("steps", 0) > 10_000 for each in status["processes"]) == len(actors)
-                )
-            )
+            running.until(partial(_are_acting, count))
             rates.append(
                 show(
                     f"{count} actors",
@@ -62,6 +60,10 @@ def soak(arguments: argparse.Namespace) -> None:
         print(f"  {running.client.status()['run']['updates']:,} updates")
         for child, series in zip(running.launcher.children, zip(*readings, strict=True), strict=True):
             print(f"  {child.name:<12}" + " ".join(f"{value:7.1f}" for value in (*series[::6], series[-1])) + " MB")
+
+
+def _are_acting(count: int, status: dict[str, Any]) -> bool:
+    return sum(process["counters"].get("steps", 0) > 3000 for process in status["processes"]) == count
 
 
 def _megabytes(child: Child) -> float:

@@ -68,7 +68,15 @@ def cluster(source: str, overrides: Mapping[str, Any], core: int | None = None) 
         with closing(started.client):
             with on_core(core):
                 launcher.start(
-                    "evolver", "evolver", source, *settings, "--run-dir", Path(folder, "run"), "--port", started.port
+                    "evolver",
+                    "evolver",
+                    source,
+                    *settings,
+                    "--run-dir",
+                    Path(folder, "run"),
+                    "--no-dashboard",
+                    "--port",
+                    started.port,
                 )
             yield started
 
@@ -107,10 +115,8 @@ def run_peer(name: str, script: str, settings: Mapping[str, Any], prefix: Sequen
 
 def show(name: str, values: Sequence[float], unit: str) -> float:
     median, digits = statistics.median(values), 1 if min(values) < 100 else 0
-    print(
-        f"  {name:<44}{median:>12,.{digits}f} {unit}  ({min(values):,.{digits}f} to {max(values):,.{digits}f}, n={len(values)})",
-        flush=True,
-    )
+    spread = f"{min(values):,.{digits}f} to {max(values):,.{digits}f}, n={len(values)}"
+    print(f"  {name:<44}{median:>12,.{digits}f} {unit}  ({spread})", flush=True)
     return median
 
 

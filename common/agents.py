@@ -69,7 +69,11 @@ class Agents:
         self._spec, self._noise, self._deterministic = spec, noise, deterministic
         self._memory_columns = memory_columns(spec, state_size)
         self._switches: tuple[tuple[int, float], Columns] = ((-1, 0.0), {})
-        self.forget_all()
+        # The agents that acted last keep their columns whole, since the same ones usually act next.
+        self._numbers: list[int] = []
+        self._carried: Columns = {}
+        self._ended: set[int] = set()
+        self._waiting: dict[int, tuple[Array, ...]] = {}
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """The graph's outputs, and the `state` that each agent held before this step."""
@@ -92,11 +96,7 @@ class Agents:
         self._ended.update(set(episodes).intersection(self._numbers))
 
     def forget_all(self) -> None:
-        # The agents that acted last keep their columns whole, since the same ones usually act next.
-        self._numbers: list[int] = []
-        self._carried: Columns = {}
-        self._ended: set[int] = set()
-        self._waiting: dict[int, tuple[Array, ...]] = {}
+        self._numbers, self._carried, self._ended, self._waiting = [], {}, set(), {}
 
     def _rearrange(self, numbers: list[int]) -> None:
         carried = self._noise.draw(len(numbers)) | {

@@ -42,12 +42,13 @@ def check_message_fits(what: str, size: int, advice: str) -> None:
         )
 
 
-def check_table_fits(config: Config, layout: Layout, promised: int = 0) -> None:
+def check_table_fits(config: Config, layout: Layout, promised: int = 0, tables: int = 1) -> None:
     """`promised` is memory that other tables will fill but have not touched yet."""
-    needed, available = table_bytes(config, layout), max(0, available_memory() - promised)
+    needed, available = tables * table_bytes(config, layout), max(0, available_memory() - promised)
     if needed > available:
+        each = f" for each of {tables} members" * (tables > 1)
         raise InputError(
-            f"a replay table of {table_capacity(config, layout):,} steps needs {show_bytes(needed)} of memory, "
+            f"a replay table of {table_capacity(config, layout):,} steps{each} needs {show_bytes(needed)} of memory, "
             f"but {show_bytes(available)} is available; lower replay.capacity"
         )
 

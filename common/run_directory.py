@@ -32,6 +32,11 @@ class RunDirectory:
         return self.path / "source.json"
 
     @property
+    def best_config(self) -> Path:
+        """The winning member's settings, as a config of one member."""
+        return self.path / "best.yaml"
+
+    @property
     def network(self) -> Path:
         return self.path / "network.py"
 

@@ -33,6 +33,10 @@ class Client:
         with self._explained():
             return list(self._evolver.SaveCheckpoint(pb.SaveCheckpointRequest(), timeout=150).paths)
 
+    def set_paused(self, paused: bool) -> None:
+        with self._explained():
+            self._evolver.SetPaused(pb.SetPausedRequest(paused=paused), timeout=5)
+
     def stop(self, failure: str = "") -> None:
         with self._explained():
             self._evolver.Stop(pb.StopRequest(failure=failure), timeout=5, wait_for_ready=bool(failure))

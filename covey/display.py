@@ -74,6 +74,7 @@ def headline(status: Status) -> str:
         f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)",
         f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)",
         run["eval_return"] is not None and f"return {run['eval_return']:,.1f}",
+        run["generation"] and f"generation {run['generation']}",
         run["seconds_left"] is not None and f"at most {timedelta(seconds=round(min(run['seconds_left'], 1e9)))} left",
         run["bottleneck"] and f"bottleneck: {run['bottleneck']}",
         run["state"] != "running" and run["state"],
@@ -86,10 +87,10 @@ def print_status(status: Status) -> None:
     console.print(_printable(f"{run['algorithm']} on {run['env']}: {run['state']}"), style="bold")
     console.print(headline(status), soft_wrap=True)
     members = [
-        [member[key] for key in ("id", "learner", "actors", "updates", "train_return", "eval_return")]
+        [member[key] for key in ("id", "state", "learner", "actors", "updates", "train_return", "eval_return")]
         for member in status["members"]
     ]
-    console.print(_table("member learner actors updates training evaluation", members))
+    console.print(_table("member state learner actors updates training evaluation", members))
     processes = [
         [
             each["id"],

@@ -16,6 +16,8 @@ from common.errors import CoveyError, InputError, RunError
 from common.lifecycle import LIFELINE
 
 _LOG_TAIL_BYTES = 16_384
+_OWN_FLAGS = "CONFIG SET RUN_DIR RESUME RELOAD_NETWORK HOST PORT DASHBOARD_PORT NO_DASHBOARD STATE_DIR NETWORK_FILE"
+_OWN_VARIABLES = {f"COVEY_{flag}" for flag in _OWN_FLAGS.split()}
 
 
 @dataclass
@@ -60,7 +62,7 @@ class Launcher:
     def start(self, name: str, *arguments: object) -> Child:
         log = self._logs / f"{name}.log"
         # Settings meant for this command must not reach the children as their own flags.
-        environment = {key: value for key, value in os.environ.items() if not _is_flag_variable(key)}
+        environment = {key: value for key, value in os.environ.items() if key not in _OWN_VARIABLES}
         watched, held = os.pipe()  # the child holds one end, so the other becomes readable when it exits
         with log.open("ab") as file:
             process = subprocess.Popen(
@@ -97,8 +99,3 @@ class Launcher:
                     os.killpg(child.process.pid, signal.SIGKILL)  # with whatever its environments started
                 child.process.communicate()
             self._cleanup.close()
-
-
-def _is_flag_variable(name: str) -> bool:
-    flags = "CONFIG SET RUN_DIR RESUME RELOAD_NETWORK HOST PORT EVOLVER_HOST EVOLVER_PORT STATE_DIR NETWORK_FILE"
-    return name in {f"COVEY_{flag}" for flag in flags.split()}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from common import rpc
 from common.budget import check_table_fits
 from common.config.layers import ConfigSource
 from common.errors import CoveyError
@@ -51,6 +52,7 @@ def train(
     resume: bool = False,
     reload_network: bool = False,
     device: str = "auto",
+    dashboard_port: int | None = None,
     quiet: bool = False,
 ) -> Summary:
     """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
@@ -61,17 +63,22 @@ def train(
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else Path(run_dir).expanduser()
     plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
-    check_table_fits(plan.config, check_environment(plan.config))
+    check_table_fits(plan.config, check_environment(plan.config), tables=plan.config.evolution.tables)
+    if dashboard_port:
+        rpc.listen("127.0.0.1", dashboard_port).close()
     plan.write()
     plan.directory.summary.unlink(missing_ok=True)
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet)) as progress:
-        return _Supervisor(plan, launcher, progress, device).run()
+        return _Supervisor(plan, launcher, progress, device, dashboard_port).run()
 
 
 class _Supervisor:
-    def __init__(self, plan: Plan, launcher: Launcher, progress: Progress, device: str) -> None:
+    def __init__(
+        self, plan: Plan, launcher: Launcher, progress: Progress, device: str, dashboard_port: int | None
+    ) -> None:
         self._plan, self._launcher, self._progress, self._device = plan, launcher, progress, device
         self._port = launcher.reserve_port()
+        self._dashboard_port = launcher.reserve_port() if dashboard_port == 0 else dashboard_port
         self._client = Client(f"127.0.0.1:{self._port}")
 
     def run(self) -> Summary:
@@ -101,14 +108,20 @@ class _Supervisor:
         directory, config, launcher = self._plan.directory, self._plan.config, self._launcher
         joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
         network = ("--network-file", directory.network) if config.network.file else ()
-        launcher.start("learner-0", "learner", *joining, "--device", self._device, *network)  # the slowest to start
-        evolver = launcher.start("evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port)
+        dashboard = ("--dashboard-port", self._dashboard_port) if self._dashboard_port else ("--no-dashboard",)
+        for number in range(config.evolution.population):  # first, since they are the slowest to start
+            launcher.start(f"learner-{number}", "learner", *joining, "--device", self._device, *network)
+        evolver = launcher.start(
+            "evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard
+        )
         launcher.start("replay-0", "replay", *joining)
-        for number in range(config.actor.count):
+        for number in range(max(config.actor.count, config.evolution.tables)):
             launcher.start(f"actor-{number}", "actor", *joining)
         self._progress.say(
             f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
         )
+        if self._dashboard_port:
+            self._progress.say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
         return evolver
 
     def _watch(self, evolver: Child) -> CoveyError | None:

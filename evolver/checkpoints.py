@@ -39,7 +39,7 @@ class Shelf:
 
     def prune(self, member: int, keep: int, in_use: Collection[int | None]) -> None:
         own = [checkpoint for checkpoint in self.saved.values() if checkpoint.member == member]
-        for checkpoint in own[:-keep]:
+        for checkpoint in own[: max(0, len(own) - keep)]:
             if checkpoint.id not in in_use:
                 del self.saved[checkpoint.id]
                 checkpoint.path.unlink(missing_ok=True)

@@ -2,52 +2,87 @@
 
 import asyncio
 import logging
+import socket
 import time
+from contextlib import AsyncExitStack
 from functools import partial
 
 from common import rpc
 from common.async_lifecycle import alarm_for
+from common.errors import InputError, RunError
 from common.lifecycle import Lifecycle
 from common.logs import also_log_to
 from common.v1.evolver_pb2_grpc import add_EvolverServicer_to_server
+from evolver import status
 from evolver.preparation import Plan, locked, network_digest
 from evolver.run import Outcome, Run
 from evolver.service import EvolverService
 
 _TICK_SECONDS = 0.1
+_STATUS_SECONDS = 5
 
 log = logging.getLogger(__name__)
 
 
-def run(life: Lifecycle, plan: Plan, host: str, port: int) -> Outcome:
+def run(life: Lifecycle, plan: Plan, host: str, port: int, dashboard: socket.socket | None) -> Outcome:
     rpc.listen(host, port).close()  # so that a port in use leaves no run directory behind
     plan.write()
     with locked(plan.directory):
         also_log_to(plan.directory.logs / "evolver.log")
         current = Run(plan.directory, plan.config, time.monotonic())
         try:
-            asyncio.run(_serve(life, current, host, port))
+            asyncio.run(_serve(life, current, host, port, dashboard))
         except BaseException as error:
-            current.close(error)
+            current.phase, current.outcome, current.failure = "ended", "failed", str(error)
             raise
-        current.close()
+        finally:
+            current.store.put_document("status", status.describe(current))
+            current.close()
     log.info("the run is %s; it is in %s", current.outcome, plan.directory.path)
+    if current.failure:
+        raise RunError(current.failure)
     return current.outcome or "failed"
 
 
-async def _serve(life: Lifecycle, current: Run, host: str, port: int) -> None:
-    with alarm_for(life) as alarm:
+async def _serve(life: Lifecycle, current: Run, host: str, port: int, dashboard: socket.socket | None) -> None:
+    async with AsyncExitStack() as cleanup:
+        alarm = cleanup.enter_context(alarm_for(life))
         service = EvolverService(current, network_digest(current.directory), alarm.ring)
-        async with rpc.serving(
-            "covey.v1.Evolver", partial(add_EvolverServicer_to_server, service), host, port
-        ) as bound:
-            log.info("listening on %s for the run in %s", rpc.join_address(host, bound), current.directory.path)
-            while current.phase != "ended":
-                started = time.monotonic()
-                if not life.running():
-                    current.stop("interrupted")
-                current.tick(started)
-                service.send_orders()
-                # However many processes there are, deciding takes at most a fifth of the time.
-                await asyncio.sleep(min(1, 4 * (time.monotonic() - started)))
-                await alarm.wait(_TICK_SECONDS)
+        if dashboard:
+            from evolver.dashboard import api, server  # a third of a second, which a run without it need not spend
+
+            source = api.Source(
+                current.directory, current.config, current.store, partial(status.describe, current), service
+            )
+            await cleanup.enter_async_context(server.serving(source, dashboard))
+        add_service = partial(add_EvolverServicer_to_server, service)
+        bound = await cleanup.enter_async_context(rpc.serving("covey.v1.Evolver", add_service, host, port))
+        log.info("listening on %s for the run in %s", rpc.join_address(host, bound), current.directory.path)
+        status_due = 0.0
+        while current.phase != "ended":
+            started = time.monotonic()
+            if not life.running():
+                current.stop("interrupted")
+            if started >= status_due:  # for `covey dashboard`, should this process never get to end the run
+                current.store.put_document("status", status.describe(current))
+                status_due = started + _STATUS_SECONDS
+            current.tick(started)
+            await _carry_out_births(current)
+            service.send_orders()
+            # However many processes there are, deciding takes at most a fifth of the time.
+            await asyncio.sleep(min(1, 4 * (time.monotonic() - started)))
+            await alarm.wait(_TICK_SECONDS)
+
+
+async def _carry_out_births(current: Run) -> None:
+    population = current.population
+    for birth in list(population.evolution.births.values()):
+        saved = population.reserve_checkpoint(birth.member) if birth.parents else None
+        try:
+            if saved:
+                await asyncio.to_thread(birth.write, saved.path, current.config)
+        except (OSError, InputError) as error:
+            current.metrics.event(f"member {birth.member} could not be replaced: {error}", level="warning")
+        else:
+            population.complete(birth, saved)
+        del population.evolution.births[birth.member]

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from common.config import Config
 from common.run_directory import SavedCheckpoint
@@ -20,6 +20,7 @@ class Job:
     epoch: int
     episodes: int
     confirming: bool
+    settings: dict[str, float]
     actor: str | None = None
 
 
@@ -42,7 +43,7 @@ class Evaluations:
         if member.answered >= self._requests.get(member.number, member.answered + 1):
             del self._requests[member.number]
             if checkpoint:
-                self._add_job(checkpoint, member.epoch, self._config.evaluation.episodes, confirming=False)
+                self._add(Job(0, checkpoint, member.epoch, self._config.evaluation.episodes, False, member.settings))
 
     def assign_actors(self) -> None:
         """A member's own actors come first, but any actor can play any checkpoint."""
@@ -83,9 +84,10 @@ class Evaluations:
             standard_error=statistics.stdev(returns) / len(returns) ** 0.5 if len(returns) > 1 else 0,
             episodes=len(returns),
             confirming=job.confirming,
+            settings=job.settings,
         )
         if self.needs_confirming(score):
-            self._add_job(job.checkpoint, job.epoch, self._config.evaluation.confirm_episodes, confirming=True)
+            self._add(replace(job, episodes=self._config.evaluation.confirm_episodes, confirming=True))
         return score
 
     def needs_confirming(self, score: Score) -> bool:
@@ -98,6 +100,6 @@ class Evaluations:
             return False
         return score.confirming and score.mean - margin * score.standard_error >= target
 
-    def _add_job(self, checkpoint: SavedCheckpoint, epoch: int, episodes: int, confirming: bool) -> None:
+    def _add(self, job: Job) -> None:
         self._state.last_job += 1
-        self.jobs[checkpoint.member] = Job(self._state.last_job, checkpoint, epoch, episodes, confirming)
+        self.jobs[job.checkpoint.member] = replace(job, id=self._state.last_job)

@@ -13,7 +13,7 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from common.v1 import evolver_pb2 as pb
 from evolver.state import RunState, Score
-from evolver.store import Level, Store
+from evolver.store import WHOLE_RUN, Level, Store
 
 _RATE_SECONDS = 5
 # Points are spaced by this share of the run's age, so a week of training has some ten thousand of each.
@@ -104,8 +104,8 @@ class Metrics:
             "replay/fill": self.replay_fill(),
             "actor/policy_lag": self.policy_lag(),
         }
-        self._write({name: value for name, value in overall.items() if value is not None}, None, state.env_steps)
-        for member in state.members:
+        self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
+        for member in state.training_members() or state.members:
             learner = state.learner_of(member)
             values = {f"learner/{name}": value for name, value in learner.gauges.items()} if learner else {}
             for name, spread in self._training.pop(member.number, {}).items():
@@ -116,9 +116,9 @@ class Metrics:
         for writer in self._writers.values():
             writer.close()
 
-    def _write(self, values: Mapping[str, float], member: int | None, env_steps: int) -> None:
+    def _write(self, values: Mapping[str, float], member: int, env_steps: int) -> None:
         self._store.add_points(values, member, env_steps, self._state.seconds)
-        folder = self._folder if member is None or self._one_member else self._folder / f"member-{member}"
+        folder = self._folder if member == WHOLE_RUN or self._one_member else self._folder / f"member-{member}"
         if folder not in self._writers:
             self._writers[folder] = EventFileWriter(str(folder))
         event = Event(wall_time=time.time(), step=env_steps)

@@ -1,13 +1,13 @@
 """Tells each process what the run's state means for it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import TypeAlias
 
 from common.config import Config
 from common.v1 import evolver_pb2 as pb
 from evolver.checkpoints import INITIAL
-from evolver.placement import live_shards, noise_ladder, shards_of, table_of
+from evolver.placement import live_shards, noise_ladder, shards_of
 from evolver.state import Member, Process, Role, RunState
 
 Mode: TypeAlias = "pb.Orders.Mode.ValueType"
@@ -27,21 +27,17 @@ class OrderWriter:
         self._state, self._config, self._modes, self._jobs = state, config, modes, jobs
         self._shards = {
             member.number: {
-                name: pb.Shard(name=name, table=table_of(config, member.number), server=_peer(server))
-                for name, server in shards_of(state, table_of(config, member.number)).items()
+                name: pb.Shard(name=name, table=member.table, server=_peer(server))
+                for name, server in shards_of(state, member.table).items()
             }
             for member in state.members
         }
-        teams = defaultdict(list)
-        for actor in state.live("actor"):
-            teams[actor.member].append(actor.incarnation)
-        self._noise = {
-            actor: noise
-            for team in teams.values()
-            for actor, noise in zip(
-                team, noise_ladder(config.actor.noise or 0, config.actor.lowest_noise, len(team)), strict=True
-            )
-        }
+        self._noise: dict[str, float] = {}
+        actors = state.live("actor")
+        for member in state.training_members():
+            team = [actor.incarnation for actor in actors if actor.member == member.number]
+            top = member.settings.get("actor.noise", config.actor.noise or 0)
+            self._noise.update(zip(team, noise_ladder(top, config.actor.lowest_noise, len(team)), strict=True))
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
 
     def for_process(self, process: Process) -> pb.Orders:
@@ -58,7 +54,10 @@ class OrderWriter:
         return orders
 
     def _for_actor(self, actor: Process, member: Member | None) -> pb.ActorWork:
-        work = pb.ActorWork(noise=self._noise.get(actor.incarnation, 0), evaluation=self._jobs.get(actor.incarnation))
+        work = pb.ActorWork(
+            noise=self._noise.get(actor.incarnation, self._config.actor.noise or 0),
+            evaluation=self._jobs.get(actor.incarnation),
+        )
         if member:
             learner, shard = self._state.learner_of(member), self._shards[member.number].get(actor.writes_to or "")
             work.MergeFrom(pb.ActorWork(member=member.number, learner=_peer(learner) if learner else None, shard=shard))
@@ -68,6 +67,7 @@ class OrderWriter:
         return pb.LearnerWork(
             member=member.number,
             epoch=member.epoch,
+            settings=member.settings,
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
             shards=self._shards[member.number].values(),
             checkpoint_request=member.request if member.request > member.answered else 0,
@@ -79,10 +79,8 @@ class OrderWriter:
     def _for_replay(self, server: Process) -> pb.ReplayWork:
         state, config, work = self._state, self._config, pb.ReplayWork()
         for table in state.shards.get(server.shard, ()):
-            readers = (member for member in state.members if table_of(config, member.number) == table)
-            work.tables.add(
-                table=table, readers={each.number: each.epoch for each in readers if state.learner_of(each)}
-            )
+            readers = (member for member in state.training_members() if member.table == table)
+            work.tables.add(table=table, readers={each.number: each.epoch for each in readers})
         if config.stop.env_steps:
             work.step_limit = sum(server.inserted.values()) + max(0, config.stop.env_steps - state.env_steps)
         return work

@@ -1,34 +1,12 @@
-"""Matches learners with members, tables with replay servers, and actors with both. Nothing moves without need."""
+"""Matches tables with replay servers, and actors with members and shards. Nothing moves without need."""
 
 from collections import Counter
-from collections.abc import Callable
+from itertools import zip_longest
 from typing import TypeVar
 
-from common.config import Config
-from evolver.state import Member, Process, RunState
+from evolver.state import Process, RunState
 
 Place = TypeVar("Place", int, str)
-
-
-def table_of(config: Config, member: int) -> int:
-    return member
-
-
-def place_learners(state: RunState, config: Config, on_new_epoch: Callable[[Member, Process], None]) -> None:
-    """A member whose learner is gone goes to a spare. Until there is one, the old learner may still come back."""
-    spares = [learner for learner in state.live("learner") if learner.member is None]
-    vacant = [member for member in state.members if state.learner_of(member) is None]
-    for spare in spares:
-        if vacant:
-            member = vacant.pop(0)
-        elif len(state.members) < config.evolution.population:
-            state.members.append(member := Member(number=len(state.members)))
-        else:
-            return
-        if replaced := state.processes.get(member.learner or ""):
-            replaced.member = None
-        member.learner, spare.member = spare.incarnation, member.number
-        on_new_epoch(member, spare)
 
 
 def live_shards(state: RunState) -> dict[str, Process]:
@@ -36,19 +14,22 @@ def live_shards(state: RunState) -> dict[str, Process]:
     return {server.shard: server for server in state.live("replay")}
 
 
-def place_tables(state: RunState, config: Config) -> None:
-    """Each table goes to the emptiest server, and each server left over becomes one more shard of a table."""
+def place_tables(state: RunState, expected: int) -> None:
+    """Each table goes to the emptiest server, and each server left over becomes one more shard of a table.
+
+    Servers are kept free for the `expected` tables, whose members may not have joined yet.
+    """
     servers = live_shards(state)
     known = {process.shard for process in state.processes.values()}
     state.shards = {shard: tables for shard, tables in state.shards.items() if shard in known}
     held = {shard: state.shards.setdefault(shard, []) for shard in servers}
-    tables = sorted({table_of(config, member.number) for member in state.members})
+    tables = sorted({member.table for member in state.members})
     if not held or not tables:
         return
     for table in tables:
         if not any(table in some for some in held.values()):
             min(held.values(), key=len).append(table)
-    for unused in (some for some in held.values() if not some):
+    for unused in [some for some in held.values() if not some][max(0, expected - len(tables)) :]:
         unused.append(min(tables, key=lambda table: sum(table in some for some in held.values())))
 
 
@@ -56,14 +37,17 @@ def shards_of(state: RunState, table: int) -> dict[str, Process]:
     return {shard: server for shard, server in live_shards(state).items() if table in state.shards.get(shard, ())}
 
 
-def place_actors(state: RunState, config: Config) -> None:
-    actors = [actor for actor in state.live("actor") if actor.declared]
-    members = [member.number for member in state.members if state.learner_of(member)]
-    if members:
-        for actor, member in zip(actors, _balanced([actor.member for actor in actors], members), strict=True):
-            actor.member = member
-    for table in {table_of(config, member) for member in members}:
-        writers = [actor for actor in actors if actor.member is not None and table_of(config, actor.member) == table]
+def place_actors(state: RunState, cap: int | None) -> None:
+    """While no member is training, actors stay where they were, for its learner may come back."""
+    members = [member.number for member in state.training_members()]
+    if not members:
+        return
+    actors = sorted((actor for actor in state.live("actor") if actor.declared), key=lambda actor: actor.member is None)
+    wanted = cap * len(members) if cap else len(actors)
+    for actor, member in zip_longest(actors, _balanced([actor.member for actor in actors[:wanted]], members)):
+        actor.member = member
+    for table in {state.members[member].table for member in members}:
+        writers = [actor for actor in actors if actor.member is not None and state.members[actor.member].table == table]
         if shards := list(shards_of(state, table)):
             for actor, shard in zip(writers, _balanced([actor.writes_to for actor in writers], shards), strict=True):
                 actor.writes_to = shard
@@ -89,6 +73,6 @@ def _balanced(current: list[Place | None], places: list[Place]) -> list[Place]:
 
 
 def noise_ladder(top: float, bottom: float | None, rungs: int) -> list[float]:
-    if bottom is None or rungs < 2:
+    if bottom is None or top <= bottom or rungs < 2:
         return [top] * rungs
     return [top * (bottom / top) ** (rung / (rungs - 1)) for rung in range(rungs)]

@@ -24,7 +24,7 @@ from common.run_directory import RunDirectory, find_checkpoint
 RUNS = Path("runs")
 
 # What checkpoints depend on. Other changes to the environment show up in its spec.
-_FIXED_ON_RESUME = re.compile(r"algorithm\.(name|critics)|network\.(?!file$).*|env\.(kind|id)")
+_FIXED_ON_RESUME = re.compile(r"algorithm\.(name|critics)|network\.(?!file$).*|env\.(kind|id)|evolution\.share_replay")
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
                 if beat.incarnation != first.incarnation:
                     raise MessageError("a stream carries one process's heartbeats")
                 self._run.hear(beat, time.monotonic())
-                if beat.leaving or beat.HasField("evaluation"):
+                if beat.leaving or beat.divergence or beat.HasField("evaluation"):
                     self._wake()
 
         listener = asyncio.create_task(listen())
@@ -105,17 +105,19 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         if (header := await anext(pieces, None)) is None:
             raise MessageError("the upload is empty")
         version = Version.of(header.version)
-        run.current_member(header.member, version)
+        run.population.current_member(header.member, version)
         upload = run.directory.checkpoints / f".{uuid.uuid4().hex}{PARTIAL}"
         try:
             await _receive(header, pieces, upload)
             await asyncio.to_thread(_check_upload, upload, run.state.spec_json)
-            saved = run.keep_checkpoint(upload, run.current_member(header.member, version), version, header.request)
+            saved = run.population.keep_checkpoint(
+                upload, run.population.current_member(header.member, version), version, header.request
+            )
             self._save_failure = None
         except OSError as error:
             self._save_failure = f"cannot save a checkpoint in {upload.parent}: {error.strerror}"
             run.metrics.event(self._save_failure, level="warning")
-            run.forgo_checkpoint(header.member, header.request)
+            run.population.settle_request(run.state.members[header.member], header.request, None)
             raise RefusalError(grpc.StatusCode.DATA_LOSS, self._save_failure) from error
         finally:
             upload.unlink(missing_ok=True)
@@ -145,12 +147,24 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         return pb.SaveCheckpointReply(paths=await self.save_checkpoints())
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
-        self._run.stop("failed" if request.failure else "interrupted", request.failure[-8000:] or None)
-        self._wake()
+        self.stop(request.failure[-8000:])
         return pb.StopReply()
 
+    @answering_errors
+    async def SetPaused(self, request: pb.SetPausedRequest, context: Context) -> pb.SetPausedReply:
+        self.set_paused(request.paused)
+        return pb.SetPausedReply()
+
+    def stop(self, failure: str = "") -> None:
+        self._run.stop("failed" if failure else "interrupted", failure or None)
+        self._wake()
+
+    def set_paused(self, paused: bool) -> None:
+        self._run.set_paused(paused)
+        self._wake()
+
     async def save_checkpoints(self) -> list[str]:
-        run, wanted = self._run, self._run.request_checkpoints()
+        run, wanted = self._run, self._run.population.request_checkpoints()
         if not wanted:
             raise RefusalError(
                 grpc.StatusCode.FAILED_PRECONDITION, "no learner is training yet, so there is nothing to save"

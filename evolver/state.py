@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 Role = Literal["actor", "learner", "replay"]
+Cause = Literal["joined", "replaced", "diverged"]
 
 
 class Process(BaseModel):
@@ -41,10 +42,14 @@ class Score(BaseModel):
     episodes: int
     confirming: bool = False
     """These were the fresh episodes played after a score that met the target."""
+    settings: dict[str, int | float] = {}
 
 
 class Member(BaseModel):
     number: int
+    table: int
+    settings: dict[str, int | float] = {}
+    """Its values from the search space."""
     epoch: int = 0
     learner: str | None = None
     """Its learner's incarnation."""
@@ -58,6 +63,13 @@ class Member(BaseModel):
     """In the steps of the member's table."""
     scores: list[Score] = []
     """The most recent ones."""
+    new_scores: list[Score] = []
+    """Those that count in the next generation."""
+    outside_elite: int = 0
+    """For how many generations in a row."""
+    failure: str | None = None
+    """How it diverged, if it has."""
+    retired: bool = False
 
 
 class RunState(BaseModel):
@@ -72,7 +84,14 @@ class RunState(BaseModel):
     shards: dict[str, list[int]] = {}
     """The tables that each replay server's shard holds a part of."""
     last_checkpoint: int = 0
+    has_checkpoints: bool = False
     last_job: int = 0
+    generation: int = 0
+    generation_started: float = 0
+    elites: list[int] = []
+    choice_counts: dict[str, dict[float, int]] = {}
+    draws: int = 0
+    """Random streams that evolution has used."""
     best: Score | None = None
     members: list[Member] = []
     processes: dict[str, Process] = {}
@@ -88,6 +107,18 @@ class RunState(BaseModel):
 
     def live(self, role: Role) -> list[Process]:
         return [process for process in self.processes.values() if process.alive and process.role == role]
+
+    def steps_of(self, member: Member) -> int:
+        return self.inserted.get(member.table, 0)
+
+    def training_members(self) -> list[Member]:
+        return [member for member in self.members if self.spec_json and self.learner_of(member) and not member.failure]
+
+    def retire(self, member: Member) -> None:
+        """Its learner becomes a spare, and so starts over as a new member."""
+        if learner := self.processes.get(member.learner or ""):
+            learner.member = None
+        member.retired, member.learner, member.scores = True, None, member.scores[-1:]
 
     def learner_of(self, member: Member) -> Process | None:
         """Its learner, if that is alive."""

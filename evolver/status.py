@@ -1,11 +1,12 @@
-"""A picture of the run at this moment, for `covey status` and the progress display."""
+"""A picture of the run at this moment, for `covey status`, the progress display and the dashboard."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from evolver.run import Run
 from evolver.state import Member, Process, Role
+from evolver.store import Event
 
 Bottleneck = Literal["actors", "replay", "learner"]
 
@@ -13,7 +14,12 @@ _RECENT_EVENTS = 40
 
 
 class RunStatus(BaseModel):
-    state: Literal["waiting", "running", "finishing", "stopping", "solved", "finished", "interrupted", "failed"]
+    state: Literal[
+        "waiting", "running", "paused", "finishing", "stopping", "solved", "finished", "interrupted", "failed"
+    ]
+    live: bool = True
+    """False when this was read from a run's directory, rather than from its evolver."""
+    name: str
     waiting_for: list[Role]
     env: str
     algorithm: str
@@ -36,6 +42,10 @@ class RunStatus(BaseModel):
 
 class MemberStatus(BaseModel):
     id: int
+    state: Literal["training", "without actors", "without learner", "diverged", "retired"]
+    settings: dict[str, int | float]
+    env_steps: int
+    """In its table."""
     learner: str | None
     epoch: int
     updates: int
@@ -60,19 +70,11 @@ class ProcessStatus(BaseModel):
     gauges: dict[str, float]
 
 
-class EventStatus(BaseModel):
-    id: int
-    time: float
-    level: str
-    source: str
-    text: str
-
-
 class Status(BaseModel):
     run: RunStatus
     members: list[MemberStatus]
     processes: list[ProcessStatus]
-    events: list[EventStatus]
+    events: list[Event]
 
 
 def describe(run: Run) -> Status:
@@ -84,15 +86,23 @@ def describe(run: Run) -> Status:
     return Status(
         run=RunStatus(
             state=(run.outcome or "failed") if run.phase == "ended" else "waiting" if missing else run.phase,
+            name=run.directory.path.absolute().name,
             waiting_for=missing,
             env=run.config.env.id,
             algorithm=run.config.algorithm.name,
             env_steps=state.env_steps,
             updates=state.updates,
             seconds=state.seconds,
-            eval_return=max((member.eval_return for member in members if member.eval_return is not None), default=None),
+            eval_return=max(
+                (
+                    member.eval_return
+                    for member in members
+                    if member.eval_return is not None and member.state != "retired"
+                ),
+                default=None,
+            ),
             best_return=state.best.mean if state.best else None,
-            generation=0,
+            generation=state.generation,
             steps_per_second=metrics.rate("env_steps"),
             updates_per_second=metrics.rate("updates"),
             progress=progress,
@@ -103,18 +113,24 @@ def describe(run: Run) -> Status:
         ),
         members=members,
         processes=[_process(run, process) for process in state.processes.values()],
-        events=[EventStatus(**event._asdict()) for event in run.store.recent_events(_RECENT_EVENTS)],
+        events=run.store.recent_events(_RECENT_EVENTS),
     )
 
 
 def _member(run: Run, member: Member) -> MemberStatus:
     learner = run.state.learner_of(member)
+    actors = sum(actor.member == member.number for actor in run.state.live("actor"))
+    fed = actors or run.config.evolution.share_replay or run.outcome
+    attended: Any = "without learner" if not (learner or run.outcome) else "training" if fed else "without actors"
     return MemberStatus(
         id=member.number,
+        state="retired" if member.retired else "diverged" if member.failure else attended,
+        settings=member.settings,
+        env_steps=run.state.steps_of(member),
         learner=learner.id if learner else None,
         epoch=member.epoch,
         updates=member.updates,
-        actors=sum(actor.member == member.number for actor in run.state.live("actor")),
+        actors=actors,
         eval_return=member.scores[-1].mean if member.scores else None,
         train_return=run.metrics.train_return(member.number),
     )

@@ -4,8 +4,8 @@ import hashlib
 import logging
 import math
 import time
-from contextlib import closing
-from functools import partial
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
@@ -25,7 +25,7 @@ from learner.compiling.accelerator import Accelerator
 from learner.engine import choose_device
 from learner.export import ActingStep
 from learner.feed import Feed
-from learner.member import Member
+from learner.member import DivergedError, Member
 from learner.service import LearnerService, serving_in_background
 
 _BEAT_SECONDS = 0.5
@@ -86,7 +86,7 @@ class Learner:
         device: torch.device,
     ) -> None:
         self._life, self._link, self._service, self._config = life, link, service, config
-        self._new_member = partial(Member, config, spec, network_file, device)
+        self._spec, self._network_file, self._device = spec, network_file, device
         self._most_batches = max(
             1, min(_MESSAGE_BATCHES, _MESSAGE_BYTES // batch_bytes(config, Layout.of(config, spec)))
         )
@@ -102,18 +102,34 @@ class Learner:
     def work(self) -> None:
         followed = None
         while self._link.running():
-            if (orders := self._link.orders) is not followed and self._follow(orders):
-                followed = orders
-            if not (orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)):
-                self._publish()
-                started = time.monotonic()
-                self._life.wait()
-                self._link.counters["idle_seconds"] += time.monotonic() - started
-        if self._member:
-            self._uploader.upload(self._member.checkpoint(), self._request)
+            with self._surviving_divergence():
+                if (orders := self._link.orders) is not followed and self._follow(orders):
+                    followed = orders
+                if not (orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)):
+                    self._publish()
+                    started = time.monotonic()
+                    self._life.wait()
+                    self._link.counters["idle_seconds"] += time.monotonic() - started
+        with self._surviving_divergence():
+            if self._member and self._feed:
+                self._uploader.upload(self._member.checkpoint(), self._request)
+
+    @contextmanager
+    def _surviving_divergence(self) -> Iterator[None]:
+        """The evolver decides what becomes of such a member."""
+        try:
+            yield
+        except DivergedError as error:
+            assert self._member is not None
+            log.warning("%s", error)
+            self._member.divergence = str(error)
+            self._step_down()
+            self._link.beat_now()
 
     def close(self) -> None:
         self._step_down()
+        if self._accelerator:
+            self._accelerator.close()
         self._uploader.finish(_FAREWELL_SECONDS)
 
     def _train(self, work: pb.LearnerWork) -> bool:
@@ -141,56 +157,48 @@ class Learner:
         return True
 
     def _publish(self) -> None:
-        if self._member and self._published != self._member.engine.updates:
+        if self._member and self._feed and self._published != self._member.engine.updates:
             self._published = self._member.engine.updates
             self._service.publish(self._member.policy())
 
     def _follow(self, orders: pb.Orders) -> bool:
         """False if it must be tried again."""
-        work = orders.learner
-        if self._member and (self._member.number, self._member.epoch) != (work.member, work.epoch):
+        work, member = orders.learner, self._member
+        if member is None or (member.number, member.epoch) != (work.member, work.epoch):
             self._step_down()
-        if not orders.HasField("learner"):
-            return True
-        if self._member is None and not self._take_up(work):
-            return False
-        assert self._member is not None
-        assert self._feed is not None
-        self._feed.follow(list(work.shards))
-        self._budget_threads(self._member, work)
-        if work.checkpoint_request > self._request:
-            self._request = work.checkpoint_request
-            self._uploader.upload(self._member.checkpoint(), self._request)
+            if orders.HasField("learner") and not self._take_up(work):
+                return False
+        if self._member and self._feed:
+            self._feed.follow(list(work.shards))
+            self._budget_threads(self._member, work)
+            if work.checkpoint_request > self._request:
+                self._request = work.checkpoint_request
+                self._uploader.upload(self._member.checkpoint(), self._request)
         return True
 
     def _take_up(self, work: pb.LearnerWork) -> bool:
-        checkpoint = None
-        if work.start.HasField("checkpoint") and not (
-            checkpoint := checkpoints.download(self._link, work.start.checkpoint)
-        ):
+        start, config = None, self._config.with_settings(work.settings)
+        if work.start.HasField("checkpoint") and not (start := checkpoints.download(self._link, work.start.checkpoint)):
             return False
-        member = self._new_member()
-        member.number, member.epoch = work.member, work.epoch
-        if checkpoint:
-            member.restore(checkpoint, work.start.weights_only)
-        engine = member.engine
-        if self._config.actor.inference == "central":
-            self._service.central = CentralInference(ActingStep(engine.algorithm))
+        if (member := self._member) is None:
+            member = Member(config, self._spec, self._network_file, self._device, work.member)
+            self._accelerator = Accelerator(member.engine, self._network_file)
+            if config.actor.inference == "central":
+                self._service.central = CentralInference(ActingStep(member.engine.algorithm))
+        self._member, member.number = None, work.member  # so that no heartbeat sees it half changed
+        member.begin_epoch(work.epoch, config, start, work.start.weights_only)
         self._member, self._request, self._published, self._metrics = member, 0, -1, {}
-        self._accelerator = Accelerator(engine, member.network_file)
-        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=engine.device.type == "cuda")
+        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=self._device.type == "cuda")
         self._publish()
         self._link.beat_now()
-        log.info("training member %d on %s, from update %d", work.member, engine.device, engine.updates)
+        log.info("training member %d on %s, from update %d", work.member, self._device, member.engine.updates)
         return True
 
     def _step_down(self) -> None:
         if self._feed:
             self._feed.close()
-        if self._accelerator:
-            self._accelerator.close()
-        self._member, self._feed, self._accelerator = None, None, None
-        self._service.publish(None)
+            self._service.publish(None)
+        self._feed = None
 
     def _budget_threads(self, member: Member, work: pb.LearnerWork) -> None:
         algorithm = member.engine.algorithm
@@ -205,6 +213,8 @@ class Learner:
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         if member := self._member:
+            beat.divergence = member.divergence or ""
+            beat.gauges["learning_rate"] = float(member.engine.algorithm.settings["learning_rate"])
             beat.version.CopyFrom(member.version.to_message())
             beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
             beat.gauges.update({"threads": self._threads, "compiled": member.engine.faster_step is not None})

@@ -81,7 +81,8 @@ class Engine:
         self.load_weights(state)
         self._copy(state, self.step.optimiser_state())
         self.updates = int(state["updates"])
-        torch.set_rng_state(torch.tensor(state["random/cpu"]))
+        if "random/cpu" in state:
+            torch.set_rng_state(torch.tensor(state["random/cpu"]))
         if self.device.type == "cuda" and "random/cuda" in state:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 

@@ -1,4 +1,4 @@
-"""One member's training state in this learner, for one epoch. No network, threads or files."""
+"""One member's training state in this learner, from epoch to epoch. No network, threads or files."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from common.errors import RunError
 from common.policy import ExportedPolicy, Version
 from common.spec import EnvSpec
 from learner.algorithms import build_algorithm
+from learner.algorithms.base import Algorithm
 from learner.engine import Engine
 from learner.export import Exporter
 
@@ -26,11 +27,13 @@ class DivergedError(RunError):
 
 
 class Member:
-    def __init__(self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device) -> None:
-        self.number = self.epoch = 0
-        self._config, self._spec, self.network_file = config, spec, network_file
-        torch.manual_seed(config.seed)
-        self.engine = Engine(build_algorithm(config, spec, network_file), device)
+    def __init__(
+        self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device, number: int = 0
+    ) -> None:
+        self.number, self.epoch = number, 0
+        self.divergence: str | None = None
+        self._config, self._spec, self._network_file = config, spec, network_file
+        self.engine = Engine(self._fresh_algorithm(), device)
         self._exporter = Exporter(self.engine.algorithm)
         size = sum(array.nbytes for array in self.policy().variables.values())
         check_message_fits("the policy", size, "make the network smaller")
@@ -38,6 +41,15 @@ class Member:
     @property
     def version(self) -> Version:
         return Version(self.epoch, self.engine.updates)
+
+    def begin_epoch(self, epoch: int, config: Config, start: Checkpoint | None, weights_only: bool = False) -> None:
+        """Everything is loaded in place, so the exported graph and a compiled update stay good."""
+        if self.epoch and (start is None or weights_only):
+            self.engine.load(Engine(self._fresh_algorithm(), self.engine.device).state())
+        if start:
+            self.restore(start, weights_only)
+        self.epoch, self._config, self.divergence = epoch, config, None
+        self.engine.algorithm.settings.change_to(config.algorithm)
 
     def restore(self, checkpoint: Checkpoint, weights_only: bool) -> None:
         if weights_only:
@@ -55,6 +67,14 @@ class Member:
         self.check_finite(state)
         description = Description(config=self._config, spec=self._spec, member=self.number, version=self.version)
         return Checkpoint(description, policy, state)
+
+    def _fresh_algorithm(self) -> Algorithm:
+        """CEM averages its members' weights, which makes sense only if they all started from the same ones."""
+        seed, own = self._config.seed, self._config.seed + 1_000_003 * self.number
+        torch.manual_seed(seed if self._config.evolution.method == "cem" else own)
+        algorithm = build_algorithm(self._config, self._spec, self._network_file)
+        torch.manual_seed(own + 1)
+        return algorithm
 
     def check_finite(self, arrays: Columns) -> None:
         for name, array in arrays.items():

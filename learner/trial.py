@@ -35,7 +35,7 @@ def trial_batches(config: Config, spec: EnvSpec, count: int, random: np.random.G
     rows = trial_rows(spec, Layout.of(config, spec).columns, count * config.batch_size * window.rows, random)
     batches = {name: array.reshape(*windows, window.rows, *array.shape[1:]) for name, array in rows.items()}
     if "state" in batches:
-        batches["state"] = batches["state"][:, :, 0]
+        batches["state"] = batches["state"][:, :, : window.burn_in + 1]
     batches["valid"] = np.arange(window.rows) <= window.burn_in + random.integers(1, 2 * window.steps, (*windows, 1))
     batches["terminal"] = random.random(windows) < 0.2
     if config.replay.sampler != "uniform":

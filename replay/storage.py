@@ -105,7 +105,7 @@ class Storage:
             slots[row] = np.where(valid[row], ids % self.capacity, slots[row + 1])
         by_window = np.ascontiguousarray(slots.T)
         windows = {
-            name: column.take(slots[0] if name == "state" else by_window, axis=0)
+            name: column.take(by_window[:, : burn_in + 1] if name == "state" else by_window, axis=0)
             for name, column in self.columns.items()
         }
         return windows | {"valid": valid.T, "terminal": self._terminal[slots[-1]]}

@@ -59,7 +59,8 @@ class Cluster:
         self.folder, self.run_dir = folder, folder / "run"
         self.processes = []
         self._holders = []
-        self.port = self.reserve_port()
+        self.port, self.dashboard_port = self.reserve_port(), self.reserve_port()
+        self.url = f"http://127.0.0.1:{self.dashboard_port}"
         self.client = Client(f"127.0.0.1:{self.port}")
 
     def __enter__(self):
@@ -93,7 +94,8 @@ class Cluster:
 
     def evolver(self, source="toys:Reach-v0", overrides=None, *flags):
         settings = sets(SMALL | {"stop.env_steps": None, "evaluation.every_steps": 500} | (overrides or {}))
-        return self.start("evolver", source, *settings, "--run-dir", self.run_dir, "--port", self.port, *flags)
+        ports = ("--port", self.port, "--dashboard-port", self.dashboard_port)
+        return self.start("evolver", source, *settings, "--run-dir", self.run_dir, *ports, *flags)
 
     def worker(self, command, *flags, env=None):
         return self.start(command, "--evolver-host", "localhost", "--evolver-port", self.port, *flags, env=env)

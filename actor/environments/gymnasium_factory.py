@@ -59,7 +59,7 @@ def _register_dm_control() -> None:
 def _wrap(env: Env, wrapper: WrapperConfig) -> Env:
     module_name, _, name = wrapper.name.replace(":", ".").rpartition(".")
     module = import_user_module(module_name, "env.wrappers") if module_name else gymnasium.wrappers
-    kind = KeepObservations if wrapper.name == KeepObservations.__name__ else getattr(module, name, None)
+    kind: Any = KeepObservations if wrapper.name == KeepObservations.__name__ else getattr(module, name, None)
     if kind is None:
         classes = [known for known in dir(module) if known[0].isupper()]
         raise InputError(f"env.wrappers: {module.__name__} has no {name!r}; {suggest(name, classes)}")

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from common.config.algorithms import ALGORITHMS, algorithm_name
+from common.config.evolution import Normal, Rule
 from common.config.schema import Config, WrapperConfig
 from common.config.values import Section
 from common.errors import suggest
@@ -67,13 +68,14 @@ def _advise_on_key(path: list[str], algorithm: str) -> str:
     sections = {name: _keys(field.annotation) for name, field in Config.model_fields.items()}
     sections["algorithm"] = _keys(ALGORITHMS[algorithm])
     *parents, name = path
-    if homes := [f"{section}.{name}" for section, keys in sections.items() if name in keys]:
+    if len(parents) < 2 and (homes := [f"{section}.{name}" for section, keys in sections.items() if name in keys]):
         return f"did you mean {' or '.join(homes)}?"
     if parents == ["algorithm"] and (owners := [other for other, kind in ALGORITHMS.items() if name in _keys(kind)]):
         return f"it belongs to {' and '.join(owners)}, not to {algorithm}"
     if not parents:
         return suggest(name, [*sections, "extends"])
-    return suggest(name, sections[parents[0]] if len(parents) == 1 else _keys(WrapperConfig))
+    nested = WrapperConfig if parents[0] == "env" else Normal if parents[-1] == "normal" else Rule
+    return suggest(name, sections[parents[0]] if len(parents) == 1 else _keys(nested))
 
 
 def _keys(kind: object) -> list[str]:

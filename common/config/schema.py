@@ -1,17 +1,22 @@
 """Every config key outside `algorithm`, with its default and meaning."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, field_validator, model_validator
+from pydantic import Field, JsonValue, StringConstraints, ValidationError, field_validator, model_validator
 
 from common.config.algorithms import AnyAlgorithm, SacConfig
+from common.config.evolution import EvolutionConfig
 from common.config.values import Count, Fraction, NonNegative, Number, OneOrMany, Positive, Section, Whole
+from common.errors import suggest
 from common.window import Window
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Copies = Annotated[Count, Field(le=4096)]
 Width = Annotated[Count, Field(le=16_384)]
 Episodes = Annotated[Count, Field(le=100_000)]
+
+_SHAPING = {f"algorithm.{name}" for name in ("batch_size", "sequence_length", "critics", "target_critics")}
 
 
 class WrapperConfig(Section):
@@ -97,7 +102,7 @@ class ReplayConfig(Section):
 
 class ActorConfig(Section):
     count: Annotated[Count, Field(le=1024)] = 1
-    """Actors that `covey train` starts."""
+    """Actors that `covey train` starts, and at least one for each table."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables."""
     send_steps: Annotated[Count, Field(le=65_536)] = 64
@@ -150,13 +155,6 @@ class CheckpointConfig(Section):
     """A run directory or checkpoint file whose weights this run starts with."""
 
 
-class EvolutionConfig(Section):
-    method: Literal["none"] = "none"
-    """How the population is improved."""
-    population: Annotated[Count, Field(le=1)] = 1
-    """Members, each a learner with its own actors."""
-
-
 class StopConfig(Section):
     env_steps: Count | None = 1_000_000
     """Stop after this many environment steps."""
@@ -206,6 +204,32 @@ class Config(Section):
         return self
 
     @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        numbers = [f"algorithm.{name}" for name, value in self.algorithm if not isinstance(value, str | bool)]
+        searchable = [key for key in [*numbers, "actor.noise"] if key not in _SHAPING]
+        for key, rule in self.evolution.search.items():
+            if key in _SHAPING or key.startswith("network."):
+                raise ValueError(
+                    f"evolution.search: {key} changes shapes, so members could not take each other's state"
+                )
+            if key not in searchable:
+                raise ValueError(f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}")
+            section, name = getattr(self, key.partition(".")[0]), key.partition(".")[2]
+            for value in rule.choice or rule.bounds:
+                try:
+                    type(section).model_validate(section.model_dump() | {name: value})
+                except ValidationError as error:
+                    raise ValueError(
+                        f"evolution.search: {key} cannot be {value:g}: {error.errors()[0]['msg']}"
+                    ) from None
+        if self.evolution.share_replay and (self.replay.sampler != "uniform" or self.network.memory != "none"):
+            raise ValueError(
+                "evolution.share_replay needs replay.sampler: uniform and network.memory: none, "
+                "since priorities and recurrent states belong to one network"
+            )
+        return self
+
+    @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         replay, window = self.replay, self.window
         if replay.capacity is not None and replay.min_size > replay.capacity:
@@ -234,8 +258,28 @@ class Config(Section):
 
     @property
     def window(self) -> Window:
-        algorithm = self.algorithm
-        return Window(algorithm.burn_in or 0, algorithm.sequence_length or 1, algorithm.n_step)
+        """Wide enough for any member's settings. Each masks what it does not use."""
+        algorithm, search = self.algorithm, self.evolution.search
+        burn_in, n_step = (
+            int(search[key].bounds[1]) if key in search else own
+            for key, own in (("algorithm.burn_in", algorithm.burn_in or 0), ("algorithm.n_step", algorithm.n_step))
+        )
+        return Window(burn_in, algorithm.sequence_length or 1, n_step)
+
+    def with_settings(self, settings: Mapping[str, float]) -> "Config":
+        """The config of a member that has these values from the search space."""
+        changed = self.model_copy(deep=True)
+        for key, value in settings.items():
+            section, _, name = key.partition(".")
+            setattr(getattr(changed, section), name, round(value) if self.is_whole(key) else value)
+        return changed
+
+    def is_whole(self, key: str) -> bool:
+        return key in ("algorithm.n_step", "algorithm.burn_in")
+
+    def allows(self, key: str, value: float | None) -> bool:
+        low, high = self.evolution.search[key].bounds
+        return value is not None and low <= value <= high
 
     @property
     def batch_size(self) -> int:

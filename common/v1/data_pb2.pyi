@@ -109,7 +109,7 @@ class Policy(_message.Message):
     """An ONNX model without its weights. Left out when the caller already holds `graph_digest`."""
     graph_digest: _builtins.str
     warm_up: _builtins.bool
-    """Nothing has been learned yet, so actors should take uniformly random actions."""
+    """Nothing has been learned yet, so actors should take random actions."""
     @_builtins.property
     def version(self) -> Global___PolicyVersion: ...
     @_builtins.property

@@ -191,9 +191,12 @@ class Heartbeat(_message.Message):
     EVALUATION_FIELD_NUMBER: _builtins.int
     PROBLEMS_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    DIVERGENCE_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
+    divergence: _builtins.str
+    """Set while a learner's numbers are not finite. It waits for a new epoch."""
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Totals since the process started, so a lost heartbeat loses nothing."""
@@ -234,10 +237,11 @@ class Heartbeat(_message.Message):
         evaluation: Global___EvaluationResult | None = ...,
         problems: _abc.Iterable[_builtins.str] | None = ...,
         leaving: _builtins.bool = ...,
+        divergence: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "evaluation", b"evaluation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "problems", b"problems", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "problems", b"problems", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -412,6 +416,7 @@ class ActorWork(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     EVALUATION_FIELD_NUMBER: _builtins.int
     member: _builtins.int
+    """Unset for an actor that only evaluates."""
     noise: _builtins.float
     """This actor's rung of the noise ladder."""
     @_builtins.property
@@ -423,17 +428,19 @@ class ActorWork(_message.Message):
     def __init__(
         self,
         *,
-        member: _builtins.int = ...,
+        member: _builtins.int | None = ...,
         learner: Global___Peer | None = ...,
         shard: Global___Shard | None = ...,
         noise: _builtins.float = ...,
         evaluation: Global___EvaluationJob | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "learner", b"learner", "shard", b"shard"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evaluation", b"evaluation", "learner", b"learner", "member", b"member", "noise", b"noise", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "noise", b"noise", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
+    _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__member) -> _WhichOneofReturnType__member | None: ...
 
 Global___ActorWork: _TypeAlias = ActorWork  # noqa: Y015
 
@@ -471,6 +478,26 @@ Global___EvaluationJob: _TypeAlias = EvaluationJob  # noqa: Y015
 class LearnerWork(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SettingsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MEMBER_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
@@ -479,6 +506,7 @@ class LearnerWork(_message.Message):
     UPDATE_LIMIT_FIELD_NUMBER: _builtins.int
     LEARNERS_NEARBY_FIELD_NUMBER: _builtins.int
     ACTORS_NEARBY_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     epoch: _builtins.int
     """A new epoch means: drop what you hold, and start from `start`."""
@@ -493,6 +521,10 @@ class LearnerWork(_message.Message):
     def start(self) -> Global___Start: ...
     @_builtins.property
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shard]: ...
+    @_builtins.property
+    def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """The member's values from the search space, by dotted key. They are applied after `start` is loaded."""
+
     def __init__(
         self,
         *,
@@ -504,10 +536,11 @@ class LearnerWork(_message.Message):
         update_limit: _builtins.int | None = ...,
         learners_nearby: _builtins.int = ...,
         actors_nearby: _builtins.int = ...,
+        settings: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "settings", b"settings", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__update_limit: _TypeAlias = _typing.Literal["update_limit"]  # noqa: Y015
     _WhichOneofArgType__update_limit: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit"]  # noqa: Y015
@@ -789,6 +822,40 @@ class SaveCheckpointReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SaveCheckpointReply: _TypeAlias = SaveCheckpointReply  # noqa: Y015
+
+@_typing.final
+class SetPausedRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAUSED_FIELD_NUMBER: _builtins.int
+    paused: _builtins.bool
+    def __init__(
+        self,
+        *,
+        paused: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["paused", b"paused"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetPausedRequest: _TypeAlias = SetPausedRequest  # noqa: Y015
+
+@_typing.final
+class SetPausedReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetPausedReply: _TypeAlias = SetPausedReply  # noqa: Y015
 
 @_typing.final
 class StopRequest(_message.Message):

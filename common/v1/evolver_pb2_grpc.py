@@ -76,6 +76,11 @@ class EvolverStub:
                 request_serializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointRequest.SerializeToString,
                 response_deserializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointReply.FromString,
                 _registered_method=True)
+        self.SetPaused = channel.unary_unary(
+                '/covey.v1.Evolver/SetPaused',
+                request_serializer=covey_dot_v1_dot_evolver__pb2.SetPausedRequest.SerializeToString,
+                response_deserializer=covey_dot_v1_dot_evolver__pb2.SetPausedReply.FromString,
+                _registered_method=True)
         self.Stop = channel.unary_unary(
                 '/covey.v1.Evolver/Stop',
                 request_serializer=covey_dot_v1_dot_evolver__pb2.StopRequest.SerializeToString,
@@ -141,6 +146,13 @@ class EvolverServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPaused(self, request, context):
+        """Holds collecting and learning, or lets them go on. Every process stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Stop(self, request, context):
         """Checkpoints and ends the run.
         """
@@ -190,6 +202,11 @@ def add_EvolverServicer_to_server(servicer, server):
                     servicer.SaveCheckpoint,
                     request_deserializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointRequest.FromString,
                     response_serializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointReply.SerializeToString,
+            ),
+            'SetPaused': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPaused,
+                    request_deserializer=covey_dot_v1_dot_evolver__pb2.SetPausedRequest.FromString,
+                    response_serializer=covey_dot_v1_dot_evolver__pb2.SetPausedReply.SerializeToString,
             ),
             'Stop': grpc.unary_unary_rpc_method_handler(
                     servicer.Stop,
@@ -414,6 +431,33 @@ class Evolver:
             '/covey.v1.Evolver/SaveCheckpoint',
             covey_dot_v1_dot_evolver__pb2.SaveCheckpointRequest.SerializeToString,
             covey_dot_v1_dot_evolver__pb2.SaveCheckpointReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPaused(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/covey.v1.Evolver/SetPaused',
+            covey_dot_v1_dot_evolver__pb2.SetPausedRequest.SerializeToString,
+            covey_dot_v1_dot_evolver__pb2.SetPausedReply.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class EvolverStub:
     GetStatus: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]
     SaveCheckpoint: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.SaveCheckpointRequest, _evolver_pb2.SaveCheckpointReply]
     """Has every learner save now, and answers when the files are on disk."""
+    SetPaused: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.SetPausedRequest, _evolver_pb2.SetPausedReply]
+    """Holds collecting and learning, or lets them go on. Every process stays."""
     Stop: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.StopRequest, _evolver_pb2.StopReply]
     """Checkpoints and ends the run."""
 
@@ -70,6 +72,8 @@ class EvolverAsyncStub(EvolverStub):
     GetStatus: _aio.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]  # type: ignore[assignment]
     SaveCheckpoint: _aio.UnaryUnaryMultiCallable[_evolver_pb2.SaveCheckpointRequest, _evolver_pb2.SaveCheckpointReply]  # type: ignore[assignment]
     """Has every learner save now, and answers when the files are on disk."""
+    SetPaused: _aio.UnaryUnaryMultiCallable[_evolver_pb2.SetPausedRequest, _evolver_pb2.SetPausedReply]  # type: ignore[assignment]
+    """Holds collecting and learning, or lets them go on. Every process stays."""
     Stop: _aio.UnaryUnaryMultiCallable[_evolver_pb2.StopRequest, _evolver_pb2.StopReply]  # type: ignore[assignment]
     """Checkpoints and ends the run."""
 
@@ -137,6 +141,14 @@ class EvolverServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_evolver_pb2.SaveCheckpointReply, _abc.Awaitable[_evolver_pb2.SaveCheckpointReply]]:
         """Has every learner save now, and answers when the files are on disk."""
+
+    @_abc_1.abstractmethod
+    def SetPaused(
+        self,
+        request: _evolver_pb2.SetPausedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evolver_pb2.SetPausedReply, _abc.Awaitable[_evolver_pb2.SetPausedReply]]:
+        """Holds collecting and learning, or lets them go on. Every process stays."""
 
     @_abc_1.abstractmethod
     def Stop(

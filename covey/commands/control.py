@@ -41,10 +41,28 @@ def checkpoint(
         print(*client.save_checkpoint(), sep="\n")
 
 
+def pause(evolver_host: flags.EvolverHost = "localhost", evolver_port: flags.EvolverPort = flags.EVOLVER_PORT) -> None:
+    """Hold collecting and learning, and keep every process."""
+    with _client(evolver_host, evolver_port) as client:
+        client.set_paused(True)
+
+
+def resume(evolver_host: flags.EvolverHost = "localhost", evolver_port: flags.EvolverPort = flags.EVOLVER_PORT) -> None:
+    """Let a paused run go on."""
+    with _client(evolver_host, evolver_port) as client:
+        client.set_paused(False)
+
+
 def stop(evolver_host: flags.EvolverHost = "localhost", evolver_port: flags.EvolverPort = flags.EVOLVER_PORT) -> None:
     """Checkpoint and end a run."""
     with _client(evolver_host, evolver_port) as client:
         client.stop()
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"status": status, "checkpoint": checkpoint, "stop": stop}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "status": status,
+    "pause": pause,
+    "resume": resume,
+    "checkpoint": checkpoint,
+    "stop": stop,
+}

@@ -1,6 +1,7 @@
-"""The four kinds of process."""
+"""Commands that serve until they are stopped."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,6 +43,8 @@ def evolver(
     reload_network: flags.ReloadNetwork = False,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = flags.EVOLVER_PORT,
+    dashboard_port: flags.DashboardPort = None,
+    no_dashboard: Annotated[bool, option("--no-dashboard", "Serve no HTTP.")] = False,
 ) -> None:
     """Hold a run: its config, its directory and who does what."""
     with _daemon("evolver") as life:
@@ -50,8 +53,33 @@ def evolver(
         from evolver.preparation import plan_run
 
         plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
-        outcome = daemon.run(life, plan, host, port)
-        raise typer.Exit({"interrupted": 130, "failed": 1}.get(outcome, 0))
+        outcome = daemon.run(life, plan, host, port, None if no_dashboard else _listen(host, dashboard_port))
+        raise typer.Exit(130 if outcome == "interrupted" else 0)
+
+
+def dashboard(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
+    host: flags.Host = "127.0.0.1",
+    dashboard_port: flags.DashboardPort = None,
+) -> None:
+    """Open a finished run's dashboard."""
+    with _daemon("dashboard") as life:
+        from common.run_directory import RunDirectory
+        from evolver.dashboard.server import show_directory
+
+        show_directory(life, RunDirectory(run), _listen(host, dashboard_port))
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    from common import rpc
+    from common.errors import InputError
+
+    try:
+        return rpc.listen(host, 8080 if port is None else port)
+    except InputError:
+        if port is not None:
+            raise
+        return rpc.listen(host, 0)
 
 
 def learner(
@@ -117,4 +145,10 @@ def actor(
         daemon.run(life, WorkerOptions(flags.evolver_address(evolver_host, evolver_port), state_dir), copies, noise)
 
 
-COMMANDS: dict[str, Callable[..., None]] = {"evolver": evolver, "learner": learner, "replay": replay, "actor": actor}
+COMMANDS: dict[str, Callable[..., None]] = {
+    "evolver": evolver,
+    "learner": learner,
+    "replay": replay,
+    "actor": actor,
+    "dashboard": dashboard,
+}

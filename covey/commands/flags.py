@@ -39,6 +39,12 @@ EvolverHost = Annotated[str, option("--evolver-host", "The evolver's machine.")]
 EvolverPort = Annotated[int, option("--evolver-port", "Its port.", min=1, max=65535)]
 Host = Annotated[str, option("--host", "The address to listen on.")]
 Port = Annotated[int, option("--port", "The port to listen on; 0 takes a free one.", min=0, max=65535)]
+DashboardPort = Annotated[
+    int | None,
+    option(
+        "--dashboard-port", "The dashboard's port. Default: 8080, or a free one if that is taken.", min=0, max=65535
+    ),
+]
 StateDir = Annotated[Path | None, option("--state-dir", "Where this process keeps its log.")]
 
 

@@ -21,6 +21,10 @@ def train(
     resume: flags.Resume = False,
     reload_network: flags.ReloadNetwork = False,
     device: flags.Device = "auto",
+    dashboard_port: Annotated[
+        int | None,
+        option("--dashboard-port", "Serve the dashboard on this port; 0 takes a free one.", min=0, max=65535),
+    ] = None,
 ) -> None:
     """Train on this machine, with the same processes that a cluster has."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -38,6 +42,7 @@ def train(
         resume=resume,
         reload_network=reload_network,
         device=device,
+        dashboard_port=dashboard_port,
     )
     if summary.status == "interrupted":
         raise typer.Exit(130)

@@ -13,7 +13,7 @@ from common.spec import EnvSpec
 from learner.batch import Batch, Tensors
 from learner.networks.inputs import Inputs
 from learner.networks.parts import Parts
-from learner.networks.trunk import Trunk
+from learner.networks.trunk import Features, Trunk
 
 
 class Losses(NamedTuple):
@@ -66,6 +66,9 @@ class Algorithm(nn.Module, ABC):
     @abstractmethod
     def groups(self) -> dict[str, list[nn.Module]]:
         """What each loss trains. A group's step size is the setting `<group>_learning_rate`, or `learning_rate`."""
+
+    def features(self, batch: Batch, trunk: Trunk | None = None) -> Features:
+        return Features(trunk or self.trunk, self.inputs, batch, self.settings["burn_in"])
 
     def calibrate(self, reward: Tensor) -> None:
         """Called once, before a fresh network's first update, with rewards from its first batches."""

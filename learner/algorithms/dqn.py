@@ -9,12 +9,11 @@ from learner.algorithms.q_learning import QLearning
 from learner.batch import Batch, Tensors
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
-from learner.networks.trunk import Features
 
 
 class Dqn(QLearning):
     def forward(self, batch: Batch) -> Losses:
-        return self.critic_losses(batch, Features(self.trunk, self.inputs, batch))
+        return self.critic_losses(batch, self.features(batch))
 
     def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
         best = self.trunk.one_hot(self._choices(features, mask).greedy())

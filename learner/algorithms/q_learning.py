@@ -46,7 +46,7 @@ class QLearning(Algorithm):
     def critic_losses(self, batch: Batch, online: Features) -> Losses:
         taken = self.taken(batch, batch.trained)
         with torch.no_grad():
-            lagging = Features(self.target_trunk, self.inputs, batch) if self._trunk_learns else online
+            lagging = self.features(batch, self.target_trunk) if self._trunk_learns else online
             target = self.target(batch, online, lagging)
         q = self.critics(online.trained, taken)
         error = q - target

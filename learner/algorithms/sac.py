@@ -41,7 +41,7 @@ class Sac(QLearning):
         return super().groups() | {"policy": [self.policy], "temperature": [self.log_temperatures]}
 
     def forward(self, batch: Batch) -> Losses:
-        online = Features(self.trunk, self.inputs, batch)
+        online = self.features(batch)
         losses, metrics, feedback = self.critic_losses(batch, online)
 
         features = online.trained.detach()  # only the critics shape the trunk

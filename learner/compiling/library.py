@@ -23,8 +23,12 @@ def cache_folder() -> Path:
 
 def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Path:
     """Named by all that the code depends on. Settings such as the learning rate are inputs, so they do not count."""
+
+    def is_input(name: str, value: object) -> bool:
+        return isinstance(value, float) or config.is_whole(f"algorithm.{name}")
+
     structure = {
-        "algorithm": {name: "number" if isinstance(value, float) else value for name, value in config.algorithm},
+        "algorithm": {name: "number" if is_input(name, value) else value for name, value in config.algorithm},
         "network": config.network.model_dump(exclude={"file"}),
         "replay": [config.replay.sampler == "uniform", config.replay.refresh_states],
         "window": config.window,

@@ -46,8 +46,8 @@ _ACTIONS = ("continuous", "discrete")
 class Features:
     """A trunk's features for one batch, each as [rows, size]. Without memory, only those asked for are computed."""
 
-    def __init__(self, trunk: Trunk, inputs: Inputs, batch: Batch) -> None:
-        self._trunk, self._inputs, self._batch = trunk, inputs, batch
+    def __init__(self, trunk: Trunk, inputs: Inputs, batch: Batch, burn_in: Tensor) -> None:
+        self._trunk, self._inputs, self._batch, self._burn_in = trunk, inputs, batch, burn_in
         self.refreshed_state: Tensor | None = None
         """The state at which the episode's next window starts its burn-in."""
         self._unrolled = self._unroll() if trunk.memory else None
@@ -70,13 +70,15 @@ class Features:
 
     def _unroll(self) -> Tensor:
         columns, window = self._batch.columns, self._batch.window
-        state = columns["state"]
+        # A member whose own burn-in is shorter than the window's skips the first rows.
+        first_row = window.burn_in - self._burn_in.long().clamp(max=window.burn_in)
+        state = columns["state"].index_select(1, first_row[None])[:, 0]
         if window.burn_in:
             with torch.no_grad():
                 encoded = self._encode_rows(slice(window.burn_in))
                 for row in range(window.burn_in):
                     _, stepped = self._remember(encoded[:, row : row + 1], row, state)
-                    state = torch.where(columns["valid"][:, row, None], stepped, state)
+                    state = torch.where(columns["valid"][:, row, None] & (row >= first_row), stepped, state)
         encoded, split = self._encode_rows(slice(window.burn_in, None)), window.trained - window.burn_in
         pieces = []
         if split > 0:

@@ -47,7 +47,7 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
     assert "learner-0" in covey("status", *port).stdout
     saved = Path(covey("checkpoint", *port).stdout.strip())
     assert saved.parent == cluster.run_dir / "checkpoints"
-    assert f"port {cluster.port}" in refusal("evolver", "pendulum", "--port", cluster.port)
+    assert f"port {cluster.port}" in refusal("evolver", "pendulum", "--port", cluster.port, "--dashboard-port", 0)
     assert "in use by a run" in refusal("train", "--resume", "--run-dir", cluster.run_dir)
 
     covey("stop", *port)

@@ -12,7 +12,6 @@ from learner.batch import Batch
 from learner.member import DivergedError
 from learner.networks.distributions import Categoricals, SquashedGaussian
 from learner.networks.inputs import Normalizer
-from learner.networks.trunk import Features
 
 NO_ENTROPY = {"algorithm__initial_temperature": 1e-9, "algorithm__temperature_learning_rate": 1e-9}
 DQN = {"algorithm__name": "dqn", "env__kwargs__discrete": True}
@@ -90,9 +89,9 @@ def test_each_loss_moves_only_its_own_networks_at_its_own_rate():
     def moved(prefix):
         return max(abs(after[name] - before[name]).max() for name in after if name.startswith(f"networks/{prefix}"))
 
-    assert [moved(prefix) for prefix in ("policy", "critics", "trunk", "log_temp", "target_critics")] == pytest.approx(
-        [1e-2, 1e-3, 1e-3, 1e-4, 1e-3 * offline.config.algorithm.tau], rel=0.01
-    )
+    assert [
+        moved(prefix) for prefix in ("policy", "critics.network", "trunk", "log_temp", "target_critics.network")
+    ] == pytest.approx([1e-2, 1e-3, 1e-3, 1e-4, 1e-3 * offline.config.algorithm.tau], rel=0.01)
 
 
 def test_importance_weights_scale_down_what_was_drawn_often():
@@ -150,7 +149,7 @@ def test_the_learner_computes_the_same_states_and_probabilities_as_the_actor_did
     offline.engine.untrained = False  # so that there is no random warm-up
     batch, algorithm = first_batch(offline.collect()), offline.algorithm
     assert not batch.columns["valid"][:, 0].all()
-    features = Features(algorithm.trunk, algorithm.inputs, batch)
+    features = algorithm.features(batch)
     log_prob = algorithm.policy(features.trained, None).log_prob(batch.trained(batch.steps("pre_squash")), None)
     valid = batch.trained(batch.valid)
     torch.testing.assert_close(log_prob[valid], batch.trained(batch.steps("log_prob"))[valid], atol=1e-4, rtol=1e-4)
@@ -159,7 +158,7 @@ def test_the_learner_computes_the_same_states_and_probabilities_as_the_actor_did
     stored = storage.columns["state"].copy()
     starts = np.flatnonzero(offline.table.sampler.holds)
     windows = Batch({name: torch.tensor(column) for name, column in storage.windows(starts).items()}, batch.window)
-    storage.refresh_states(starts, Features(algorithm.trunk, algorithm.inputs, windows).refreshed_state.numpy())
+    storage.refresh_states(starts, algorithm.features(windows).refreshed_state.numpy())
     acted = stored.any(axis=1)  # nobody acts on a final observation, so it has no state
     np.testing.assert_allclose(storage.columns["state"][acted], stored[acted], atol=1e-5)
 

@@ -9,7 +9,16 @@ from common.config.algorithms import ALGORITHMS
 from common.config.layers import load_config, parse_assignments, preset_names
 from common.errors import InputError
 
-CLEAN = "env:\n  id: Pendulum-v1\nalgorithm:\n  name: sac\n  learning_rate: 0.0003\nreplay:\n  capacity: 1000000\nseed: 10\n"
+CLEAN = """\
+env:
+  id: Pendulum-v1
+algorithm:
+  name: sac
+  learning_rate: 0.0003
+replay:
+  capacity: 1000000
+seed: 10
+"""
 
 
 def load(content, name="config.yaml", **overrides):

@@ -81,7 +81,7 @@ def expected_window(start, record, window, earliest):
         "observation": [(actor, episode, each) for each in held],
         "valid": times == held,
         "terminal": ending == TERMINATED and held[-1] == length,
-        "state": held[:1],
+        "state": held[: window.burn_in + 1, None],
     }
 
 
@@ -171,7 +171,7 @@ def test_refreshed_states_land_where_the_next_window_starts_its_burn_in():
     columns = {name: column.zeros(10 - (name in layout.per_step)) for name, column in layout.columns.items()}
     table.insert("a", 1, Chunks(*(np.array([value]) for value in (0, 0, 9, TERMINATED)), columns))
     table.take_feedback(table.instance, {"key": np.array([3]), "state": np.float32([[7]])})
-    assert table.storage.windows(np.array([0, 3, 6]))["state"].ravel().tolist() == [0, 0, 7]
+    assert table.storage.windows(np.array([0, 3, 6]))["state"][:, 0, 0].tolist() == [0, 0, 7]
 
 
 @pytest.mark.parametrize("memory", ["gru", "lstm"])

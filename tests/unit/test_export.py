@@ -140,7 +140,10 @@ def test_actors_import_no_torch_and_switch_telemetry_off_before_onnxruntime_load
     script = """
 import os, sys
 seen = []
-sys.addaudithook(lambda event, args: event == "import" and args[0] == "onnxruntime" and seen.append(os.getenv("ORT_DISABLE_TELEMETRY")))
+def watch(event, args):
+    if event == "import" and args[0] == "onnxruntime":
+        seen.append(os.getenv("ORT_DISABLE_TELEMETRY"))
+sys.addaudithook(watch)
 import actor.daemon, covey.policy, evolver.daemon, replay.daemon
 actor.daemon.import_onnxruntime()
 print(seen[0], "torch" in sys.modules)

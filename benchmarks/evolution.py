@@ -1,0 +1,36 @@
+"""The same population with and without evolution, at equal total steps."""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+import covey
+from benchmarks.harness import show
+from common.run_directory import RunDirectory
+from covey.playback import evaluate
+from evolver.store import Store
+
+_PRESET, _SEEDS, _EPISODES = "pendulum-pbt", range(3), 100
+
+
+def main(_: argparse.Namespace) -> None:
+    print(f"Each member's final policy over {_EPISODES} new episodes: {_PRESET}")
+    for method in ("none", "pbt", "cem"):
+        runs = [_final_returns(method, seed) for seed in _SEEDS]
+        for name, pick in (("best", max), ("median", statistics.median)):
+            by_seed = [pick(returns) for returns in runs]
+            show(f"{method}, {name} member: {', '.join(f'{value:.0f}' for value in by_seed)}", by_seed, "")
+
+
+def _final_returns(method: str, seed: int) -> list[float]:
+    with tempfile.TemporaryDirectory() as folder:
+        directory = RunDirectory(Path(folder, "run"))
+        covey.train(
+            _PRESET, directory.path, {"evolution.method": method, "learner.compile": "always"}, seed=seed, quiet=True
+        )
+        members = [
+            member.number for member in Store(directory.database, read_only=True).load().members if not member.retired
+        ]
+        latest = {saved.member: saved.path for saved in directory.saved_checkpoints()}
+        return [evaluate(latest[member], "latest", _EPISODES, seed=10_000)["mean_return"] for member in members]

@@ -1,0 +1,49 @@
+"""A status in Prometheus's text format."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from evolver.status import Status
+
+_RUN_GAUGES = {
+    "eval_return": "The latest evaluation of the leading member",
+    "best_return": "The best checkpoint's evaluation",
+    "generation": "Generations so far",
+    "replay_fill": "The share of replay's capacity in use",
+}
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        run, processes = self._status.run, self._status.processes
+        yield CounterMetricFamily("covey_env_steps", "Environment steps stored", run.env_steps)
+        for name, total in run.counters.items():
+            yield CounterMetricFamily(f"covey_{name}", "Summed over the run's processes", total)
+        for name, meaning in _RUN_GAUGES.items():
+            if (value := getattr(run, name)) is not None:
+                yield GaugeMetricFamily(f"covey_{name}", meaning, value)
+        alive = Counter(process.role for process in processes if process.alive)
+        scores = {str(each.id): each.eval_return for each in self._status.members if each.eval_return is not None}
+        yield _labelled("state", "1 for the run's state", "state", {run.state: 1})
+        yield _labelled(
+            "processes", "Live processes", "role", {role: alive[role] for role in ("actor", "learner", "replay")}
+        )
+        yield _labelled("member_eval_return", "Each member's latest evaluation", "member", scores)
+
+
+def _labelled(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"covey_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([key], value)
+    return family
+
+
+def render(status: Status) -> bytes:
+    return generate_latest(_StatusCollector(status))

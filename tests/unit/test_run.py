@@ -1,0 +1,221 @@
+"""The evolver's decisions, with made-up processes and a made-up clock."""
+
+import asyncio
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+import pytest
+from offline import SMALL, Offline
+
+from common import rpc
+from common.checkpoint import Checkpoint
+from common.config.layers import load_config
+from common.policy import Version
+from common.rpc import RefusalError
+from common.v1 import evolver_pb2 as pb
+from common.v1.data_pb2 import PolicyVersion
+from evolver.daemon import _carry_out_births
+from evolver.preparation import plan_run
+from evolver.run import Run
+
+PBT = {
+    "evolution": {
+        "method": "pbt",
+        "population": 4,
+        "scores": 1,
+        "search": {"learning_rate": {"log_uniform": [1e-4, 1e-2]}},
+    },
+    "evaluation.every_steps": 100,
+}
+
+
+@cache
+def checkpoint():
+    return Offline("Reach").member.checkpoint()
+
+
+class Stage:
+    def __init__(self, overrides, **counts):
+        self.plan = plan_run("toys:Reach-v0", SMALL | overrides, Path("run"))
+        self.plan.write()
+        self.now, self.beating, self.steps = 0.0, set(), Counter()
+        self.run = Run(self.plan.directory, self.plan.config, self.now)
+        for role in ("replay", "learner", "actor"):
+            for _ in range(counts.get(f"{role}s", 1)):
+                self.join(role)
+        self.wait()
+
+    def join(self, role):
+        name = f"{role}-{self.run.state.registered.get(role, 0)}"
+        request = pb.RegisterRequest(
+            protocol=rpc.PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=name, shard=name
+        )
+        self.run.register(request, self.now)
+        if role == "actor":
+            self.run.declare_spec(name, checkpoint().description.spec)
+        self.beating.add(name)
+
+    def wait(self, seconds=1):
+        for _ in range(seconds):
+            self.now += 1
+            for name in self.beating:
+                self.say(name, inserted=self.steps)
+            self.run.tick(self.now)
+            asyncio.run(_carry_out_births(self.run))
+
+    def say(self, name, **fields):
+        self.run.hear(pb.Heartbeat(incarnation=name, **fields), self.now)
+
+    def orders(self, name):
+        return self.run.order_writer().for_process(self.run.state.processes[name])
+
+    def live(self, role):
+        return sorted(name for name in self.beating if name.startswith(role))
+
+    def train(self):
+        """Each table gains 100 steps, and each learner uploads what it is then asked for."""
+        self.steps.update(dict.fromkeys(range(4), 100))
+        for name in self.live("learner"):
+            self.say(name, version=PolicyVersion(epoch=self.orders(name).learner.epoch, update=self.steps[0]))
+        self.wait()
+        for work in (self.orders(name).learner for name in self.live("learner")):
+            if work.checkpoint_request:
+                (upload := self.plan.directory.checkpoints / "upload").write_bytes(checkpoint().to_bytes())
+                member = self.run.population.current_member(work.member, Version(work.epoch))
+                self.run.population.keep_checkpoint(upload, member, Version(work.epoch), work.checkpoint_request)
+        self.wait()
+
+    def score(self, returns):
+        """`returns` is by member."""
+        for name in self.live("actor"):
+            job = self.orders(name).actor.evaluation
+            if job.id and (member := self.run.shelf.saved[job.checkpoint].member) in returns:
+                episodes = pb.Episodes(returns=[returns[member]] * job.episodes, lengths=[1] * job.episodes)
+                self.say(name, evaluation=pb.EvaluationResult(job=job.id, episodes=episodes))
+        self.wait()
+
+    def teams(self):
+        return Counter(self.run.state.processes[name].member for name in self.live("actor"))
+
+    def lineage(self):
+        return [(each.member, each.cause, each.parents) for each in self.run.store.lineage(0, 100)]
+
+
+def test_a_lucky_score_does_not_end_the_run_and_best_is_the_checkpoint_that_was_scored():
+    stage = Stage({"stop.return": 10, "evaluation.every_steps": 100, "checkpoint.keep": 1})
+    for scores in ([50, 3], [1], [12, 11]):
+        assert stage.run.outcome is None
+        stage.train()
+        scored = stage.orders("actor-0").actor.evaluation.checkpoint
+        for score in scores:
+            stage.train()  # training goes on meanwhile
+            stage.score({0: score})
+        assert stage.run.state.best.mean == (11 if scores == [12, 11] else 3)
+    assert stage.run.outcome == "solved"
+    assert stage.plan.directory.named_checkpoint("best").samefile(stage.run.shelf.saved[scored].path)
+
+
+def test_actors_are_balanced_capped_and_rebalanced_and_each_gets_its_own_seed_and_noise():
+    ladder = {"actor.noise": 0.4, "actor.lowest_noise": 0.1}
+    stage = Stage(PBT | ladder | {"evolution.max_actors": 3}, learners=2, actors=7)
+    assert stage.teams() == {0: 3, 1: 3, None: 1}
+    team = [work for name in stage.live("actor") if (work := stage.orders(name).actor).member == 1]
+    assert [work.noise for work in team] == pytest.approx([0.4, 0.2, 0.1])
+    assert len({process.seed for process in stage.run.state.processes.values()}) == 10
+    stage.join("learner")
+    stage.wait()
+    assert sorted(stage.teams().values()) == [2, 2, 3]
+    stage.beating.remove("learner-0")
+    stage.wait(7)
+    assert stage.teams() == {1: 3, 2: 3, None: 1}
+
+
+@pytest.mark.parametrize(("shared", "tables"), [(False, [[0], [0], [1]]), (True, [[0], [0], [0]])])
+def test_tables_are_spread_over_the_replay_servers(shared, tables):
+    stage = Stage(PBT | {"evolution.population": 2, "evolution.share_replay": shared}, replays=3, learners=2, actors=6)
+    work = [stage.orders(name).replay.tables for name in stage.live("replay")]
+    assert sorted([table.table for table in each] for each in work) == tables
+    assert {len(table.readers) for each in work for table in each} == {2 if shared else 1}
+    assert {stage.orders(name).actor.shard.name for name in stage.live("actor")} == set(stage.live("replay"))
+
+
+def test_a_spare_takes_over_from_the_last_checkpoint_and_the_old_learner_is_refused():
+    stage = Stage({"evaluation.every_steps": 100}, learners=2)
+    assert not stage.orders("learner-1").HasField("learner")
+    stage.train()
+    stage.beating.remove("learner-0")
+    stage.wait(7)
+    work = stage.orders("learner-1").learner
+    assert (work.member, work.epoch, work.start.checkpoint) == (0, 2, stage.run.shelf.latest(0).id)
+    stage.say("learner-0")
+    assert not stage.orders("learner-0").HasField("learner")
+    with pytest.raises(RefusalError, match="not in epoch 1"):
+        stage.run.population.current_member(0, Version(1, 500))
+
+
+def test_a_generation_replaces_the_worst_and_its_mutation_outlasts_a_restart():
+    stage = Stage(PBT | {"evolution.redraw": 0}, learners=4, actors=4)
+    stage.train()
+    stage.score({0: 1, 1: 9, 2: 5})
+    assert stage.run.state.generation == 0
+    stage.score({3: 0})
+    assert stage.lineage()[4:] == [(3, "replaced", [1])]
+    donor, adopter = (stage.orders(name).learner for name in ("learner-1", "learner-3"))
+    assert round(adopter.settings["algorithm.learning_rate"] / donor.settings["algorithm.learning_rate"], 6) in (
+        0.8,
+        1.25,
+    )
+    assert (donor.epoch, adopter.epoch) == (1, 2)
+    assert Checkpoint.read(stage.run.shelf.path(adopter.start.checkpoint)).description.member == 3
+    winner = load_config(stage.plan.directory.best_config)
+    assert (winner.algorithm.learning_rate, winner.evolution.population) == (
+        donor.settings["algorithm.learning_rate"],
+        1,
+    )
+
+    stage.run.store.close()
+    stage.run = Run(stage.plan.directory, stage.plan.config, stage.now)
+    stage.wait()
+    assert (stage.orders("learner-3").learner, stage.run.state.generation) == (adopter, 1)
+
+
+def test_a_score_earned_before_a_change_of_weights_never_counts_after_it():
+    stage = Stage(PBT, learners=4, actors=4)
+    stage.train()
+    stage.score({0: 1, 1: 9, 2: 5})
+    stage.say("learner-3", version=Version(1).to_message(), divergence="NaN")
+    stage.wait()
+    assert stage.lineage()[4] == (3, "diverged", [1])
+    stage.score({3: 100})
+    assert stage.run.state.members[3].new_scores == stage.run.state.members[3].scores == []
+
+
+@pytest.mark.parametrize("trouble", ["dead", "without actors", "slow"])
+def test_a_troubled_member_neither_donates_nor_holds_up_a_generation(trouble):
+    stage = Stage(
+        PBT | {"evolution.generation_seconds": 30}, learners=4, actors=3 if trouble == "without actors" else 4
+    )
+    stage.train()
+    if trouble != "slow":
+        stage.score({3: 100})
+        stage.score({3: 100})
+    if trouble == "dead":
+        stage.beating.remove("learner-3")
+        stage.wait(7)
+    for _ in range(2):
+        stage.score({0: 1, 1: 9, 2: 5})
+    stage.wait(30 if trouble == "slow" else 1)
+    assert stage.lineage()[4:] == [(0, "replaced", [1])]
+
+
+def test_cem_leaves_the_elites_alone_and_retires_a_member_that_never_joins_them():
+    stage = Stage(
+        PBT | {"evolution.method": "cem", "evolution.population": 3, "evolution.retire_after": 2}, learners=3, actors=3
+    )
+    for _ in range(2):
+        stage.train()
+        stage.score({0: 1, 1: 9, 2: 5})
+    assert stage.lineage()[3:] == [(0, "replaced", [1, 2]), (3, "joined", [1, 2])]
+    works = [stage.orders(name).learner for name in stage.live("learner")]
+    assert [(work.member, work.start.HasField("checkpoint")) for work in works] == [(3, True), (1, False), (2, False)]
