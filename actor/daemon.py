@@ -7,6 +7,7 @@ import grpc
 from actor.collector import Collector
 from actor.environments import open_environment
 from actor.environments.interface import Environment
+from actor.environments.watchdog import watchdog
 from actor.evaluator import Evaluator, episodes_message
 from actor.pace import Pace
 from actor.policy_source import CentralPolicy, LearnerAwayError, PulledPolicy
@@ -30,10 +31,11 @@ _MOST_OLD_WRITERS = 4
 
 
 def run(life: Lifecycle, options: WorkerOptions, copies: int | None = None, noise: float | None = None) -> None:
-    with Link(life, options.evolver, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as link:
+    with Link(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as link:
         if not link.wait_for_welcome():
             return
         config = link.config()
+        watchdog.start(config.env.step_timeout)
         with closing(open_environment(config.env, copies or config.env.copies)) as environment:
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
@@ -77,12 +79,11 @@ class Actor:
         followed = None
         while self._link.running():
             if (orders := self._link.orders) is not followed:
-                self._follow(orders.actor)
-                followed = orders
+                followed = orders if self._follow(orders.actor) else None
             evaluated = self._evaluator.advance()
             collected = orders.mode == pb.Orders.MODE_TRAIN and self._collect()
             if not (evaluated or collected):
-                self._life.wait(rpc.RETRY_SECONDS if isinstance(self._policy, CentralPolicy) else 1.0)
+                self._life.wait()
 
     def close(self) -> None:
         self._leave_shard()
@@ -116,9 +117,9 @@ class Actor:
             self._link.report(problem)
         return True
 
-    def _follow(self, work: pb.ActorWork) -> None:
+    def _follow(self, work: pb.ActorWork) -> bool:
+        """False if it must be tried again."""
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
-        self._evaluator.follow(work.evaluation)
         if not work.HasField("member"):
             self._leave_shard()
         if work.HasField("learner"):
@@ -128,6 +129,7 @@ class Actor:
                 self._leave_shard()
             self._writer = self._writer or Writer(self._life, self._link, work.shard)
             self._writer.follow(work.shard.server)
+        return self._evaluator.follow(work.evaluation)
 
     def _follow_learner(self, member: int, learner: pb.Peer) -> None:
         if self._policy and member == self._member:
@@ -137,7 +139,7 @@ class Actor:
             self._policy.close()
         self._member = member
         if self._config.actor.inference == "central":
-            self._policy = CentralPolicy(self._link, learner)
+            self._policy = CentralPolicy(self._life, self._link, learner)
         else:
             self._policy = PulledPolicy(self._life, self._link, learner, self._config.actor.pull_seconds)
 

@@ -1,6 +1,7 @@
 """Carries out the evolver's evaluation jobs, on copies of the environment that training never touches."""
 
 import logging
+import time
 
 import grpc
 
@@ -27,26 +28,29 @@ class Evaluator:
         self._link, self._config = link, config
         self._environment: Environment | None = None
         self._evaluation: Evaluation | None = None
-        self._job = 0
+        self._job, self._retry_at = 0, 0.0
 
-    def follow(self, job: pb.EvaluationJob) -> None:
-        """An id of 0 means no job."""
+    def follow(self, job: pb.EvaluationJob) -> bool:
+        """An id of 0 means no job. False if its policy could not be fetched yet."""
         if job.id == self._job:
-            return
+            return True
+        if job.id and time.monotonic() < self._retry_at:
+            return False
         self._job, self._evaluation, self.result = 0, None, None
         if not job.id:
-            return
+            return True
         try:
             policy = self._link.evolver.GetCheckpointPolicy(pb.CheckpointRequest(checkpoint=job.checkpoint), timeout=60)
         except grpc.RpcError as error:
-            # The job is withdrawn, or the evolver is away and will give its orders again.
             log.info("could not fetch the policy to evaluate: %s", error.details())
-            return
+            self._retry_at = time.monotonic() + 1
+            return False
         settings = self._config.evaluation
         if self._environment is None:
             self._environment = open_environment(self._config.env, settings.copies, settings.max_steps)
         runtime, state_size = OnnxRuntime(ExportedPolicy.of(policy)), self._config.network.state_size
         self._job, self._evaluation = job.id, Evaluation(self._environment, runtime, state_size, job.episodes, job.seed)
+        return True
 
     def advance(self) -> bool:
         """False if there is nothing to do."""

@@ -1,5 +1,6 @@
 """Where an actor's actions come from: variables pulled from its learner, or the learner itself."""
 
+import threading
 from collections.abc import Mapping
 
 import grpc
@@ -52,35 +53,40 @@ class PulledPolicy(PeerStream):
                     return
 
 
-class CentralPolicy:
-    def __init__(self, link: Link, learner: evolver_pb2.Peer) -> None:
+class CentralPolicy(PeerStream):
+    def __init__(self, life: Lifecycle, link: Link, learner: evolver_pb2.Peer) -> None:
         self.version, self.warm_up = Version(), False
-        self._link = link
-        self._connect(learner)
+        self._learner: LearnerStub | None = None
+        self._broken = threading.Event()
+        super().__init__(life, link, learner)
 
-    def current(self) -> Runtime:
-        return self
+    def current(self) -> Runtime | None:
+        return self if self._learner else None
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:
         request = learner_pb2.ActRequest()
         codec.encode(inputs, request.inputs)
         try:
-            reply = self._learner.Act(request, timeout=5)
+            if (learner := self._learner) is None:
+                raise LearnerAwayError
+            reply = learner.Act(request, timeout=5)
         except grpc.RpcError as error:
             if rpc.is_refusal(error):
                 raise RunError(f"{self._peer.id} refused to act: {error.details()}") from None
+            self._hang_up()
             raise LearnerAwayError from error
         self.version, self.warm_up = Version.of(reply.version), reply.warm_up
         return codec.decode(reply.outputs)
 
-    def follow(self, learner: evolver_pb2.Peer) -> None:
-        if learner != self._peer:
-            self.close()
-            self._connect(learner)
+    def _converse(self, channel: grpc.Channel) -> None:
+        """Only keeps the channel open, since the acting loop makes the calls."""
+        self._broken.clear()
+        self._learner = LearnerStub(channel)
+        self._life.wake()
+        if self._channel is channel:
+            self._broken.wait()
 
-    def close(self) -> None:
-        self._channel.close()
-
-    def _connect(self, learner: evolver_pb2.Peer) -> None:
-        self._peer, self._channel = learner, self._link.dial(learner)
-        self._learner = LearnerStub(self._channel)
+    def _hang_up(self) -> None:
+        self._learner = None
+        super()._hang_up()
+        self._broken.set()

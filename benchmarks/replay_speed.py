@@ -14,6 +14,8 @@ from common.chunks import Chunks
 from common.layout import Layout
 from common.lifecycle import Lifecycle
 from common.link import Link
+from common.options import WorkerOptions
+from common.security import Security
 from common.v1 import evolver_pb2, replay_pb2
 from common.v1.replay_pb2_grpc import ReplayStub
 
@@ -104,14 +106,17 @@ def filled_table(steps: int) -> Iterator[TableClient]:
     }
     with cluster("benchmarks.shapes:Shapes-v0", settings) as running, ExitStack() as cleanup:
         running.start("replay")
-        life, registration = Lifecycle(), evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="none")
-        link = cleanup.enter_context(Link(life, running.address, registration, beat_seconds=1))
+        life, registration = (
+            Lifecycle(),
+            evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="127.0.0.1:1"),
+        )
+        link = cleanup.enter_context(Link(life, WorkerOptions(running.address), registration, beat_seconds=1))
         link.wait_for_welcome()
         spec = open_environment(link.config().env, copies=1).spec
         link.evolver.DeclareSpec(evolver_pb2.DeclareSpecRequest(incarnation=link.incarnation, spec_json=spec.to_json()))
         while not link.orders.learner.shards:
             life.wait()
-        channel = cleanup.enter_context(link.dial(link.orders.learner.shards[0].server))
+        channel = cleanup.enter_context(rpc.open_channel(link.orders.learner.shards[0].server.address, Security()))
         table = TableClient(ReplayStub(channel), Layout.of(link.config(), spec))
         table.insert(steps)
         yield table

@@ -1,7 +1,9 @@
 """What a run needs of a machine and of a message, and what this machine has."""
 
+import ctypes
 import math
 import os
+import platform
 import socket
 from pathlib import Path
 
@@ -71,6 +73,14 @@ def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         *_numbers(cgroup / "cpu/cpu.cfs_period_us"),
     ]
     return max(1, min(cores, math.floor(quota[0] / quota[1]))) if len(quota) == 2 else cores
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the kernel at once, so each update would fault its buffers in afresh."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def machine_name() -> str:

@@ -7,6 +7,7 @@ import threading
 import uuid
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from types import TracebackType
 from typing import Self
 
@@ -16,7 +17,9 @@ from common import rpc
 from common.budget import machine_name
 from common.config import Config
 from common.errors import CoveyError, InputError, RunError
+from common.interceptors import RELAY_FROM, RELAY_TO
 from common.lifecycle import Lifecycle
+from common.options import WorkerOptions
 from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
@@ -27,12 +30,15 @@ log = logging.getLogger(__name__)
 class Link:
     """`orders` always holds the latest. While the evolver is away they stay as they were, so work goes on."""
 
-    def __init__(self, life: Lifecycle, evolver: str, registration: pb.RegisterRequest, beat_seconds: float) -> None:
+    def __init__(
+        self, life: Lifecycle, options: WorkerOptions, registration: pb.RegisterRequest, beat_seconds: float
+    ) -> None:
         self.orders = pb.Orders(mode=pb.Orders.MODE_HOLD)
         self.counters: defaultdict[str, float] = defaultdict(float)
         self.fill_heartbeat: Callable[[pb.Heartbeat], None] = lambda _: None
-        self.incarnation = uuid.uuid4().hex
-        self._life, self._address, self._beat_seconds = life, evolver, beat_seconds
+        self.incarnation = registration.incarnation or uuid.uuid4().hex
+        self._security = options.security
+        self._life, self._address, self._beat_seconds = life, options.evolver, beat_seconds
         self._registration = registration
         registration.MergeFrom(
             pb.RegisterRequest(
@@ -43,8 +49,9 @@ class Link:
                 machine=machine_name(),
             )
         )
-        self._channel = rpc.open_channel(evolver)
-        self.evolver = EvolverStub(self._channel)
+        # Checkpoints travel on a connection of their own, so that heartbeats never queue behind one.
+        self._channels = [rpc.open_channel(options.evolver, options.security) for _ in range(2)]
+        self._control, self.evolver = (EvolverStub(channel) for channel in self._channels)
         self._welcome: pb.RegisterReply | None = None
         self._problems: deque[str] = deque(maxlen=16)
         self._beat_now, self._leaving = threading.Event(), threading.Event()
@@ -59,7 +66,8 @@ class Link:
         self._leaving.set()
         self._beat_now.set()
         self._thread.join(timeout=2)
-        self._channel.close()
+        for channel in self._channels:
+            channel.close()
 
     def wait_for_welcome(self) -> bool:
         """False if the process was stopped first."""
@@ -83,8 +91,24 @@ class Link:
     def config(self) -> Config:
         return Config.model_validate_json(self.welcome.config_json)
 
-    def dial(self, peer: pb.Peer) -> grpc.Channel:
-        return rpc.open_channel(peer.address)
+    def dial(self, peer: pb.Peer) -> grpc.Channel | None:
+        """Directly if that reaches this very peer, or else through the evolver. None if neither does."""
+        # A private address may be a stranger's here, so the token goes there only once the peer has answered.
+        with rpc.open_channel(peer.address, replace(self._security, token=None)) as direct:
+            if rpc.is_serving(direct, peer.incarnation):
+                return rpc.open_channel(peer.address, self._security)
+            relayed = rpc.open_channel(
+                self._address, self._security, [(RELAY_FROM, self.incarnation), (RELAY_TO, peer.incarnation)]
+            )
+            if not rpc.is_serving(relayed, peer.incarnation, timeout=2):
+                relayed.close()
+                return None
+            if rpc.is_serving(direct, peer.incarnation):  # it was only slow
+                relayed.close()
+                return rpc.open_channel(peer.address, self._security)
+        log.info("%s is out of reach at %s, so calls to it go through the evolver", peer.id, peer.address)
+        self.counters["relayed_connections"] += 1
+        return relayed
 
     def beat_now(self) -> None:
         self._beat_now.set()
@@ -103,7 +127,7 @@ class Link:
                 self._register()
                 connected.set()
                 complained = False
-                for self.orders in self.evolver.Attend(self._heartbeats(connected)):  # noqa: B020
+                for self.orders in self._control.Attend(self._heartbeats(connected)):  # noqa: B020
                     self._life.wake()
             except grpc.RpcError as error:
                 if rpc.is_refusal(error):
@@ -111,14 +135,14 @@ class Link:
                         f"the evolver at {self._address} refused this process: {error.details()}"
                     ) from None
                 if not complained and not self._leaving.is_set():
-                    log.info("waiting for the evolver at %s", self._address)
+                    log.info("waiting for the evolver at %s%s", self._address, _hint(error))
                 complained = True
             finally:
                 connected.clear()
             self._leaving.wait(rpc.RETRY_SECONDS)
 
     def _register(self) -> None:
-        welcome = self.evolver.Register(self._registration, timeout=5)
+        welcome = self._control.Register(self._registration, timeout=5)
         if self._welcome is None:
             log.info("joined the run as %s", welcome.id)
         elif welcome.run_id != self._welcome.run_id:
@@ -143,6 +167,13 @@ class Link:
             if beat.leaving:
                 return
             self._beat_now.wait(self._beat_seconds)
+
+
+def _hint(error: grpc.RpcError) -> str:
+    details = str(error.details()).lower()
+    if any(word in details for word in ("handshake failed", "socket closed", "reset by peer")):
+        return "; something there hangs up, as happens when only one side has --tls-dir, or their certificates differ"
+    return ""
 
 
 def _without_stop(welcome: pb.RegisterReply) -> dict[str, object]:

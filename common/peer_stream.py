@@ -21,7 +21,7 @@ class PeerStream(ABC):
         self._closed = threading.Event()
         self._channel: grpc.Channel | None = None
         self._channel_lock = threading.Lock()
-        self._thread = life.spawn(self._keep_conversing)
+        life.spawn(self._keep_conversing)
 
     @abstractmethod
     def _converse(self, channel: grpc.Channel) -> None:
@@ -36,7 +36,6 @@ class PeerStream(ABC):
     def close(self) -> None:
         self._closed.set()
         self._hang_up()
-        self._thread.join(timeout=2)
 
     def _hang_up(self) -> None:
         with self._channel_lock:
@@ -48,10 +47,11 @@ class PeerStream(ABC):
         last_failure = None
         while not self._closed.is_set():
             peer = self._peer
+            channel = self._link.dial(peer)
             with self._channel_lock:
-                channel = self._channel = self._link.dial(peer)
+                self._channel = channel
             try:
-                if peer == self._peer and not self._closed.is_set():
+                if channel and peer == self._peer and not self._closed.is_set():
                     self._converse(channel)
             except grpc.RpcError as error:
                 if rpc.is_refusal(error):

@@ -3,10 +3,9 @@
 import asyncio
 import functools
 import inspect
-import ipaddress
 import queue
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Generic, TypeVar, cast
 
@@ -16,6 +15,8 @@ from grpc_reflection.v1alpha import reflection
 
 from common.budget import MAX_MESSAGE_BYTES
 from common.errors import CoveyError, InputError, MessageError
+from common.interceptors import AddMetadata, Metadata, RequireToken, token_metadata
+from common.security import TLS_NAME, Security
 
 PROTOCOL = 1
 PIECE_BYTES = 1 << 20
@@ -40,6 +41,7 @@ _CHANNEL_OPTIONS = [
     ("grpc.max_reconnect_backoff_ms", 1000),
     ("grpc.dns_min_time_between_resolutions_ms", 1000),
 ]
+_TLS_OPTIONS = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
 _SERVER_OPTIONS = [
     *_SHARED_OPTIONS,
     ("grpc.so_reuseport", 0),
@@ -72,15 +74,29 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"
 
 
-def is_loopback(host: str) -> bool:
+def open_channel(address: str, security: Security, metadata: Metadata = ()) -> grpc.Channel:
+    if security.tls_dir:
+        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
+    else:
+        channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    metadata = [*token_metadata(security), *metadata]
+    return grpc.intercept_channel(channel, AddMetadata(metadata)) if metadata else channel
+
+
+def open_async_channel(address: str, security: Security) -> grpc.aio.Channel:
+    """Its calls must carry the token themselves."""
+    if security.tls_dir:
+        return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
+    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+
+
+def is_serving(channel: grpc.Channel, name: str = "", timeout: float = 1) -> bool:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def open_channel(address: str) -> grpc.Channel:
-    return grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+        stub: Any = health_pb2_grpc.HealthStub(channel)
+        reply = stub.Check(health_pb2.HealthCheckRequest(service=name), timeout=timeout)
+    except grpc.RpcError:
+        return False
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
 
 
 def is_refusal(error: grpc.RpcError) -> bool:
@@ -111,22 +127,37 @@ def answering_errors(method: Method) -> Method:
 
 @asynccontextmanager
 async def serving(
-    name: str, add_service: Callable[[grpc.aio.Server], None], host: str, port: int
+    names: Sequence[str],
+    add_service: Callable[[grpc.aio.Server], None],
+    host: str,
+    port: int,
+    security: Security,
+    interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
 ) -> AsyncIterator[int]:
-    """Serves one service, with health and reflection beside it, and yields its port."""
-    server = grpc.aio.server(options=_SERVER_OPTIONS)
+    """Serves one service, with health and reflection beside it, and yields its port.
+
+    `names` are the service's, and any others under which health should answer.
+    """
+    security.check_host(host)
+    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[RequireToken(security), *interceptors])
     add_service(server)
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection([name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    for name in names:
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([names[0], health.SERVICE_NAME, reflection.SERVICE_NAME], server)
     # With two addresses for "localhost", gRPC would settle for one and two daemons could share a port.
     host = "127.0.0.1" if host.lower() == "localhost" else host
     try:
         listen(host, port).close()  # unlike gRPC, a plain socket says why it cannot bind
-        bound = server.add_insecure_port(join_address(host, port))
+        if security.tls_dir:
+            keys = grpc.ssl_server_credentials([(security.tls_file("key.pem"), security.tls_file("cert.pem"))])
+            bound = server.add_secure_port(join_address(host, port), keys)
+        else:
+            bound = server.add_insecure_port(join_address(host, port))
     except RuntimeError as error:
-        raise InputError(f"cannot listen on {host} port {port}") from error
+        with_keys = f" with the keys in {security.tls_dir}" if security.tls_dir else ""
+        raise InputError(f"cannot listen on {host} port {port}{with_keys}") from error
     await server.start()
     try:
         yield bound

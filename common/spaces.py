@@ -1,8 +1,7 @@
 """An environment's spaces as plain data, and the translation between them and Covey's flat arrays."""
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -82,20 +81,22 @@ class ActionTranslator:
         self._space = space
         self._boxes = [leaf.space for leaf in space.leaves() if leaf.space.kind == "box"]
         self._starts = np.array([start for leaf in space.leaves() for start in leaf.space.starts], np.int64)
-        self.low = np.array([low for box in self._boxes for low in box.low])
-        self.high = np.array([high for box in self._boxes for high in box.high])
+        # In the boxes' own precision, so that the clipped actions are within the bounds as those were declared.
+        dtype = np.result_type("float16", *(box.dtype for box in self._boxes))
+        self._low = np.array([low for box in self._boxes for low in box.low], dtype)
+        self._high = np.array([high for box in self._boxes for high in box.high], dtype)
+        self._centre, self._radius = self._high / 2 + self._low / 2, self._high / 2 - self._low / 2
+        self._is_flat = space.kind == "box" and len(space.shape) == 1 and space.dtype != "float16"
 
-    @cached_property
-    def _centre_and_radius(self) -> tuple[Array, Array]:
-        return self.high / 2 + self.low / 2, self.high / 2 - self.low / 2
-
-    def __call__(self, actions: Mapping[str, Array]) -> list[Any]:
+    def __call__(self, actions: Mapping[str, Array]) -> Sequence[Any] | Array:
         """One action for each row."""
         columns = {}
         if self._boxes:
-            centre, radius = self._centre_and_radius
+            scaled = actions["continuous"] * self._radius + self._centre
             # Rounding can carry an edge just past its bound.
-            columns["box"] = np.minimum(np.maximum(actions["continuous"] * radius + centre, self.low), self.high)
+            columns["box"] = np.minimum(np.maximum(scaled, self._low), self._high)
+            if self._is_flat:
+                return columns["box"]
         if len(self._starts):
             columns["categories"] = actions["discrete"] + self._starts
         return self._assemble(self._space, columns)

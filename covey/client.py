@@ -8,7 +8,8 @@ from typing import Any
 import grpc
 
 from common import rpc
-from common.errors import RunError
+from common.errors import InputError, RunError
+from common.security import Security
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
 
@@ -18,8 +19,8 @@ class UnreachableError(RunError):
 
 
 class Client:
-    def __init__(self, address: str) -> None:
-        self._address, self._channel = address, rpc.open_channel(address)
+    def __init__(self, address: str, security: Security | None = None) -> None:
+        self._address, self._channel = address, rpc.open_channel(address, security or Security.load())
         self._evolver = EvolverStub(self._channel)
 
     def status(self, timeout: float = 5) -> dict[str, Any]:
@@ -55,4 +56,5 @@ class Client:
                 grpc.StatusCode.CANCELLED,
             ):
                 raise UnreachableError(f"no evolver answers at {self._address}") from None
-            raise RunError(str(error.details())) from None
+            kind = InputError if error.code() == grpc.StatusCode.UNAUTHENTICATED else RunError
+            raise kind(str(error.details())) from None

@@ -114,7 +114,7 @@ class _Supervisor:
         evolver = launcher.start(
             "evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard
         )
-        launcher.start("replay-0", "replay", *joining)
+        launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state")
         for number in range(max(config.actor.count, config.evolution.tables)):
             launcher.start(f"actor-{number}", "actor", *joining)
         self._progress.say(

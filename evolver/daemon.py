@@ -5,6 +5,7 @@ import logging
 import socket
 import time
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 from functools import partial
 
 from common import rpc
@@ -12,9 +13,11 @@ from common.async_lifecycle import alarm_for
 from common.errors import InputError, RunError
 from common.lifecycle import Lifecycle
 from common.logs import also_log_to
+from common.security import Security
 from common.v1.evolver_pb2_grpc import add_EvolverServicer_to_server
 from evolver import status
 from evolver.preparation import Plan, locked, network_digest
+from evolver.relay import Relay
 from evolver.run import Outcome, Run
 from evolver.service import EvolverService
 
@@ -24,14 +27,23 @@ _STATUS_SECONDS = 5
 log = logging.getLogger(__name__)
 
 
-def run(life: Lifecycle, plan: Plan, host: str, port: int, dashboard: socket.socket | None) -> Outcome:
-    rpc.listen(host, port).close()  # so that a port in use leaves no run directory behind
+@dataclass(frozen=True)
+class EvolverOptions:
+    host: str
+    port: int
+    dashboard: socket.socket | None
+    security: Security
+    linger_seconds: float = 0
+
+
+def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
+    rpc.listen(options.host, options.port).close()  # so that a port in use leaves no run directory behind
     plan.write()
     with locked(plan.directory):
         also_log_to(plan.directory.logs / "evolver.log")
         current = Run(plan.directory, plan.config, time.monotonic())
         try:
-            asyncio.run(_serve(life, current, host, port, dashboard))
+            asyncio.run(_serve(life, current, options))
         except BaseException as error:
             current.phase, current.outcome, current.failure = "ended", "failed", str(error)
             raise
@@ -44,7 +56,8 @@ def run(life: Lifecycle, plan: Plan, host: str, port: int, dashboard: socket.soc
     return current.outcome or "failed"
 
 
-async def _serve(life: Lifecycle, current: Run, host: str, port: int, dashboard: socket.socket | None) -> None:
+async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None:
+    host, dashboard, security = options.host, options.dashboard, options.security
     async with AsyncExitStack() as cleanup:
         alarm = cleanup.enter_context(alarm_for(life))
         service = EvolverService(current, network_digest(current.directory), alarm.ring)
@@ -54,18 +67,24 @@ async def _serve(life: Lifecycle, current: Run, host: str, port: int, dashboard:
             source = api.Source(
                 current.directory, current.config, current.store, partial(status.describe, current), service
             )
-            await cleanup.enter_async_context(server.serving(source, dashboard))
+            await cleanup.enter_async_context(server.serving(source, dashboard, security))
         add_service = partial(add_EvolverServicer_to_server, service)
-        bound = await cleanup.enter_async_context(rpc.serving("covey.v1.Evolver", add_service, host, port))
+        relay = Relay(current.state, security)
+        cleanup.push_async_callback(relay.close_unused, everything=True)
+        serving = rpc.serving(["covey.v1.Evolver"], add_service, host, options.port, security, [relay])
+        bound = await cleanup.enter_async_context(serving)
         log.info("listening on %s for the run in %s", rpc.join_address(host, bound), current.directory.path)
-        status_due = 0.0
-        while current.phase != "ended":
+        status_due, exit_at = 0.0, 0.0
+        while current.phase != "ended" or (time.monotonic() < exit_at and life.running()):
             started = time.monotonic()
+            if current.phase != "ended":
+                exit_at = started + options.linger_seconds
             if not life.running():
                 current.stop("interrupted")
             if started >= status_due:  # for `covey dashboard`, should this process never get to end the run
                 current.store.put_document("status", status.describe(current))
                 status_due = started + _STATUS_SECONDS
+                await relay.close_unused()
             current.tick(started)
             await _carry_out_births(current)
             service.send_orders()

@@ -87,4 +87,4 @@ class OrderWriter:
 
 
 def _peer(process: Process) -> pb.Peer:
-    return pb.Peer(id=process.id, address=process.address)
+    return pb.Peer(id=process.id, address=process.address, incarnation=process.incarnation)

@@ -74,6 +74,17 @@ def plan_run(
     return Plan(directory, config, _flat(given), read_network(config), find_initial_weights(config))
 
 
+def find_unfinished(source: ConfigSource, run_dir: Path | None) -> Path | None:
+    """The run that a restarted evolver should carry on with: `run_dir`, or else this config's newest if it did not finish."""
+    if run_dir:
+        return run_dir if RunDirectory(run_dir).config.exists() else None
+    newest = max(_runs_of(_name(source, read_source(source))), default=None)
+    if newest is None or not (directory := RunDirectory(newest)).config.exists():
+        return None
+    done = directory.summary.exists() and json.loads(directory.summary.read_text())["status"] in ("solved", "finished")
+    return None if done else newest
+
+
 def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirectory, reload_network: bool) -> Plan:
     """The run keeps its settings, earlier overrides included. Only edits to CONFIG and new overrides change them."""
     if not (directory.config.is_file() and directory.source.is_file()):
@@ -150,8 +161,12 @@ def _unused_path(name: str) -> Path:
     return next(path for number in count(1) if not (path := RUNS / (stem + f"-{number}" * (number > 1))).exists())
 
 
+def _runs_of(name: str) -> list[Path]:
+    return [path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-\d{{6}}(-\d+)?", path.name)]
+
+
 def _newest_run(name: str) -> Path:
-    runs = [path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-\d{{6}}(-\d+)?", path.name)]
+    runs = _runs_of(name)
     if not runs:
         raise InputError(f"cannot resume: there is no run of {name} in {RUNS}/; name one with --run-dir")
     return max(runs)

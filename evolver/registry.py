@@ -1,6 +1,7 @@
 """Who is in the run. Registration is a lease, which heartbeats renew."""
 
 import math
+import re
 
 import grpc
 import numpy as np
@@ -18,6 +19,9 @@ MAX_REPORTED = 256
 MAX_EPISODES = 100_000
 _KEPT_DEPARTED = 256
 
+_ADDRESS = re.compile(
+    r"(?!(unix|unix-abstract|vsock|dns|xds|ipv4|ipv6):)([\w.-]{1,253}|\[[\w:.%]{2,60}\]):\d{1,5}", re.ASCII
+)
 _ROLES: dict[int, Role] = {pb.ROLE_ACTOR: "actor", pb.ROLE_LEARNER: "learner", pb.ROLE_REPLAY: "replay"}
 
 
@@ -107,6 +111,8 @@ def _check_registration(request: pb.RegisterRequest) -> None:
         request.role == pb.ROLE_REPLAY and not request.shard
     ):
         raise MessageError("a learner registers with an address, and a replay server with a shard too")
+    if request.address and not _ADDRESS.fullmatch(request.address):  # gRPC would take "unix:..." for a path
+        raise MessageError("an address must be HOST:PORT")
     if max(map(len, (request.incarnation, request.host, request.machine, request.address, request.shard))) > MAX_NAME:
         raise MessageError(f"a name may be at most {MAX_NAME} characters")
 

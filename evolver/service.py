@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 import grpc
 
@@ -52,6 +53,9 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
         run = self._run
+        host, _, port = request.address.rpartition(":")
+        if host in ("0.0.0.0", "[::]"):
+            request.address = f"{unquote(context.peer()).partition(':')[2].rpartition(':')[0]}:{port}"
         process = run.register(request, time.monotonic())
         return pb.RegisterReply(
             run_id=run.state.id,

@@ -4,13 +4,14 @@ import hashlib
 import logging
 import math
 import time
+import uuid
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
 
-from common.budget import available_cores, batch_bytes
+from common.budget import available_cores, batch_bytes, keep_freed_memory
 from common.config import Config
 from common.errors import InputError
 from common.layout import Layout
@@ -26,13 +27,14 @@ from learner.engine import choose_device
 from learner.export import ActingStep
 from learner.feed import Feed
 from learner.member import DivergedError, Member
+from learner.ranks import Ranks, follow, under_torchrun
 from learner.service import LearnerService, serving_in_background
 
 _BEAT_SECONDS = 0.5
 _FAREWELL_SECONDS = 5
 # Each message from replay holds enough batches to train on for this long, within these limits.
-_MESSAGE_SECONDS = 0.03
-_MESSAGE_BATCHES = 32
+_MESSAGE_SECONDS = 0.04
+_MESSAGE_BATCHES = 64
 _MESSAGE_BYTES = 4 << 20
 # Below this many multiplications in an update, a second thread costs more than it saves.
 _WORK_FOR_A_THREAD = 30_000_000
@@ -42,18 +44,27 @@ log = logging.getLogger(__name__)
 
 def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", network_file: Path | None = None) -> None:
     device = choose_device(device_name)
+    keep_freed_memory()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Adam's decaying moments otherwise slow a CPU several times over
-    with serving_in_background(options) as (service, port):
-        registration = pb.RegisterRequest(role=pb.ROLE_LEARNER, address=options.advertised(port))
-        with Link(life, options.evolver, registration, _BEAT_SECONDS) as link:
-            if not link.wait_for_welcome():
-                return
-            config = link.config()
-            network_file = _own_network_file(config, network_file, link.welcome.network_digest)
-            if spec := link.wait_for_spec():
-                with closing(Learner(life, link, service, config, spec, network_file, device)) as learner:
-                    learner.work()
+    ranks = Ranks(device) if under_torchrun() else None
+    if ranks and ranks.rank:
+        follow(ranks, network_file)
+        return
+    incarnation = uuid.uuid4().hex
+    with serving_in_background(options, incarnation) as (service, port):
+        registration = pb.RegisterRequest(
+            role=pb.ROLE_LEARNER, incarnation=incarnation, address=options.advertised(port)
+        )
+        with Link(life, options, registration, _BEAT_SECONDS) as link:
+            if link.wait_for_welcome():
+                config = link.config()
+                network_file = _own_network_file(config, network_file, link.welcome.network_digest)
+                if spec := link.wait_for_spec():
+                    with closing(Learner(life, link, service, config, spec, network_file, ranks or device)) as learner:
+                        learner.work()
+    if ranks:
+        ranks.dismiss()
 
 
 def _own_network_file(config: Config, given: Path | None, digest: str) -> Path | None:
@@ -83,7 +94,7 @@ class Learner:
         config: Config,
         spec: EnvSpec,
         network_file: Path | None,
-        device: torch.device,
+        device: torch.device | Ranks,
     ) -> None:
         self._life, self._link, self._service, self._config = life, link, service, config
         self._spec, self._network_file, self._device = spec, network_file, device
@@ -134,7 +145,7 @@ class Learner:
 
     def _train(self, work: pb.LearnerWork) -> bool:
         member, feed = self._member, self._feed
-        if member is None or feed is None or self._accelerator is None or not feed.ready:
+        if member is None or feed is None or self._accelerator is None or not feed.has_batches():
             return False
         if not self._accelerator.poll(self._link.counters["training_seconds"]):
             return False
@@ -142,7 +153,7 @@ class Learner:
         if allowed <= 0:
             self._link.beat_now()
             return False
-        delivery, before, started = feed.ready.popleft(), member.engine.updates, time.monotonic()
+        delivery, before, started = feed.take(), member.engine.updates, time.monotonic()
         self._metrics, feedback = member.engine.update(
             {name: column[:allowed] for name, column in delivery.batches.items()}
         )
@@ -188,10 +199,10 @@ class Learner:
         self._member, member.number = None, work.member  # so that no heartbeat sees it half changed
         member.begin_epoch(work.epoch, config, start, work.start.weights_only)
         self._member, self._request, self._published, self._metrics = member, 0, -1, {}
-        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=self._device.type == "cuda")
+        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=member.engine.device.type == "cuda")
         self._publish()
         self._link.beat_now()
-        log.info("training member %d on %s, from update %d", work.member, self._device, member.engine.updates)
+        log.info("training member %d on %s, from update %d", work.member, member.engine.device, member.engine.updates)
         return True
 
     def _step_down(self) -> None:

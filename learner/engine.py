@@ -23,6 +23,10 @@ class Report(NamedTuple):
     feedback: Columns
     """For replay, with a row for each window of every batch."""
 
+    @classmethod
+    def of(cls, metrics: Tensors, feedback: Tensors) -> "Report":
+        return cls(metrics, {name: values.flatten(0, 1).cpu().numpy() for name, values in feedback.items()})
+
 
 def choose_device(name: str) -> torch.device:
     name = name.strip().lower()
@@ -56,14 +60,18 @@ class Engine:
 
     def update(self, batches: Tensors) -> Report:
         """One update for each of the batches, whose columns are [batches, batch size, ...]."""
-        columns, step = self.prepare(batches), self.faster_step or self.step
+        return Report.of(*self.run_steps(self.prepare(batches)))
+
+    def run_steps(self, columns: Tensors) -> Result:
+        """On prepared batches. The feedback is [batches, batch size, ...]."""
+        step = self.faster_step or self.step
         results = [
             step(dict(zip(columns, batch, strict=True)))
             for batch in zip(*(column.unbind() for column in columns.values()), strict=True)
         ]
         self.updates += len(results)
-        feedback = {name: torch.cat([result.feedback[name] for result in results]) for name in results[0].feedback}
-        return Report(results[-1].metrics, {name: values.cpu().numpy() for name, values in feedback.items()})
+        feedback = {name: torch.stack([result.feedback[name] for result in results]) for name in results[0].feedback}
+        return Result(results[-1].metrics, feedback)
 
     def state(self) -> Columns:
         tensors = {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}

@@ -19,12 +19,14 @@ from learner.engine import to_tensors
 
 # One message to train on while the next is on its way. More would only make priorities staler.
 _CREDITS = 2
+_CATCH_UP = 16
 
 
 class Delivery(NamedTuple):
     batches: Tensors
     keys: Array
     instance: int
+    shard_size: int
     reader: "_ShardReader"
 
     def settle(self, feedback: Columns, next_batches: int) -> None:
@@ -38,7 +40,7 @@ class Delivery(NamedTuple):
 class Feed:
     def __init__(self, life: Lifecycle, link: Link, member: int, epoch: int, pinned: bool) -> None:
         self.life, self.link, self.pinned = life, link, pinned
-        self.ready: deque[Delivery] = deque()  # bounded by the readers' credits
+        self._clock = 0.0
         self._member, self._epoch = member, epoch
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
@@ -52,12 +54,27 @@ class Feed:
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
+    def has_batches(self) -> bool:
+        return any(reader.ready for reader in self._readers.values())
+
+    def take(self) -> Delivery:
+        """Fair queuing by size: of the shards whose limiters have let batches through, the one most behind its share."""
+        reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
+        delivery = reader.ready.popleft()
+        share = len(delivery.keys) / max(1, delivery.shard_size)
+        # One that was held back for long may not make all of that up at once.
+        reader.served = max(reader.served, self._clock - _CATCH_UP * share) + share
+        self._clock = max(self._clock, reader.served)
+        return delivery
+
     def close(self) -> None:
         self.follow([])
 
 
 class _ShardReader(PeerStream):
     def __init__(self, feed: Feed, server: evolver_pb2.Peer, request: replay_pb2.SampleRequest) -> None:
+        self.ready: deque[Delivery] = deque()  # bounded by the credits
+        self.served = 0.0
         self._feed, self._request = feed, request
         self._outbox: Outbox[replay_pb2.SampleRequest] | None = None
         self._unsettled = 0
@@ -85,7 +102,8 @@ class _ShardReader(PeerStream):
                 keys = columns.pop("key").ravel()
                 with self._lock:
                     self._unsettled += 1
-                self._feed.ready.append(Delivery(to_tensors(columns, self._feed.pinned), keys, reply.instance, self))
+                batches = to_tensors(columns, self._feed.pinned)
+                self.ready.append(Delivery(batches, keys, reply.instance, reply.size, self))
                 self._life.wake()
         finally:
             with self._lock:

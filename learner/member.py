@@ -16,6 +16,7 @@ from learner.algorithms import build_algorithm
 from learner.algorithms.base import Algorithm
 from learner.engine import Engine
 from learner.export import Exporter
+from learner.ranks import Ranks, SharedEngine
 
 
 class DivergedError(RunError):
@@ -28,12 +29,13 @@ class DivergedError(RunError):
 
 class Member:
     def __init__(
-        self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device, number: int = 0
+        self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device | Ranks, number: int = 0
     ) -> None:
         self.number, self.epoch = number, 0
         self.divergence: str | None = None
         self._config, self._spec, self._network_file = config, spec, network_file
-        self.engine = Engine(self._fresh_algorithm(), device)
+        algorithm = self._fresh_algorithm()
+        self.engine = SharedEngine(algorithm, device) if isinstance(device, Ranks) else Engine(algorithm, device)
         self._exporter = Exporter(self.engine.algorithm)
         size = sum(array.nbytes for array in self.policy().variables.values())
         check_message_fits("the policy", size, "make the network smaller")

@@ -74,16 +74,16 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
 
 
 @contextmanager
-def serving_in_background(options: WorkerOptions) -> Iterator[tuple[LearnerService, int]]:
+def serving_in_background(options: WorkerOptions, incarnation: str) -> Iterator[tuple[LearnerService, int]]:
     """Yields the service and its port."""
     started: Future[tuple[LearnerService, int]] = Future()
     finished: Future[None] = Future()
 
     async def serve() -> None:
-        service = LearnerService()
+        service, names = LearnerService(), ["covey.v1.Learner", incarnation]
         add_service = partial(learner_pb2_grpc.add_LearnerServicer_to_server, service)
         try:
-            async with rpc.serving("covey.v1.Learner", add_service, options.host, options.port) as port:
+            async with rpc.serving(names, add_service, options.listening_host, options.port, options.security) as port:
                 started.set_result((service, port))
                 await asyncio.wrap_future(finished)
         except Exception as error:  # noqa: BLE001 (raised in the thread that waits)

@@ -1,5 +1,6 @@
 """One whole update of an algorithm, in ordinary eager torch."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -36,6 +37,8 @@ class Step:
 
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
+        self.combine: Callable[[list[Tensor], Tensors], None] | None = None
+        """Changes gradients in place, given the batch, to join them with other processes'."""
         names = {parameter: name for name, parameter in algorithm.named_parameters()}
         self.groups: dict[str, Group] = {}
         for group, modules in algorithm.groups().items():
@@ -80,6 +83,9 @@ class Step:
             for name, loss in losses.items()
         }
         with torch.no_grad():
+            if self.combine:
+                gradients = {name: [each.clone() for each in group] for name, group in gradients.items()}
+                self.combine([each for group in gradients.values() for each in group], columns)
             for name, group in self.groups.items():
                 self._descend(group, self._clipped(gradients[name]), settings[group.rate])
             if self._targets:

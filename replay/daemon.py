@@ -3,17 +3,22 @@
 import asyncio
 import time
 import uuid
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from common import rpc
 from common.async_lifecycle import Alarm, alarm_for
+from common.budget import keep_freed_memory
 from common.config import Config
+from common.files import write_atomically
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.options import WorkerOptions
 from common.v1 import evolver_pb2 as pb
 from common.v1.replay_pb2_grpc import add_ReplayServicer_to_server
 from replay.service import ReplayService
+from replay.tables import Tables
 
 # The run's step count comes from these heartbeats, and evaluations are scheduled by it.
 _BEAT_SECONDS = 0.1
@@ -22,31 +27,77 @@ _DRAIN_SECONDS = 4
 
 
 def run(life: Lifecycle, options: WorkerOptions) -> None:
+    keep_freed_memory()
     asyncio.run(_serve(life, options))
 
 
 async def _serve(life: Lifecycle, options: WorkerOptions) -> None:
-    service = ReplayService()
+    service, incarnation = ReplayService(), uuid.uuid4().hex
     add_service = partial(add_ReplayServicer_to_server, service)
-    async with rpc.serving("covey.v1.Replay", add_service, options.host, options.port) as port:
-        registration = pb.RegisterRequest(role=pb.ROLE_REPLAY, address=options.advertised(port), shard=uuid.uuid4().hex)
-        with alarm_for(life) as alarm, Link(life, options.evolver, registration, _BEAT_SECONDS) as link:
+    names, host = ["covey.v1.Replay", incarnation], options.listening_host
+    async with rpc.serving(names, add_service, host, options.port, options.security) as port:
+        shard = _shard_name(options.state_dir)
+        registration = pb.RegisterRequest(
+            role=pb.ROLE_REPLAY, incarnation=incarnation, address=options.advertised(port), shard=shard
+        )
+        with alarm_for(life) as alarm, Link(life, options, registration, _BEAT_SECONDS) as link:
             link.fill_heartbeat = service.fill_heartbeat
-            if not await asyncio.to_thread(link.wait_for_welcome):
-                return
-            config = link.config()
-            while link.running():
-                service.follow(link.orders, config, link.welcome.seed)
-                await alarm.wait()
-            await _drain(service, link, config, alarm)
+            if await asyncio.to_thread(link.wait_for_welcome):
+                await _work(service, link, options.state_dir, alarm)
 
 
-async def _drain(service: ReplayService, link: Link, config: Config, alarm: Alarm) -> None:
-    """When a whole cluster is told to stop at once, the actors' last messages are still to come."""
-    started = time.monotonic()
-    while link.orders.mode != pb.Orders.MODE_EXIT:
-        draining = link.orders.mode == pb.Orders.MODE_DRAIN
-        if (left := started + (_DRAIN_SECONDS if draining else _NOTICE_SECONDS) - time.monotonic()) <= 0:
-            return
-        service.follow(link.orders, config, link.welcome.seed)
-        await alarm.wait(left)
+async def _work(service: ReplayService, link: Link, state_dir: Path | None, alarm: Alarm) -> None:
+    config = link.config()
+    folder = state_dir / link.welcome.run_id if state_dir and config.replay.snapshot_seconds else None
+    tables, ended = Tables(config, link.welcome.seed, folder), asyncio.Event()
+
+    async def follow_orders() -> None:
+        orders = link.orders
+        for work in orders.replay.tables:
+            if work.table not in service.tables:
+                service.add_table(work.table, await tables.open(work.table, orders.spec_json))
+        service.follow(orders)
+
+    saving = asyncio.create_task(_keep_saving(tables, link, config, ended))
+    try:
+        while link.running():
+            await follow_orders()
+            await alarm.wait()
+        # When a whole cluster is told to stop at once, the actors' last messages are still to come.
+        started = time.monotonic()
+        while (mode := link.orders.mode) != pb.Orders.MODE_EXIT:
+            if (
+                left := started
+                + (_DRAIN_SECONDS if mode == pb.Orders.MODE_DRAIN else _NOTICE_SECONDS)
+                - time.monotonic()
+            ) <= 0:
+                break
+            await follow_orders()
+            await alarm.wait(left)
+    finally:
+        service.follow(pb.Orders(mode=pb.Orders.MODE_HOLD))  # nothing may be acknowledged after the last snapshot
+        ended.set()
+        await saving
+
+
+async def _keep_saving(tables: Tables, link: Link, config: Config, ended: asyncio.Event) -> None:
+    is_last = False
+    while not is_last:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(ended.wait(), config.replay.snapshot_seconds)
+        is_last = ended.is_set()
+        try:
+            await tables.save()
+        except OSError as error:
+            link.report(f"cannot save a snapshot: {error}")
+        else:
+            link.counters["snapshots"] += 1
+
+
+def _shard_name(state_dir: Path | None) -> str:
+    """It lasts as long as the data does, so that actors send to a restarted server what they still owe it."""
+    if state_dir is None:
+        return uuid.uuid4().hex
+    if not (path := state_dir / "shard").exists():
+        write_atomically(path, uuid.uuid4().hex)
+    return path.read_text().strip()

@@ -8,13 +8,9 @@ from collections.abc import AsyncIterator, Callable
 import grpc
 
 from common import codec
-from common.budget import MAX_MESSAGE_BYTES, batch_bytes, check_table_fits, table_bytes
 from common.chunks import Chunks
-from common.config import Config
 from common.errors import MessageError
-from common.layout import Layout
 from common.rpc import Context, RefusalError, answering_errors
-from common.spec import EnvSpec
 from common.v1 import evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
 from replay.table import Table
@@ -33,20 +29,18 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._abandon_seconds = abandon_seconds
         self._orders = Orders()
         self._epochs: dict[int, int] = {}
-        self._most_batches = 0
         self._streams: Counter[str] = Counter()
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self._waits = {"inserts": _Waiting(), "samples": _Waiting()}
 
-    def follow(self, orders: Orders, config: Config, seed: int) -> None:
+    def add_table(self, number: int, table: Table) -> None:
+        self.tables[number] = table
+        for writer in table.writers:  # from a snapshot, and perhaps long gone
+            asyncio.get_running_loop().call_later(self._abandon_seconds, self._abandon_if_gone, writer)
+
+    def follow(self, orders: Orders) -> None:
         self._orders = orders
         readers = {work.table: work.readers for work in orders.replay.tables}
-        for number in readers.keys() - self.tables.keys():
-            layout = Layout.of(config, EnvSpec.from_json(orders.spec_json))
-            unfilled = sum(1 - table.storage.rows / table.storage.capacity for table in self.tables.values())
-            check_table_fits(config, layout, promised=int(unfilled * table_bytes(config, layout)))
-            self.tables[number] = Table(config, layout, seed + number)
-            self._most_batches = MAX_MESSAGE_BYTES // batch_bytes(config, layout)
         for number, table in self.tables.items():
             table.limiter.set_readers(readers.get(number, {}))
             self._epochs.update(readers.get(number, {}))
@@ -106,9 +100,9 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._admit_waiters()
 
     async def _sample(self, table: Table, request: pb.SampleRequest) -> pb.SampleReply:
-        if not 0 < request.batches <= self._most_batches or len(request.feedback) > MAX_FEEDBACK:
+        if not 0 < request.batches <= table.most_batches or len(request.feedback) > MAX_FEEDBACK:
             raise MessageError(
-                f"a request asks for 1 to {self._most_batches} batches, with up to {MAX_FEEDBACK} feedbacks"
+                f"a request asks for 1 to {table.most_batches} batches, with up to {MAX_FEEDBACK} feedbacks"
             )
 
         def superseded() -> bool:
@@ -123,14 +117,14 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         await self._until(lambda: admitted() or superseded(), "samples")
         if superseded():
             raise RefusalError(grpc.StatusCode.ABORTED, f"epoch {request.epoch} of member {request.member} is over")
-        reply = pb.SampleReply(instance=table.instance)
+        reply = pb.SampleReply(instance=table.instance, size=table.sampler.size)
         codec.encode(table.sample(request.member, request.batches), reply.columns)
         self._admit_waiters()
         return reply
 
     def _may_insert(self, table: Table) -> bool:
         if self._orders.mode != Orders.MODE_TRAIN:
-            return self._orders.mode in (Orders.MODE_DRAIN, Orders.MODE_EXIT)
+            return self._orders.mode == Orders.MODE_DRAIN
         work = self._orders.replay
         return table.may_insert() and not (work.HasField("step_limit") and self.inserted.total() >= work.step_limit)
 

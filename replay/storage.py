@@ -11,7 +11,7 @@ import numpy as np
 
 from common.chunks import RUNNING, TERMINATED, Chunks
 from common.codec import Array, Columns
-from common.layout import Layout
+from common.layout import Column, Layout, check_shapes
 from common.window import Window
 
 NO_ROW = -1
@@ -28,7 +28,7 @@ class Appended(NamedTuple):
 
 class Storage:
     def __init__(self, layout: Layout, window: Window, capacity: int) -> None:
-        self.capacity, self.written = capacity, 0
+        self.capacity, self.written, self._first_id = capacity, 0, 0
         self._layout, self._window = layout, window
         self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items()}
         self._next_slot = np.zeros(capacity, np.int64)  # the row's own slot, if none follows yet
@@ -38,7 +38,7 @@ class Storage:
 
     @property
     def oldest_id(self) -> int:
-        return max(0, self.written - self.capacity)
+        return max(self._first_id, self.written - self.capacity)
 
     @property
     def rows(self) -> int:
@@ -52,7 +52,7 @@ class Storage:
         """`tails` holds the row that each chunk continues, or NO_ROW. The chunks must fit in the ring."""
         counts = chunks.length + 1
         # A tail that this very append may overwrite is given up, and its chunk starts afresh.
-        continues = tails >= max(0, self.written + int(counts.sum()) - self.capacity)
+        continues = tails >= max(self._first_id, self.written + int(counts.sum()) - self.capacity)
         ends = np.cumsum(counts)
         starts = ends - counts
         is_start = np.zeros(ends[-1], bool)
@@ -117,6 +117,30 @@ class Storage:
             following = self._next_slot[slots]
             slots, reached = following, reached & (following != slots)
         self.columns["state"][slots[reached]] = states[reached]
+
+    def copy_rows(self, first: int, end: int) -> Columns:
+        slots = np.arange(first, end) % self.capacity
+        return {name: column.take(slots, axis=0) for name, column in self._saved_columns().items()}
+
+    def load_rows(self, first: int, end: int, rows: Columns) -> None:
+        columns, slots = self._saved_columns(), np.arange(first, end) % self.capacity
+        check_shapes(
+            rows, {name: Column(each.shape[1:], each.dtype.name) for name, each in columns.items()}, len(slots)
+        )
+        for name, column in columns.items():
+            column[slots] = rows[name]
+
+    def relink(self, first: int, written: int, open_tails: Array) -> Array:
+        """Takes up the rows that were loaded, and returns the slots at which a whole window starts."""
+        self._first_id, self.written = first, written
+        ids = np.arange(first, written)
+        slots, previous = ids % self.capacity, self._ancestors(ids, 1)[0]
+        self._next_slot[slots] = slots
+        self._next_slot[previous[previous != NO_ROW] % self.capacity] = slots[previous != NO_ROW]
+        return np.setdiff1d(self._starts_among(previous), self.close(open_tails))
+
+    def _saved_columns(self) -> Columns:
+        return self.columns | {"previous_id": self._previous_id, "step": self._step, "terminal": self._terminal}
 
     def _ancestors(self, ids: Array, generations: int) -> list[Array]:
         """The ids one, two, ... rows earlier in their episodes, or NO_ROW where that row is not held."""

@@ -5,22 +5,29 @@ import numpy as np
 from common.codec import Array
 
 _WIDTH = 16
+_TOP = 4096  # at most this many nodes, which are searched directly
+_BELOW_ONE = 1 - 2**-50
+_ONES = np.ones(_WIDTH)
 
 
 class SumTree:
-    """Parents are recomputed from their children, never adjusted, so rounding errors cannot build up."""
+    """Parents are recomputed from their children, never adjusted, so rounding errors cannot build up.
+
+    numpy is slow along a short last axis, so children are transposed to the first, or summed by a product.
+    """
 
     def __init__(self, size: int) -> None:
         self._sums: list[Array] = []  # leaves first; each level is [parents, _WIDTH]
-        while not self._sums or size > 1:
+        while not self._sums or size > _TOP:
             size = -(-size // _WIDTH)
             self._sums.append(np.zeros((size, _WIDTH)))
-        self._maxima = [self._sums[0], *(np.zeros_like(level) for level in self._sums[1:])]
+        self._top = np.zeros(size)
+        self._maxima = [self._sums[0], *(np.zeros_like(level) for level in (*self._sums[1:], self._top))]
         self.leaves = self._sums[0].reshape(-1)
 
     @property
     def total(self) -> float:
-        return float(self._sums[-1].sum())
+        return float(self._top.sum())
 
     @property
     def maximum(self) -> float:
@@ -29,21 +36,26 @@ class SumTree:
     def set(self, indices: Array, values: Array | float) -> None:
         """Where an index repeats, its last value wins."""
         self.leaves[indices] = values
-        for level in range(1, len(self._sums)):
+        indices = np.sort(indices)
+        for level, parents in enumerate((*self._sums[1:], self._top)):
             indices = indices // _WIDTH
-            if len(indices) > 64:
-                indices = np.unique(indices, sorted=False)
-            self._sums[level].flat[indices] = self._sums[level - 1].take(indices, axis=0).sum(axis=1)
-            self._maxima[level].flat[indices] = self._maxima[level - 1].take(indices, axis=0).max(axis=1)
+            indices = indices[np.diff(indices, prepend=-1) > 0]
+            parents.reshape(-1)[indices] = self._sums[level].take(indices, axis=0) @ _ONES
+            largest = np.ascontiguousarray(self._maxima[level].take(indices, axis=0).T).max(axis=0)
+            self._maxima[level + 1].reshape(-1)[indices] = largest
 
     def find(self, fractions: Array) -> Array:
         """The leaf at each fraction of the total. It is never one whose value is zero."""
-        indices, rows = np.zeros(len(fractions), np.int64), np.arange(len(fractions))
-        remaining = fractions * self.total
+        top = np.concatenate([[0], self._top.cumsum()])
+        remaining = np.minimum(fractions, _BELOW_ONE) * top[-1]
+        indices, columns = np.searchsorted(top, remaining, side="right") - 1, np.arange(len(fractions))
+        remaining -= top[indices]
+        edges = np.zeros((_WIDTH + 1, len(fractions)))
         for level in reversed(self._sums):
-            ends = level.take(indices, axis=0).cumsum(axis=1)
-            remaining = np.minimum(remaining, np.nextafter(ends[:, -1], 0))
-            child = (ends > remaining[:, None]).argmax(axis=1)
-            remaining = remaining - np.where(child > 0, ends[rows, child - 1], 0)
-            indices = indices * _WIDTH + child
+            for child, values in enumerate(level.take(indices, axis=0).T):
+                np.add(edges[child], values, out=edges[child + 1])
+            remaining = np.minimum(remaining, edges[-1] * _BELOW_ONE)
+            children = (edges[1:] <= remaining).sum(axis=0, dtype=np.uint8)
+            remaining -= edges[children, columns]
+            indices = indices * _WIDTH + children
         return indices

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from common.budget import table_capacity
+from common.budget import MAX_MESSAGE_BYTES, batch_bytes, table_capacity
 from common.chunks import RUNNING, Chunks
 from common.codec import Columns
 from common.config import Config
@@ -30,7 +30,7 @@ class Writer:
 class Table:
     def __init__(self, config: Config, layout: Layout, seed: int) -> None:
         capacity = table_capacity(config, layout)
-        self.layout = layout
+        self.layout, self.most_batches = layout, min(1024, MAX_MESSAGE_BYTES // batch_bytes(config, layout))
         self.instance = secrets.randbits(64)
         self.storage = Storage(layout, config.window, capacity)
         self.sampler = make_sampler(config.replay, capacity, np.random.default_rng(seed))
@@ -38,6 +38,12 @@ class Table:
         self.writers: dict[str, Writer] = {}
         self.counters: Counter[str] = Counter()
         self._window, self._batch_size = config.window, config.batch_size
+
+    def resume(self, first: int, written: int, inserted: int, writers: dict[str, Writer]) -> None:
+        """After the rows from `first` to `written` were loaded into its storage. Priorities start level."""
+        self.writers, self.limiter.inserted = writers, inserted if written > first else 0
+        tails = [tail for writer in writers.values() for tail, _ in writer.open_episodes.values()]
+        self.sampler.add(self.storage.relink(first, written, np.array(tails, np.int64)))
 
     def has_stored(self, writer: str, sequence: int) -> bool:
         return writer in self.writers and sequence <= self.writers[writer].sequence

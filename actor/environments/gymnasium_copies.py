@@ -16,8 +16,9 @@ import numpy as np
 from actor.environments import gymnasium_factory, gymnasium_spaces
 from actor.environments.interface import Outcome, Rows, Tick
 from actor.environments.recovery import Backoff, BadValueError
+from actor.environments.watchdog import watchdog
 from actor.environments.wrappers import Env
-from common.codec import Columns
+from common.codec import Array, Columns
 from common.config.schema import EnvConfig
 from common.errors import InputError
 from common.layout import LARGEST_VALUE, find_bad_value, observed_columns
@@ -56,6 +57,7 @@ class GymnasiumCopies:
             self.spec = self.spec.model_copy(update={"masked": True})
         self._translate = ActionTranslator(self.spec.action)
         self._columns = observed_columns(self.spec)
+        self._is_plain = list(self._columns) == ["observation"]
         self._copies = [_Copy(first), *(_Copy(self._make()) for _ in range(copies - 1))]
         self._numbers = itertools.count()
         self._proven = False
@@ -70,20 +72,30 @@ class GymnasiumCopies:
         return self._start_idle(Tick(Rows.blank(self.spec)))
 
     def step(self, actions: Columns) -> Tick:
-        playing, spec = self._playing, self.spec
+        # The loop is written for speed: with a fast environment, each call in it is a few percent of the actor.
+        playing, spec, dog = self._playing, self.spec, watchdog
         observed = {name: column.zeros(len(playing)) for name, column in self._columns.items()}
-        rewards = [0.0] * len(playing)
+        whole = observed["observation"] if self._is_plain else None
+        rewards, total_size = np.zeros(len(playing)), 0.0
         endings: dict[int, bool | Exception] = {}
-        for row, (copy, action) in enumerate(zip(playing, self._translate(actions) if playing else (), strict=True)):
+        for row, action in enumerate(self._translate(actions) if playing else ()):
+            copy = playing[row]
             try:
+                dog.calls += 1
                 observation, reward, terminated, truncated, info = copy.env.step(action)  # type: ignore[union-attr]
-                rewards[row] = reward = _as_float(reward)
-                write_row(spec, observed, row, observation, info.get("action_mask"))
+                dog.calls += 1
+                rewards[row] = reward = float(reward if type(reward) is not np.ndarray else reward.item())
+                if whole is None:
+                    write_row(spec, observed, row, observation, info.get("action_mask"))
+                else:
+                    whole[row] = observation
             except InputError:
                 raise
             except Exception as error:  # noqa: BLE001 (reported, and raised if it persists)
+                dog.leave_call()
                 endings[row] = error
                 continue
+            total_size += abs(reward)
             copy.total_reward += reward
             copy.length += 1
             if terminated or truncated:
@@ -92,13 +104,13 @@ class GymnasiumCopies:
                     observed["mask"][row] = True  # with nothing left to choose, an empty mask is no fault
             elif copy.length == 1 and spec.branches and not spec.masked and "action_mask" in info:
                 raise InputError('step() gives info["action_mask"] but reset() does not; it must give one too')
-        rows = Rows(np.array([copy.episode for copy in playing], np.int64), observed, np.array(rewards))
-        if find_bad_value(observed, spec) or not sum(map(abs, rewards)) < LARGEST_VALUE:
-            endings |= {
-                row: error for row, error in self._bad_rows(rows).items() if isinstance(endings.get(row, False), bool)
-            }
-        tick = self._end(rows, endings) if endings else Tick(rows)
-        return self._start_idle(tick) if self._idle else tick
+        rows = Rows(self._episodes, observed, rewards)
+        if not total_size < LARGEST_VALUE or find_bad_value(observed, spec):
+            bad = self._bad_rows(rows)
+            endings |= {row: error for row, error in bad.items() if not isinstance(endings.get(row), Exception)}
+        if endings or self._idle:
+            return self._start_idle(self._end(rows, endings) if endings else Tick(rows))
+        return Tick(rows)
 
     def render(self) -> Any:
         env = self._copies[0].env
@@ -126,7 +138,7 @@ class GymnasiumCopies:
         return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems)
 
     def _start_idle(self, tick: Tick) -> Tick:
-        if not self._playing and self._starts_left:
+        if not self._playing and self._starts_left and any(copy.backoff.failures for copy in self._idle):
             time.sleep(min(0.1, *(copy.backoff.seconds_left() for copy in self._idle)))
         started, problems = [], list(tick.problems)
         for copy in list(self._idle):
@@ -140,12 +152,18 @@ class GymnasiumCopies:
                 continue
             self._idle.remove(copy)
             self._playing.append(copy)
-        return tick._replace(deciding=Rows.joined([tick.deciding, *started]), problems=problems)
+        deciding = Rows.joined([tick.deciding, *started])
+        self._episodes: Array = deciding.episodes
+        return tick._replace(deciding=deciding, problems=problems)
 
     def _start(self, copy: _Copy) -> Rows:
         copy.episode, copy.total_reward, copy.length = next(self._numbers), 0.0, 0
         copy.env = copy.env or self._make()
-        observation, info = copy.env.reset(seed=copy.seed, options=self._config.reset_options)
+        try:
+            watchdog.calls += 1
+            observation, info = copy.env.reset(seed=copy.seed, options=self._config.reset_options)
+        finally:
+            watchdog.leave_call()
         copy.seed = None
         row = Rows.blank(self.spec, 1)
         row.episodes[0] = copy.episode
@@ -179,7 +197,3 @@ class GymnasiumCopies:
 
     def _new_seed(self) -> int:
         return int(self._seeds.integers(2**31))
-
-
-def _as_float(reward: Any) -> float:
-    return float(reward.item() if isinstance(reward, np.ndarray) else reward)

@@ -11,7 +11,7 @@ from common.spec import EnvSpec
 
 
 class Rows(NamedTuple):
-    """One row for each agent. The arrays are the receiver's to keep."""
+    """One row for each agent. The arrays never change afterwards."""
 
     episodes: Array
     observed: Columns

@@ -31,4 +31,4 @@ class Backoff:
         return f"an episode was lost, and its environment will be rebuilt: {cause}"
 
     def seconds_left(self) -> float:
-        return max(0.0, self._retry_at - time.monotonic())
+        return max(0.0, self._retry_at - time.monotonic()) if self.failures else 0.0

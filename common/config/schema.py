@@ -96,6 +96,8 @@ class ReplayConfig(Section):
     """The exponent of the importance weights at the start."""
     beta_updates: Count = 100_000
     """Updates over which it rises to 1."""
+    snapshot_seconds: Positive | None = 10
+    """How often a server with a --state-dir saves its tables, as that of `covey train` does. Null: never."""
     refresh_states: bool = False
     """With memory: write the learner's newer recurrent states back over the stored ones."""
 

@@ -61,7 +61,9 @@ class RegisterRequest(_message.Message):
     machine: _builtins.str
     """Equal for processes that share CPUs, which containers on one kernel do."""
     address: _builtins.str
-    """Where a learner or replay server can be reached, as host:port."""
+    """Where a learner or replay server can be reached, as host:port. A host of 0.0.0.0 or [::] stands for the one
+    that this call comes from.
+    """
     shard: _builtins.str
     """Names the data that a replay server holds, and lasts as long as that data does."""
     def __init__(
@@ -362,17 +364,23 @@ class Peer(_message.Message):
 
     ID_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
+    INCARNATION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     address: _builtins.str
+    incarnation: _builtins.str
+    """Its health service answers to this name. A caller that gets no answer at `address` calls the evolver instead,
+    with this as the metadata covey-relay-to and its own as covey-relay-from.
+    """
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         address: _builtins.str = ...,
+        incarnation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "id", b"id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "id", b"id", "incarnation", b"incarnation"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -155,8 +155,11 @@ class SampleReply(_message.Message):
 
     COLUMNS_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
     instance: _builtins.int
     """Tells this table from those before and after a restart, whose keys name other steps."""
+    size: _builtins.int
+    """How many windows this shard holds, so that a reader can draw on several in proportion."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns."""
@@ -166,10 +169,11 @@ class SampleReply(_message.Message):
         *,
         columns: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
         instance: _builtins.int = ...,
+        size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "instance", b"instance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "instance", b"instance", "size", b"size"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

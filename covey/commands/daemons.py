@@ -1,38 +1,62 @@
 """Commands that serve until they are stopped."""
 
-import os
+import logging
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from common.errors import InputError
+from common.lifecycle import Lifecycle
+from common.logs import also_log_to, log_to_stderr
+from common.security import Security
 from covey.commands import flags
 from covey.commands.flags import option
 
 if TYPE_CHECKING:
-    from common.lifecycle import Lifecycle
+    from common.options import WorkerOptions
+
+_DASHBOARD_PORT = 8080
 
 
 @contextmanager
-def _daemon(role: str, state_dir: Path | None = None) -> Iterator["Lifecycle"]:
-    from common.errors import InputError
-    from common.lifecycle import Lifecycle
-    from common.logs import also_log_to, log_to_stderr
-
+def _daemon() -> Iterator[Lifecycle]:
     life = Lifecycle()
     life.obey_signals()  # before the slow imports
     log_to_stderr()
-    try:
-        if state_dir:
-            also_log_to(state_dir / f"{role}-{os.getpid()}.log")
-    except OSError as error:
-        raise InputError(f"cannot write in --state-dir {state_dir}: {error.strerror}") from error
     yield life
     if life.interrupted:
         raise typer.Exit(130)
+
+
+@contextmanager
+def _worker(
+    role: str, evolver_host: str, evolver_port: int, state_dir: Path | None, security: Security
+) -> Iterator[tuple[Lifecycle, "WorkerOptions"]]:
+    with _daemon() as life, ExitStack() as cleanup:
+        from common.options import WorkerOptions, with_port
+
+        if state_dir:
+            from common.state_dir import claimed
+
+            state_dir = cleanup.enter_context(claimed(state_dir, role))
+            also_log_to(state_dir / f"{role}.log")
+        yield life, WorkerOptions(with_port(evolver_host, evolver_port), security, state_dir)
+
+
+def _listen_for_dashboard(host: str, port: int | None) -> socket.socket:
+    from common import rpc
+
+    try:
+        return rpc.listen(host, _DASHBOARD_PORT if port is None else port)
+    except InputError:
+        if port is not None:
+            raise
+        return rpc.listen(host, 0)
 
 
 def evolver(
@@ -40,72 +64,65 @@ def evolver(
     assignments: flags.Set = None,
     run_dir: flags.RunDir = None,
     resume: flags.Resume = False,
+    carry_on: Annotated[
+        bool, option("--continue", "Resume if there is an unfinished run, and otherwise start one.")
+    ] = False,
     reload_network: flags.ReloadNetwork = False,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = flags.EVOLVER_PORT,
     dashboard_port: flags.DashboardPort = None,
     no_dashboard: Annotated[bool, option("--no-dashboard", "Serve no HTTP.")] = False,
+    linger: Annotated[int, option("--linger", "Seconds to stay after the end, to send latecomers away.", min=0)] = 0,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
 ) -> None:
     """Hold a run: its config, its directory and who does what."""
-    with _daemon("evolver") as life:
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    security.check_host(host)
+    for name in ("cert.pem", "key.pem", "ca.pem") if tls_dir else ():
+        security.tls_file(name)
+    with _daemon() as life:
         from common.config.layers import parse_assignments
         from evolver import daemon
-        from evolver.preparation import plan_run
+        from evolver.preparation import find_unfinished, plan_run
 
+        if carry_on and config and (unfinished := find_unfinished(config, run_dir)):
+            run_dir, resume = unfinished, True
         plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
-        outcome = daemon.run(life, plan, host, port, None if no_dashboard else _listen(host, dashboard_port))
-        raise typer.Exit(130 if outcome == "interrupted" else 0)
-
-
-def dashboard(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
-    host: flags.Host = "127.0.0.1",
-    dashboard_port: flags.DashboardPort = None,
-) -> None:
-    """Open a finished run's dashboard."""
-    with _daemon("dashboard") as life:
-        from common.run_directory import RunDirectory
-        from evolver.dashboard.server import show_directory
-
-        show_directory(life, RunDirectory(run), _listen(host, dashboard_port))
-
-
-def _listen(host: str, port: int | None) -> socket.socket:
-    from common import rpc
-    from common.errors import InputError
-
-    try:
-        return rpc.listen(host, 8080 if port is None else port)
-    except InputError:
-        if port is not None:
-            raise
-        return rpc.listen(host, 0)
+        listener = None if no_dashboard else _listen_for_dashboard(host, dashboard_port)
+        if create_token and token_file and token_file.exists():
+            logging.getLogger("evolver").info("workers and the dashboard need the token in %s", token_file)
+        if daemon.run(life, plan, daemon.EvolverOptions(host, port, listener, security, linger)) != "interrupted":
+            life.interrupted = False  # a signal that came after the end changed nothing
 
 
 def learner(
     evolver_host: flags.EvolverHost = "localhost",
     evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
     state_dir: flags.StateDir = None,
-    host: flags.Host = "127.0.0.1",
+    host: flags.WorkerHost = None,
     port: flags.Port = 0,
+    advertise: flags.Advertise = None,
     device: flags.Device = "auto",
     network_file: Annotated[
         Path | None, option("--network-file", "This machine's copy of the run's network.file.")
     ] = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
 ) -> None:
     """Train a policy on batches from replay, and serve it to actors."""
-    with _daemon("learner", state_dir) as life:
-        from common.errors import InputError
-        from common.options import WorkerOptions
-
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    with _worker("learner", evolver_host, evolver_port, state_dir, security) as (life, options):
+        options = replace(options, host=host, port=port, advertise=advertise)
+        security.check_host(options.listening_host)
         try:
             from learner import daemon
         except ModuleNotFoundError as error:
-            raise InputError(
-                f"a learner needs {error.name}, which this install lacks; run: pip install covey"
-            ) from error
-
-        options = WorkerOptions(flags.evolver_address(evolver_host, evolver_port), state_dir, host, port)
+            raise InputError(f"a learner needs {error.name}, but this is an install for actors") from error
         daemon.run(life, options, device, network_file)
 
 
@@ -113,15 +130,20 @@ def replay(
     evolver_host: flags.EvolverHost = "localhost",
     evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
     state_dir: flags.StateDir = None,
-    host: flags.Host = "127.0.0.1",
+    host: flags.WorkerHost = None,
     port: flags.Port = 0,
+    advertise: flags.Advertise = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
 ) -> None:
     """Store the actors' experience, and serve batches of it to learners."""
-    with _daemon("replay", state_dir) as life:
-        from common.options import WorkerOptions
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    with _worker("replay", evolver_host, evolver_port, state_dir, security) as (life, options):
         from replay import daemon
 
-        daemon.run(life, WorkerOptions(flags.evolver_address(evolver_host, evolver_port), state_dir, host, port))
+        daemon.run(life, replace(options, host=host, port=port, advertise=advertise))
 
 
 def actor(
@@ -134,21 +156,51 @@ def actor(
     noise: Annotated[
         float | None, option("--noise", "Exploration noise, in place of actor.noise.", min=0, max=100)
     ] = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
 ) -> None:
     """Run environments with the latest policy, and evaluate it when asked."""
     if noise is not None and not noise >= 0:
         raise typer.BadParameter("--noise must be a number")
-    with _daemon("actor", state_dir) as life:
+    security = Security.load(token_file, tls_dir, create=create_token)
+    with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):
         from actor import daemon
-        from common.options import WorkerOptions
 
-        daemon.run(life, WorkerOptions(flags.evolver_address(evolver_host, evolver_port), state_dir), copies, noise)
+        daemon.run(life, options, copies, noise)
+
+
+def dashboard(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
+    host: flags.Host = "127.0.0.1",
+    dashboard_port: flags.DashboardPort = None,
+    token_file: flags.TokenFile = None,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
+) -> None:
+    """Open a finished run's dashboard."""
+    security = Security.load(token_file, tls_dir, insecure)
+    security.check_host(host)
+    with _daemon() as life:
+        from common.run_directory import RunDirectory
+        from evolver.dashboard.server import show_directory
+
+        show_directory(life, RunDirectory(run), _listen_for_dashboard(host, dashboard_port), security)
+
+
+def certs(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")] = Path("certs"),
+    hosts: Annotated[
+        list[str] | None, typer.Option("--name", help="A name or address at which browsers open the dashboard.")
+    ] = None,
+) -> None:
+    """Make a cluster's TLS certificates."""
+    from covey.certificates import write_certificates
+
+    write_certificates(folder, hosts or [])
+    print(f"Give every process --tls-dir {folder}. Actors need only its ca.pem.")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
-    "evolver": evolver,
-    "learner": learner,
-    "replay": replay,
-    "actor": actor,
-    "dashboard": dashboard,
+    command.__name__: command for command in (evolver, learner, replay, actor, dashboard, certs)
 }

@@ -45,12 +45,18 @@ DashboardPort = Annotated[
         "--dashboard-port", "The dashboard's port. Default: 8080, or a free one if that is taken.", min=0, max=65535
     ),
 ]
-StateDir = Annotated[Path | None, option("--state-dir", "Where this process keeps its log.")]
-
-
-def evolver_address(host: str, port: int) -> str:
-    """People also write the port into the host."""
-    from common.rpc import join_address
-
-    written = re.fullmatch(r"([^:]+|\[.+\]):(\d+)", host.strip())
-    return written[0] if written else join_address(host.strip(), port)
+StateDir = Annotated[
+    Path | None, option("--state-dir", "Where this process keeps its log and snapshots. Replicas may share it.")
+]
+WorkerHost = Annotated[
+    str | None, option("--host", "The address to listen on. Default: loopback if the evolver is there, or else all.")
+]
+Advertise = Annotated[
+    str | None, option("--advertise", "HOST or HOST:PORT at which others reach it. Default: where the evolver sees it.")
+]
+TokenFile = Annotated[Path | None, option("--token-file", "A file with the run's token, in place of COVEY_TOKEN.")]
+CreateToken = Annotated[
+    bool, option("--create-token", "Make --token-file if it is missing and COVEY_TOKEN is not set.")
+]
+TlsDir = Annotated[Path | None, option("--tls-dir", "Use TLS, with the files that `covey certs` made there.")]
+Insecure = Annotated[bool, option("--insecure", "Listen beyond loopback without a token.")]

@@ -14,6 +14,7 @@ from common.config.layers import load_config
 from common.errors import InputError
 from common.lifecycle import Lifecycle
 from common.run_directory import RunDirectory
+from common.security import Security
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
 from evolver.status import Status
@@ -29,12 +30,21 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(source: Source, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(source: Source, listener: socket.socket, security: Security) -> AsyncIterator[None]:
     host, port = listener.getsockname()[:2]
-    app = make_app(source, Guard(host))
+    app = make_app(source, Guard(host, security))
     server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1))
+    if security.tls_dir:
+        server.config.ssl_certfile, server.config.ssl_keyfile = (
+            security.tls_dir / "cert.pem",
+            security.tls_dir / "key.pem",
+        )
+    try:
+        server.config.load()
+    except OSError as error:
+        raise InputError(f"cannot use cert.pem and key.pem in {security.tls_dir}: {error.strerror}") from error
     task = asyncio.create_task(server.serve([listener]))
-    log.info("the dashboard is at http://%s", rpc.join_address(host, port))
+    log.info("the dashboard is at %s://%s", "https" if security.tls_dir else "http", rpc.join_address(host, port))
     try:
         yield
     finally:
@@ -42,7 +52,7 @@ async def serving(source: Source, listener: socket.socket) -> AsyncIterator[None
         await task
 
 
-def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.socket) -> None:
+def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.socket, security: Security) -> None:
     if not (directory.config.is_file() and directory.database.is_file()):
         raise InputError(f"{directory.path} is not the directory of a run that has started")
 
@@ -53,7 +63,9 @@ def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.so
 
     async def serve() -> None:
         with alarm_for(life) as alarm:
-            async with serving(Source(directory, load_config(directory.config), store, status, None), listener):
+            async with serving(
+                Source(directory, load_config(directory.config), store, status, None), listener, security
+            ):
                 while life.running():
                     await alarm.wait(60)
 

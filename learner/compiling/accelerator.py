@@ -64,6 +64,8 @@ class Accelerator:
     def _obstacle(self) -> str | None:
         if self._config.learner.compile == "never":
             return "learner.compile is never"
+        if self._engine.step.combine:
+            return "it is spread over several processes"
         if self._engine.device.type == "cuda":
             return None if self._config.learner.compile == "always" else "CUDA graphs need learner.compile: always"
         return "networks with memory are not compiled" if self._config.network.state_size else None

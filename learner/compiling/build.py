@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
+from typing import Any
 
 import filelock
 import numpy as np
@@ -27,6 +28,7 @@ from learner.step import BETAS, EPSILON, Group, Step
 from learner.trial import trial_batches
 
 _KEPT_LIBRARIES = 64
+_THIN = 4
 
 
 class _TraceableStep(Step):
@@ -48,6 +50,23 @@ class _TraceableStep(Step):
             target.add_(tau * (followed - target))
 
 
+def _thin_product(left: Tensor, right: Tensor) -> Tensor:
+    """BLAS is several times slower than a plain loop on very thin matrices, and a loop fuses with its neighbours."""
+    if left.shape[-1] <= _THIN:
+        terms = [left[..., index, None] * right[..., index, None, :] for index in range(left.shape[-1])]
+        return sum(terms[1:], terms[0])
+    if right.shape[-1] <= _THIN:
+        return torch.stack([(left * column[..., None, :]).sum(-1) for column in right.mT.contiguous().unbind(-2)], -1)
+    if left.shape[-2] <= _THIN:
+        return torch.stack([(row[..., None] * right).sum(-2) for row in left.unbind(-2)], -2)
+    return NotImplemented
+
+
+def _thin_affine(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
+    product = NotImplemented if scales else _thin_product(left, right)
+    return product if product is NotImplemented else product + bias
+
+
 def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Path) -> None:
     engine = Engine(build_algorithm(config, spec, network_file), torch.device("cpu"))
     batches = engine.prepare(trial_batches(config, spec, 1, np.random.default_rng(0)))
@@ -60,7 +79,10 @@ def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Pat
         names.update(metrics=list(metrics), feedback=list(feedback))
         return [*metrics.values(), *feedback.values()]
 
-    graph = make_fx(update)(*state, *columns.values())
+    aten = torch.ops.aten
+    thin: dict[Any, Any] = dict.fromkeys([aten.mm.default, aten.bmm.default], _thin_product)
+    thin |= dict.fromkeys([aten.addmm.default, aten.baddbmm.default], _thin_affine)
+    graph = make_fx(update, decomposition_table=thin)(*state, *columns.values())
     for node in graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake these for the shapes of its own trace
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():

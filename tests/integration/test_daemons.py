@@ -14,6 +14,7 @@ from harness import covey, entry, refusal, wait_for
 
 from common import rpc
 from common.checkpoint import Checkpoint
+from common.security import Security
 from covey import RunError, load_policy
 
 
@@ -29,13 +30,13 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
     assert not [each.path for each in psutil.Process(second.pid).memory_maps() if "libtorch" in each.path]
     second.terminate()
     assert second.wait(20) == 130
-    assert "joined the run as actor-1" in next(Path("state").glob("actor-*.log")).read_text()
+    assert "joined the run as actor-1" in next(Path("state").glob("actor-0/actor.log")).read_text()
     status = cluster.until_more()
     assert not entry(status, second)["alive"]
 
     addresses = {each["role"].title(): each["address"] for each in status["processes"] if each["address"]}
     for name, address in (addresses | {"Evolver": f"127.0.0.1:{cluster.port}"}).items():
-        with rpc.open_channel(address) as channel:
+        with rpc.open_channel(address, Security()) as channel:
             reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=20)
             assert reply.status == reply.SERVING
             assert f"covey.v1.{name}" in ProtoReflectionDescriptorDatabase(channel).get_services()
@@ -51,7 +52,7 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
     assert "in use by a run" in refusal("train", "--resume", "--run-dir", cluster.run_dir)
 
     covey("stop", *port)
-    assert [process.wait(20) for process in (evolver, *workers)] == [130, 0, 0, 0]
+    assert [process.wait(20) for process in (evolver, *workers)] == [0, 0, 0, 0]
     assert cluster.summary()["status"] == "interrupted"
 
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from common import rpc
+from common.security import Security
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
 from covey import load_policy
@@ -80,7 +81,7 @@ def test_the_api_reads_and_controls_a_run(cluster):
     covey("resume", "--evolver-port", cluster.port)
     cluster.until_more()
     assert http.post("/api/stop").json()["run"]["state"] == "stopping"
-    assert evolver.wait(20) == 130
+    assert evolver.wait(20) == 0
 
 
 def test_the_page_follows_a_run_from_empty_to_ended(cluster, page):
@@ -96,7 +97,7 @@ def test_the_page_follows_a_run_from_empty_to_ended(cluster, page):
     expect(page.locator("#state")).to_have_text("waiting")
     expect(page.locator("#returns")).to_have_text("No evaluation episode has ended yet.")
 
-    with rpc.open_channel(f"127.0.0.1:{cluster.port}") as channel:
+    with rpc.open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel:
         stub = EvolverStub(channel)
         stub.Register(
             pb.RegisterRequest(protocol=rpc.PROTOCOL, role=pb.ROLE_ACTOR, incarnation="x", host=MARKUP),

@@ -49,7 +49,7 @@ class Stage:
     def join(self, role):
         name = f"{role}-{self.run.state.registered.get(role, 0)}"
         request = pb.RegisterRequest(
-            protocol=rpc.PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=name, shard=name
+            protocol=rpc.PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=f"{name}:1", shard=name
         )
         self.run.register(request, self.now)
         if role == "actor":

@@ -5,6 +5,7 @@ import httpx
 import pytest
 
 from common.errors import InputError
+from common.security import Security
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
 from evolver.store import Store
@@ -18,7 +19,7 @@ def store_with(points, name="run.sqlite"):
 
 
 def curve(store, query):
-    transport = httpx.ASGITransport(make_app(Source(None, None, store, None, None), Guard("127.0.0.1")))
+    transport = httpx.ASGITransport(make_app(Source(None, None, store, None, None), Guard("127.0.0.1", Security())))
     response = asyncio.run(httpx.AsyncClient(transport=transport).get(f"http://localhost/api/series/loss?{query}"))
     return response.json()[0]
 

@@ -1,0 +1,85 @@
+"""The cluster's shared token and its TLS files."""
+
+import hmac
+import ipaddress
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from common.errors import InputError
+
+# Every certificate carries this name, so that gRPC peers can be checked at whatever address they have.
+TLS_NAME = "covey"
+_MAX_TOKEN_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Security:
+    token: str | None = field(default=None, repr=False)
+    tls_dir: Path | None = None
+    insecure: bool = False
+
+    @classmethod
+    def load(
+        cls, token_file: Path | None = None, tls_dir: Path | None = None, insecure: bool = False, create: bool = False
+    ) -> "Security":
+        """`COVEY_TOKEN` is used if there is no token file, or in place of making one."""
+        variable = os.environ.get("COVEY_TOKEN", "").strip()
+        if token_file is None or (create and variable):
+            return cls(_checked(variable, "COVEY_TOKEN") if variable else None, tls_dir, insecure)
+        try:
+            if create and not token_file.exists():
+                _create(token_file)
+            with token_file.open("rb") as file:
+                raw = file.read(2 * _MAX_TOKEN_BYTES + 8)
+        except OSError as error:
+            raise InputError(f"cannot read the token file {token_file}: {error.strerror}") from error
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace").strip()
+        if not text:
+            raise InputError(f"the token file {token_file} is empty")
+        return cls(_checked(text, f"the token file {token_file}"), tls_dir, insecure)
+
+    def check_host(self, host: str) -> None:
+        if not (is_loopback(host) or self.token or self.insecure):
+            raise InputError(
+                f"listening on {host} lets other machines in, so it needs a token: set COVEY_TOKEN or --token-file, "
+                "or give --insecure on a network that you trust"
+            )
+
+    def accepts(self, authorization: str | bytes) -> bool:
+        given = authorization.encode(errors="replace") if isinstance(authorization, str) else authorization
+        return self.token is None or hmac.compare_digest(given, f"Bearer {self.token}".encode())
+
+    def tls_file(self, name: str) -> bytes:
+        assert self.tls_dir is not None
+        try:
+            content = (self.tls_dir / name).read_bytes()
+        except OSError as error:
+            raise InputError(f"cannot read {self.tls_dir / name}: {error.strerror}; `covey certs` makes it") from error
+        if b"-----BEGIN" not in content:
+            raise InputError(f"{self.tls_dir / name} is not a PEM file")
+        return content
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _checked(token: str, source: str) -> str:
+    if not (token.isascii() and token.isprintable() and len(token) <= _MAX_TOKEN_BYTES):
+        raise InputError(f"{source} must hold one line of at most {_MAX_TOKEN_BYTES} ASCII characters")
+    return token
+
+
+def _create(path: Path) -> None:
+    """If several processes try at once, the first wins and all read its token."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent) as scratch, suppress(FileExistsError):
+        scratch.write(secrets.token_urlsafe(32) + "\n")
+        scratch.flush()
+        path.hardlink_to(scratch.name)
