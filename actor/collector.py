@@ -19,7 +19,7 @@ class Collector:
         noise = Noise(environment.spec, self._random, config.actor.noise_correlation or 0)
         self.agents = Agents(environment.spec, config.network.state_size, noise, deterministic=False)
         self.chunker = Chunker(Layout.of(config, environment.spec))
-        self.outcomes: deque[Outcome] = deque(maxlen=1000)
+        self.outcomes: deque[Outcome] = deque(maxlen=1000)  # for curves, the newest of a heartbeat are enough
         self._environment = environment
         self._tick: Tick | None = None
 

@@ -20,7 +20,7 @@ from common.layout import Layout
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.options import WorkerOptions
-from common.policy import import_onnxruntime
+from common.policy import Version, import_onnxruntime
 from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 
@@ -70,6 +70,7 @@ class Actor:
         most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
         self._pace = Pace(config.actor.send_steps, most_steps)
         self._member: int | None = None
+        self._version = Version()
         self._writer: Writer | None = None
         self._old_writers: list[Writer] = []
         self._policy: PulledPolicy | CentralPolicy | None = None
@@ -112,6 +113,7 @@ class Actor:
             tick = self._collector.advance(policy)
         except LearnerAwayError:
             return False
+        self._version = policy.version
         for problem in tick.problems:
             self._link.counters["environment_failures"] += 1
             self._link.report(problem)
@@ -164,5 +166,6 @@ class Actor:
         outcomes = self._collector.outcomes
         beat.episodes.CopyFrom(episodes_message([outcomes.popleft() for _ in range(len(outcomes))]))
         beat.gauges["noise"] = self._collector.agents.noise_scale
+        beat.gauges["policy_epoch"], beat.gauges["policy_update"] = self._version
         if result := self._evaluator.result:
             beat.evaluation.CopyFrom(result)

@@ -20,10 +20,15 @@ class Evaluation:
         self._counted: set[int] = set()
         self._tick = environment.reset(seed, episodes)
         self._seen: set[int] = set()
+        self._lost = 0
 
     @property
     def done(self) -> bool:
         return len(self.outcomes) >= self._wanted
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self._lost > 10 + 3 * self._wanted
 
     def advance(self) -> Tick:
         rows = self._tick.deciding
@@ -35,5 +40,6 @@ class Evaluation:
         tick = self._tick = self._environment.step(actions)
         self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counted]
         self._counted.difference_update(tick.lost)
+        self._lost += len(tick.lost)
         self._agents.forget([*tick.lost, *(outcome.episode for outcome in tick.outcomes)])
         return tick

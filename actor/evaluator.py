@@ -9,8 +9,10 @@ from actor.environments import open_environment
 from actor.environments.interface import Environment, Outcome
 from actor.evaluation import Evaluation
 from common.config import Config
+from common.errors import InputError
 from common.link import Link
 from common.policy import ExportedPolicy, OnnxRuntime
+from common.user_modules import describe_error
 from common.v1 import evolver_pb2 as pb
 
 log = logging.getLogger(__name__)
@@ -56,15 +58,32 @@ class Evaluator:
         """False if there is nothing to do."""
         if self._evaluation is None:
             return False
-        for problem in self._evaluation.advance().problems:
+        try:
+            problems = self._evaluation.advance().problems
+        except InputError:
+            raise
+        except Exception as error:  # noqa: BLE001 (it may be this policy's doing, so the actor goes on)
+            self._give_up(describe_error(error))
+            return True
+        for problem in problems:
             self._link.counters["environment_failures"] += 1
             self._link.report(f"in evaluation, {problem}")
-        if self._evaluation.done:
-            self.result = pb.EvaluationResult(job=self._job, episodes=episodes_message(self._evaluation.outcomes))
-            self._evaluation = None
-            self._link.beat_now()
+        if self._evaluation.is_hopeless:
+            self._give_up("most of its episodes were lost")
+        elif self._evaluation.done:
+            self._finish(self._evaluation.outcomes)
         return True
 
     def close(self) -> None:
-        if self._environment:
-            self._environment.close()
+        environment, self._environment = self._environment, None
+        if environment:
+            environment.close()
+
+    def _give_up(self, cause: str) -> None:
+        self._link.report(f"an evaluation was given up: {cause}")
+        self.close()
+        self._finish([])
+
+    def _finish(self, outcomes: list[Outcome]) -> None:
+        self.result, self._evaluation = pb.EvaluationResult(job=self._job, episodes=episodes_message(outcomes)), None
+        self._link.beat_now()

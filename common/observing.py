@@ -13,7 +13,7 @@ from common.spec import EnvSpec
 def write_row(spec: EnvSpec, observed: Columns, row: int, observation: Any, mask: Any) -> None:
     """A missing mask allows everything."""
     for name, leaf in spec.observations.items():
-        observed[name][row] = leaf.pick(observation) if leaf.path else observation
+        observed[name][row, ...] = leaf.pick(observation) if leaf.path else observation
     if spec.masked:
         observed["mask"][row] = True if mask is None else _flat_mask(spec, mask)
 

@@ -77,3 +77,5 @@ class EnvSpec(BaseModel):
     def check_trainable(self, config: Config) -> None:
         if config.algorithm.name == "dqn" and self.continuous:
             raise InputError(f"dqn takes only discrete actions, but the action space is {self.action}; use sac")
+        if self.masked and config.env.action_repeat > 1:
+            raise InputError("env.action_repeat cannot be used with action masks: a repeat may be an illegal action")

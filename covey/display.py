@@ -1,7 +1,9 @@
 """A run's status on a terminal, or as plain lines in a log."""
 
+import os
 import re
 import shlex
+import sys
 import time
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
@@ -20,9 +22,16 @@ Status = dict[str, Any]
 _LINE_SECONDS = 10
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Nobody reads the output any more, as after Ctrl-C on `covey train | tee`. That must not end the run."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 class Progress:
     def __init__(self, quiet: bool) -> None:
-        self._console = Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = (
             Live(console=self._console, auto_refresh=False, transient=True) if self._console.is_terminal else None
         )

@@ -73,7 +73,7 @@ class Launcher:
                 stderr=file,
                 env=environment | {LIFELINE: "1", "PYTHONUNBUFFERED": "1"},
                 pass_fds=[held],
-                start_new_session=True,  # Ctrl-C reaches only this process, which stops the others in order
+                process_group=0,  # Ctrl-C reaches only this process, which stops the others in order
             )
             self.children.append(child := Child(name, process, log, file.tell()))
         os.close(held)
@@ -99,4 +99,5 @@ class Launcher:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.process.pid, signal.SIGKILL)  # with whatever its environments started
                 child.process.communicate()
+            self.children = []
             self._cleanup.close()

@@ -11,7 +11,7 @@ from actor.environments import open_environment
 from actor.environments.interface import Environment
 from actor.evaluation import Evaluation
 from common.checkpoint import Checkpoint
-from common.errors import InputError
+from common.errors import InputError, RunError
 from common.policy import OnnxRuntime
 from common.run_directory import find_checkpoint
 from covey.inspection import output_to_stderr
@@ -49,6 +49,8 @@ def evaluate(
             environment, OnnxRuntime(checkpoint.policy), config.network.state_size, episodes, seed, sample
         )
         while not playing.done:
+            if playing.is_hopeless:
+                raise RunError(f"{config.env.id} fails in most episodes with this policy")
             if recording and (frame := rendered.render()) is not None:
                 recording.add(frame)
             for problem in playing.advance().problems:

@@ -63,7 +63,9 @@ def train(
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else Path(run_dir).expanduser()
     plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
-    check_table_fits(plan.config, check_environment(plan.config), tables=plan.config.evolution.tables)
+    layout = check_environment(plan.config)
+    plan.check_spec(layout.spec)
+    check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
     if dashboard_port:
         rpc.listen("127.0.0.1", dashboard_port).close()
     plan.write()
@@ -82,21 +84,21 @@ class _Supervisor:
         self._client = Client(f"127.0.0.1:{self._port}")
 
     def run(self) -> Summary:
-        with closing(self._client):
-            try:
-                evolver = self._start_all()
-                failure = self._watch(evolver)
-            except KeyboardInterrupt:
-                self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
-                self._signal_all()
-                self._launcher.close(_STOP_SECONDS)
-                self._progress.finish(self._summary("interrupted"))
-                raise
-            if failure:
+        try:
+            evolver = self._start_all()
+            failure = self._watch(evolver)
+            if failure and evolver.process.poll() is None:
                 with suppress(UnreachableError):
-                    if evolver.process.poll() is None:
-                        self._client.stop(str(failure))
-            self._signal_all()  # any that never got as far as joining
+                    self._client.stop(str(failure))
+        except KeyboardInterrupt:
+            self._signal_all()
+            self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
+            self._launcher.close(_STOP_SECONDS)
+            self._progress.finish(self._summary("interrupted"))
+            raise
+        finally:
+            self._client.close()
+            self._signal_all()  # at a normal end, only those that never got as far as joining are left
             self._launcher.close(_STOP_SECONDS)
         summary = self._summary("failed", str(failure))
         if failure:

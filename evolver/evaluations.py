@@ -69,12 +69,14 @@ class Evaluations:
         }
 
     def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | None:
-        """None if no job awaits this result."""
+        """None if no job awaits this result, or the actor gave the job up."""
         job = next((job for job in self.jobs.values() if (job.id, job.actor) == (result.job, actor.incarnation)), None)
         returns = list(result.episodes.returns)
-        if job is None or not returns:
+        if job is None:
             return None
         del self.jobs[job.checkpoint.member]
+        if not returns:
+            return None
         score = Score(
             checkpoint=job.checkpoint.id,
             member=job.checkpoint.member,

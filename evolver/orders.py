@@ -1,6 +1,5 @@
 """Tells each process what the run's state means for it."""
 
-import math
 from collections import Counter
 from typing import TypeAlias
 
@@ -11,11 +10,6 @@ from evolver.placement import live_shards, noise_ladder, shards_of
 from evolver.state import Member, Process, Role, RunState
 
 Mode: TypeAlias = "pb.Orders.Mode.ValueType"
-
-
-def update_limit(config: Config) -> int | None:
-    """Each member's share of `stop.updates`."""
-    return config.stop.updates and math.ceil(config.stop.updates / config.evolution.population)
 
 
 class OrderWriter:
@@ -71,10 +65,15 @@ class OrderWriter:
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
             shards=self._shards[member.number].values(),
             checkpoint_request=member.request if member.request > member.answered else 0,
-            update_limit=update_limit(self._config),
+            update_limit=self._update_limit(member),
             learners_nearby=self._nearby[learner.machine, "learner"],
             actors_nearby=self._nearby[learner.machine, "actor"],
         )
+
+    def _update_limit(self, member: Member) -> int | None:
+        """Exact for one member. A population's sum is known only from heartbeats, so it runs a little over."""
+        limit = self._config.stop.updates
+        return None if limit is None else max(0, limit - self._state.updates + member.updates)
 
     def _for_replay(self, server: Process) -> pb.ReplayWork:
         state, config, work = self._state, self._config, pb.ReplayWork()

@@ -21,9 +21,11 @@ def place_tables(state: RunState, expected: int) -> None:
     """
     servers = live_shards(state)
     known = {process.shard for process in state.processes.values()}
-    state.shards = {shard: tables for shard, tables in state.shards.items() if shard in known}
+    tables = sorted({member.table for member in state.members if not member.retired})
+    state.shards = {
+        shard: [each for each in some if each in tables] for shard, some in state.shards.items() if shard in known
+    }
     held = {shard: state.shards.setdefault(shard, []) for shard in servers}
-    tables = sorted({member.table for member in state.members})
     if not held or not tables:
         return
     for table in tables:

@@ -1,5 +1,6 @@
 """Members' lives: who trains each, from which checkpoint, and what becomes of their scores and uploads."""
 
+import math
 from pathlib import Path
 
 import grpc
@@ -25,7 +26,11 @@ class Population:
         self._state, self._config, self._store, self._shelf, self._metrics = state, config, store, shelf, metrics
         self.evaluations = Evaluations(state, config)
         self.evolution = Evolution(state, config, shelf, store)
-        for member in state.members:  # a resume may have changed the search space, or what made a member diverge
+        members = [member for member in state.members if not member.retired]
+        members.sort(key=lambda member: -member.scores[-1].mean if member.scores else math.inf)
+        for surplus in members[config.evolution.population :]:  # a resume may have shrunk the population
+            state.retire(surplus)
+        for member in state.members:  # or changed the search space, or what made a member diverge
             drawn, member.failure = self.evolution.first_settings(), None
             member.settings = {
                 key: member.settings[key] if config.allows(key, member.settings.get(key)) else drawn[key]

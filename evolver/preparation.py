@@ -20,6 +20,7 @@ from common.config.layers import ConfigSource, Layer, flatten, override_layer, r
 from common.errors import InputError
 from common.files import replacing, write_atomically
 from common.run_directory import RunDirectory, find_checkpoint
+from common.spec import EnvSpec
 
 RUNS = Path("runs")
 
@@ -35,6 +36,17 @@ class Plan:
     network: bytes | None
     initial_weights: Path | None
 
+    def check_spec(self, spec: EnvSpec) -> None:
+        """Before anything is written, so that a resume that cannot work changes nothing."""
+        earliest = [saved.path for saved in self.directory.saved_checkpoints()[:1]]
+        for path in [self.initial_weights] if self.initial_weights else earliest:
+            try:
+                known = Checkpoint.read(path, with_state=False).description.spec
+            except InputError:
+                return  # the evolver reports a damaged checkpoint, passes over it, and checks the spec itself
+            if differences := known.differences(spec):
+                raise InputError(f"{path} is for another environment: now the {'; the '.join(differences)}")
+
     def write(self) -> None:
         directory = self.directory
         try:
@@ -42,6 +54,8 @@ class Plan:
                 folder.mkdir(parents=True, exist_ok=True)
             with locked(directory):
                 if self.network is not None:
+                    if directory.network.exists():  # in case the new one turns out not to fit the checkpoint
+                        directory.network.replace(directory.path / f"network-until-{time.strftime('%Y%m%d-%H%M%S')}.py")
                     write_atomically(directory.network, self.network)
                 if self.initial_weights:
                     with replacing(directory.initial_weights) as scratch:
@@ -75,7 +89,7 @@ def plan_run(
 
 
 def find_unfinished(source: ConfigSource, run_dir: Path | None) -> Path | None:
-    """The run that a restarted evolver should carry on with: `run_dir`, or else this config's newest if it did not finish."""
+    """What a restarted evolver carries on with: `run_dir`, or else this config's newest run if that is unfinished."""
     if run_dir:
         return run_dir if RunDirectory(run_dir).config.exists() else None
     newest = max(_runs_of(_name(source, read_source(source))), default=None)
@@ -90,8 +104,15 @@ def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirec
     if not (directory.config.is_file() and directory.source.is_file()):
         raise InputError(f"cannot resume {directory.path}: it is not a run directory")
     stored, source = read_source(directory.config), json.loads(directory.source.read_text())
-    edits = {key: value for key, value in _flat(given).items() if key not in source or source[key] != value}
+    now = _flat(given) or source
+    edits = {key: value for key, value in now.items() if key not in source or source[key] != value}
+    deleted = source.keys() - now.keys()
     before = stored.resolve()
+    if any(key.startswith("evolution.search") for key in (*edits, *deleted)):  # its rules only make sense whole
+        stored.values["evolution"]["search"] = {}
+        edits |= {key: value for key, value in now.items() if key.startswith("evolution.search")}
+    for key in deleted:
+        _remove(stored.values, key.split("."))
     config = stored.then(Layer(override_layer(edits).values, given.origins)).then(override_layer(overrides)).resolve()
     old, new = dict(flatten(before.model_dump())), dict(flatten(config.model_dump()))
     for key in sorted(filter(_FIXED_ON_RESUME.fullmatch, old.keys() | new.keys())):
@@ -101,7 +122,15 @@ def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirec
             )
     if (before.network.file is None) != (config.network.file is None):
         raise InputError(f"cannot resume {directory.path} with network.file added or removed")
-    return Plan(directory, config, source | edits, read_network(config) if reload_network else None, None)
+    return Plan(directory, config, now, read_network(config) if reload_network else None, None)
+
+
+def _remove(values: Any, path: list[str]) -> None:
+    if isinstance(values, dict) and path[0] in values:
+        if path[1:]:
+            _remove(values[path[0]], path[1:])
+        else:
+            del values[path[0]]
 
 
 def read_network(config: Config) -> bytes | None:

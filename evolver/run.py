@@ -15,7 +15,7 @@ from common.v1 import evolver_pb2 as pb
 from evolver import placement
 from evolver.checkpoints import Shelf
 from evolver.metrics import Metrics
-from evolver.orders import Mode, OrderWriter, update_limit
+from evolver.orders import Mode, OrderWriter
 from evolver.population import Population
 from evolver.registry import Registry
 from evolver.state import Member, Process, Role
@@ -47,7 +47,7 @@ class Run:
         state.last_checkpoint = max(state.last_checkpoint, self.shelf.last_id)
         self.metrics = Metrics(state, self.store, directory.tensorboard, config.evolution.population == 1)
         self.population = Population(state, config, self.store, self.shelf, self.metrics)
-        self.phase: Phase = "running"
+        self.phase: Phase = "paused" if state.paused else "running"
         self.outcome: Outcome | None = None
         self.failure: str | None = None
         self._evaluations = self.population.evaluations
@@ -101,12 +101,13 @@ class Run:
         if self.phase not in ("running", "paused"):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
         if paused != (self.phase == "paused"):
-            self.phase = "paused" if paused else "running"
+            self.phase, self.state.paused = "paused" if paused else "running", paused
             self.metrics.event("paused" if paused else "resumed")
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
         if self.outcome is None:
             self.phase, self.outcome, self.failure = "stopping", outcome, failure
+            self.state.paused = False
             self._stop_by = self._now + _STOPPING_SECONDS
             self.metrics.event(f"stopping: {failure or outcome}", level="warning" if failure else "info")
 
@@ -155,26 +156,36 @@ class Run:
     def _organise(self) -> None:
         state, config = self.state, self.config
         if self.phase == "running":
+            state.finished &= self._reached_limit()
             self.population.evolve()
         self.population.place_learners()
         placement.place_tables(state, config.evolution.tables)
         placement.place_actors(state, config.evolution.max_actors)
-        members = state.training_members()
+        members, current = state.training_members(), [member for member in state.members if not member.retired]
         if self._evaluations.solves(state.best):
             self.stop("solved")
-        elif config.evolution.method == "none" and state.members and all(member.failure for member in state.members):
-            self.stop("failed", state.members[0].failure)
+        elif config.evolution.method == "none" and current and all(member.failure for member in current):
+            self.stop("failed", current[0].failure)
         elif self.phase == "running" and self._reached_limit():
+            self._begin_finishing(members)
+        for member in members:
+            self._schedule(member)
+        self._evaluations.assign_actors()
+        if self.phase == "finishing" and not (self._anyone("actor") and any(map(self._evaluations.is_busy, members))):
+            state.finished = True
+            self.stop("finished")
+
+    def _begin_finishing(self, members: list[Member]) -> None:
+        """A run that was interrupted at its limit is still owed its last evaluation, so it waits for the means."""
+        state = self.state
+        if state.finished:
+            self.stop("finished")
+        elif (members and self._anyone("actor")) or self.training:
             self.phase, self._finalists = "finishing", {member.number for member in members}
             if not state.updates:
                 self.metrics.event(
                     "the run ends before any update: it is no longer than replay.min_size", level="warning"
                 )
-        for member in members:
-            self._schedule(member)
-        self._evaluations.assign_actors()
-        if self.phase == "finishing" and not (self._anyone("actor") and any(map(self._evaluations.is_busy, members))):
-            self.stop("finished")
 
     def _schedule(self, member: Member) -> None:
         steps, every = self.state.steps_of(member), self.config.evaluation.every_steps
@@ -193,13 +204,9 @@ class Run:
         self._requested_at[member.number] = self._now
 
     def _reached_limit(self) -> bool:
-        state, stop, updates = self.state, self.config.stop, update_limit(self.config)
-        members = state.training_members() or state.members
-        return bool(
-            (stop.env_steps and state.env_steps >= stop.env_steps)
-            or (stop.seconds and state.seconds >= stop.seconds)
-            or (updates and members and all(member.updates >= updates for member in members))
-        )
+        state, stop = self.state, self.config.stop
+        limits = ((state.env_steps, stop.env_steps), (state.updates, stop.updates), (state.seconds, stop.seconds))
+        return any(limit and done >= limit for done, limit in limits)
 
     def _anyone(self, *roles: Role) -> bool:
         return any(self.state.live(role) for role in roles)

@@ -76,6 +76,9 @@ class RunState(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     spec_json: str = ""
     seconds: float = 0
+    paused: bool = False
+    finished: bool = False
+    """It has reached its limit and had its last evaluation."""
     registered: dict[Role, int] = {}
     counters: dict[str, float] = {}
     """Summed over every process that the run has had."""

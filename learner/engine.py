@@ -108,7 +108,9 @@ class Engine:
             columns["reward"] = columns["reward"] * config.env.reward_scale
         if self.untrained:
             first = config.window.burn_in + 1
-            self.algorithm.calibrate(columns["reward"][..., first:][columns["valid"][..., first:]])
+            self.algorithm.calibrate(
+                columns["reward"][..., first:][columns["valid"][..., first:]], columns["terminal"].sum()
+            )
             self.untrained = False
         if (odds := columns.pop("odds", None)) is not None:
             beta = config.replay.beta + (1 - config.replay.beta) * min(1, self.updates / config.replay.beta_updates)

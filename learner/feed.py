@@ -58,7 +58,7 @@ class Feed:
         return any(reader.ready for reader in self._readers.values())
 
     def take(self) -> Delivery:
-        """Fair queuing by size: of the shards whose limiters have let batches through, the one most behind its share."""
+        """Fair queuing by size: of the shards whose limiters let batches through, the one most behind its share."""
         reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
         delivery = reader.ready.popleft()
         share = len(delivery.keys) / max(1, delivery.shard_size)

@@ -20,7 +20,7 @@ def trial_rows(spec: EnvSpec, columns: Mapping[str, Column], rows: int, random: 
             array.reshape(rows, -1)[:] = random.integers(space.sizes, size=(rows, space.size)) + space.starts
         elif space and space.is_image:
             array[:] = random.uniform(space.low[0], space.high[0], array.shape)
-        elif name.endswith("discrete"):
+        elif name in ("discrete", "previous_discrete"):
             array[:] = random.integers(spec.branches, size=array.shape)
         elif array.dtype.kind == "f":
             array[:] = random.random(array.shape)

@@ -8,7 +8,9 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
+import safetensors.numpy
 from offline import SMALL
 
 from covey.client import Client, UnreachableError
@@ -45,6 +47,21 @@ def wait_for(condition, what="the condition", seconds=PATIENCE):
     return result
 
 
+def play(policy, env, episodes):
+    returns = []
+    for episode in range(episodes):
+        (observation, info), done = env.reset(seed=10_000 + episode), False
+        policy.reset()
+        returns.append(0.0)
+        while not done:
+            observation, reward, terminated, truncated, info = env.step(
+                policy.act(observation, info.get("action_mask"))
+            )
+            returns[-1] += reward
+            done = terminated or truncated
+    return np.mean(returns)
+
+
 def is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
@@ -57,7 +74,7 @@ class Cluster:
 
     def __init__(self, folder):
         self.folder, self.run_dir = folder, folder / "run"
-        self.processes = []
+        self.host, self.processes = "localhost", []
         self._holders = []
         self.port, self.dashboard_port = self.reserve_port(), self.reserve_port()
         self.url = f"http://127.0.0.1:{self.dashboard_port}"
@@ -82,23 +99,26 @@ class Cluster:
         self._holders.append(holder)
         return holder.getsockname()[1]
 
-    def start(self, *command, env=None):
+    def start(self, *command, env=None, on=()):
         path = self.folder / f"process-{len(self.processes)}.log"
         with path.open("w") as log:
             process = subprocess.Popen(
-                [str(BIN / command[0]), *map(str, command[1:])], stdout=log, stderr=log, env=os.environ | (env or {})
+                [*on, str(BIN / command[0]), *map(str, command[1:])],
+                stdout=log,
+                stderr=log,
+                env=os.environ | (env or {}),
             )
         process.log = path
         self.processes.append(process)
         return process
 
-    def evolver(self, source="toys:Reach-v0", overrides=None, *flags):
+    def evolver(self, source="toys:Reach-v0", overrides=None, *flags, on=()):
         settings = sets(SMALL | {"stop.env_steps": None, "evaluation.every_steps": 500} | (overrides or {}))
         ports = ("--port", self.port, "--dashboard-port", self.dashboard_port)
-        return self.start("evolver", source, *settings, "--run-dir", self.run_dir, *ports, *flags)
+        return self.start("evolver", source, *settings, "--run-dir", self.run_dir, *ports, *flags, on=on)
 
-    def worker(self, command, *flags, env=None):
-        return self.start(command, "--evolver-host", "localhost", "--evolver-port", self.port, *flags, env=env)
+    def worker(self, command, *flags, env=None, on=()):
+        return self.start(command, "--evolver-host", self.host, "--evolver-port", self.port, *flags, env=env, on=on)
 
     def whole(self, *arguments):
         """The evolver, replay server, learner and actor."""
@@ -123,6 +143,12 @@ class Cluster:
 
     def summary(self):
         return json.loads((self.run_dir / "summary.json").read_text())
+
+
+def stored_rows(folder):
+    """The columns of the one table that has a snapshot in the folder."""
+    segments = [safetensors.numpy.load_file(path) for path in sorted(Path(folder).rglob("rows-*"))]
+    return {name: np.concatenate([each[name] for each in segments]) for name in segments[0] if name != "first_id"}
 
 
 def entry(status, process):

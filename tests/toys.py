@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -121,7 +122,7 @@ class Masked(Toy):
         self.allowed = self.np_random.permutation([1, 1, 0, 0])
 
     def observe(self):
-        return {"bit": np.array([self.bit], np.int8), "nested": (np.float32(self.goal), -1)}
+        return {"bit": np.array([self.bit], np.int8), "nested": (np.array(self.goal, np.float32), -1)}
 
     def info(self):
         return {"action_mask": {"levers": (self.allowed, np.ones(2)), "aim": None}}
@@ -184,6 +185,8 @@ class Faulty(Reach):
 
     def __init__(self, fault=None, chance=1.0):
         self.fault, self.chance = os.environ.get("TOY_FAULT", fault), chance
+        if self.fault == "other spaces":
+            self.observation_space = spaces.Box(100, 101, (2,))
         print("a simulator's banner")
 
     def begin(self):
@@ -206,6 +209,32 @@ class Faulty(Reach):
         return observation, reward, *rest
 
 
+class Audited(Reach):
+    """Tags each observation (copy, episode, t). An actor's two training copies also write a byte for each step."""
+
+    observation_space = spaces.Dict(goal=Reach.observation_space, tag=Tagged.observation_space)
+    made = 0
+
+    def __init__(self):
+        self.copy, self.episode, self.ledger = int.from_bytes(os.urandom(4)), 0, None
+        Audited.made += 1
+        if Audited.made <= 2:
+            Path("steps").mkdir(exist_ok=True)
+            self.ledger = os.open(f"steps/{self.copy}", os.O_WRONLY | os.O_CREAT)
+
+    def begin(self):
+        self.episode += 1
+        super().begin()
+
+    def observe(self):
+        return {"goal": super().observe(), "tag": np.array([self.copy, self.episode, self.t])}
+
+    def reward(self, action):
+        if self.ledger is not None:
+            os.write(self.ledger, b".")
+        return super().reward(action)
+
+
 class Unbounded(Toy):
     observation_space = spaces.Box(-1, 1, (1,))
     action_space = spaces.Dict(thrust=spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])))
@@ -217,5 +246,5 @@ class Wordy(Toy):
 
 
 gymnasium.register("Constant-v0", Constant, max_episode_steps=5)
-for toy in (Reach, Tagged, Offsets, Masked, Picture, Recall, Faulty, Unbounded, Wordy):
+for toy in (Reach, Tagged, Offsets, Masked, Picture, Recall, Faulty, Audited, Unbounded, Wordy):
     gymnasium.register(f"{toy.__name__}-v0", toy)

@@ -57,7 +57,7 @@ class GymnasiumCopies:
             self.spec = self.spec.model_copy(update={"masked": True})
         self._translate = ActionTranslator(self.spec.action)
         self._columns = observed_columns(self.spec)
-        self._is_plain = list(self._columns) == ["observation"]
+        self._is_plain = list(self._columns) == ["observation"] and bool(self.spec.observation.shape)
         self._copies = [_Copy(first), *(_Copy(self._make()) for _ in range(copies - 1))]
         self._numbers = itertools.count()
         self._proven = False
@@ -158,12 +158,9 @@ class GymnasiumCopies:
 
     def _start(self, copy: _Copy) -> Rows:
         copy.episode, copy.total_reward, copy.length = next(self._numbers), 0.0, 0
-        copy.env = copy.env or self._make()
-        try:
-            watchdog.calls += 1
+        with watchdog.watching():
+            copy.env = copy.env or self._make()
             observation, info = copy.env.reset(seed=copy.seed, options=self._config.reset_options)
-        finally:
-            watchdog.leave_call()
         copy.seed = None
         row = Rows.blank(self.spec, 1)
         row.episodes[0] = copy.episode
@@ -188,7 +185,8 @@ class GymnasiumCopies:
         env, copy.env = copy.env, None
         try:
             if env is not None:
-                env.close()
+                with watchdog.watching():
+                    env.close()
         except Exception:
             log.exception("the environment also failed to close")
 

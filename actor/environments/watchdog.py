@@ -5,6 +5,8 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from common.errors import CoveyError
 
@@ -21,6 +23,14 @@ class Watchdog:
     def __init__(self) -> None:
         self.calls = 0
         self._stuck = -1
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self.calls += 1
+        try:
+            yield
+        finally:
+            self.leave_call()
 
     def leave_call(self) -> None:
         """After a call that raised."""

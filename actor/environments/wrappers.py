@@ -3,6 +3,7 @@
 from typing import Any, SupportsFloat
 
 import gymnasium
+import numpy as np
 
 Env = gymnasium.Env[Any, Any]
 
@@ -18,7 +19,7 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(reward)
+            total += float(np.asarray(reward).item())
             if terminated or truncated:
                 break
         return observation, total, terminated, truncated, info

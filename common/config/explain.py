@@ -45,6 +45,8 @@ def _describe(problem: ErrorDetails, path: list[str], algorithm: str) -> str:
             return f"unknown key {key}; {_advise_on_key(path, algorithm)}"
         case "missing":
             return f"{'env.id' if key == 'env' else key} is required"
+        case "union_tag_invalid" if given["name"] is None:
+            return f"{key} is empty; choose from {', '.join(ALGORITHMS)}"
         case "union_tag_invalid":
             return f"unknown {key} {algorithm_name(given)!r}; {suggest(algorithm_name(given), ALGORITHMS)}"
         case "literal_error":

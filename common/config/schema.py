@@ -274,6 +274,8 @@ class Config(Section):
         for key, value in settings.items():
             section, _, name = key.partition(".")
             setattr(getattr(changed, section), name, round(value) if self.is_whole(key) else value)
+        if (changed.actor.lowest_noise or 0) > (changed.actor.noise or 0):
+            changed.actor.lowest_noise = None
         return changed
 
     def is_whole(self, key: str) -> bool:

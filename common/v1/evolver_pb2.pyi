@@ -213,7 +213,7 @@ class Heartbeat(_message.Message):
 
     @_builtins.property
     def version(self) -> _data_pb2.PolicyVersion:
-        """The policy that a learner has reached, or that an actor runs."""
+        """The policy that a learner has reached."""
 
     @_builtins.property
     def episodes(self) -> Global___Episodes:
@@ -281,7 +281,9 @@ class EvaluationResult(_message.Message):
     EPISODES_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     @_builtins.property
-    def episodes(self) -> Global___Episodes: ...
+    def episodes(self) -> Global___Episodes:
+        """Empty if the environment kept failing."""
+
     def __init__(
         self,
         *,

@@ -70,8 +70,8 @@ class Algorithm(nn.Module, ABC):
     def features(self, batch: Batch, trunk: Trunk | None = None) -> Features:
         return Features(trunk or self.trunk, self.inputs, batch, self.settings["burn_in"])
 
-    def calibrate(self, reward: Tensor) -> None:
-        """Called once, before a fresh network's first update, with rewards from its first batches."""
+    def calibrate(self, reward: Tensor, terminations: Tensor) -> None:
+        """Called once, before a fresh network's first update, with its first batches' rewards and terminations."""
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         """Each target network, with the network that it follows."""

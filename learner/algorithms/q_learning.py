@@ -35,11 +35,12 @@ class QLearning(Algorithm):
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(self.target_trunk, self.trunk), (self.target_critics, self.critics)]
 
-    def calibrate(self, reward: Tensor) -> None:
+    def calibrate(self, reward: Tensor, terminations: Tensor) -> None:
         """Adam moves a weight by about its rate whatever the error, so values in the hundreds would take thousands of
         updates just to reach. In units of a tenth of the likely return they take a few dozen.
         """
-        horizon = 1 / (1 - self.settings["gamma"]).clamp(min=0.01)
+        # A trained policy may last ten times as long as a random one.
+        horizon = 1 / torch.maximum(1 - self.settings["gamma"], terminations / len(reward) / 10).clamp(min=0.01)
         for critics in (self.critics, self.target_critics):
             critics.scale.copy_((reward.abs().mean() * horizon / 10).clamp(min=1))
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+import sys
 from pathlib import Path
 
 import torch
@@ -11,6 +12,7 @@ import torch
 from common.config import Config
 from common.spec import EnvSpec
 from learner.batch import Tensors
+from learner.networks.parts import imported_by_user
 from learner.step import Result, Step
 
 _MATHS = ("algorithms/*.py", "networks/*.py", "compiling/build.py", "batch.py", "returns.py", "step.py")
@@ -38,7 +40,7 @@ def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Pa
     }
     digest = hashlib.sha256(json.dumps(structure).encode())
     sources = [path for pattern in _MATHS for path in sorted(Path(__file__).parents[1].glob(pattern))]
-    for path in [*sources, *([network_file] if network_file else [])]:
+    for path in [*sources, *(_user_sources(network_file) if network_file else [])]:
         digest.update(path.read_bytes())
     return cache_folder() / f"{digest.hexdigest()[:32]}.so"
 
@@ -57,6 +59,12 @@ class CompiledStep:
         outputs = self._runner.run(self._state + [columns[name] for name in self._columns])
         metrics, feedback = outputs[: len(self._metrics)], outputs[len(self._metrics) :]
         return Result(dict(zip(self._metrics, metrics, strict=True)), dict(zip(self._feedback, feedback, strict=True)))
+
+
+def _user_sources(network_file: Path) -> list[Path]:
+    """The file, and every module that loading it brought in."""
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in sorted(imported_by_user))
+    return [network_file, *(Path(file) for file in files if file and file.endswith(".py") and Path(file).is_file())]
 
 
 def _processor() -> str:

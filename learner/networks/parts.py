@@ -20,6 +20,9 @@ from learner.networks.memory import Memory
 _PARTS = ("encoder", "memory", "policy", "critic")
 _ROWS = 2  # in the trial inputs
 
+imported_by_user: set[str] = set()
+"""The modules that a network file imported. A compiled update is stale once any of them changes."""
+
 
 class Parts:
     def __init__(self, config: NetworkConfig, file: Path | None = None) -> None:
@@ -104,10 +107,12 @@ class Parts:
 def _load(file: Path) -> dict[str, Callable[..., object]]:
     module = sys.modules["covey_network_file"] = types.ModuleType("covey_network_file")
     module.__file__ = str(file)
+    before = set(sys.modules)
     try:
         exec(compile(file.read_bytes(), file, "exec"), vars(module))
     except Exception as error:
         raise InputError(f"cannot load {file}: {describe_error(error)}") from error
+    imported_by_user.update(sys.modules.keys() - before)
     makers = {part: vars(module)[f"make_{part}"] for part in _PARTS if callable(vars(module).get(f"make_{part}"))}
     if not makers:
         raise InputError(f"{file} defines none of {', '.join(f'make_{part}' for part in _PARTS)}")

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 import toys
-from harness import BIN, covey, is_running, refusal, sets, wait_for
+from harness import BIN, covey, is_running, play, refusal, sets, wait_for
 from offline import SMALL
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -23,21 +23,6 @@ import covey as api
 from common.checkpoint import Checkpoint
 
 REACH = ["toys:Reach-v0", *sets(SMALL | {"evaluation.every_steps": 500})]
-
-
-def play(policy, env, episodes):
-    returns = []
-    for episode in range(episodes):
-        (observation, info), done = env.reset(seed=10_000 + episode), False
-        policy.reset()
-        returns.append(0.0)
-        while not done:
-            observation, reward, terminated, truncated, info = env.step(
-                policy.act(observation, info.get("action_mask"))
-            )
-            returns[-1] += reward
-            done = terminated or truncated
-    return np.mean(returns)
 
 
 def summary(run):
@@ -110,6 +95,8 @@ class TestThePendulumPreset:
         assert "trained with [64, 64]" in refusal(
             "train", "--resume", "--run-dir", pendulum[0], "--set", "network.hidden=8"
         )
+        stacked = "env.wrappers={name: FrameStackObservation, kwargs: {stack_size: 2}}"
+        assert "another environment" in refusal("train", "--resume", "--run-dir", pendulum[0], "--set", stacked)
         assert summary(pendulum[0]) == before
 
     def test_a_new_run_starts_from_its_weights(self, pendulum):
@@ -235,6 +222,14 @@ def test_no_process_outlives_the_launcher(cluster, sent, moment):
             == summary("run")["updates"]
             > 0
         )
+
+
+def test_ctrl_c_checkpoints_though_it_also_killed_the_reader_of_the_output():
+    process = subprocess.Popen([BIN / "covey", "train", *REACH, "--run-dir", "run"], stdout=subprocess.PIPE, text=True)
+    assert any("episodes at step" in line for line in process.stdout)
+    process.stdout.close()
+    process.send_signal(signal.SIGINT)
+    assert (process.wait(20), summary("run")["status"]) == (130, "interrupted")
 
 
 def test_a_terminal_gets_a_live_display():

@@ -157,3 +157,11 @@ def test_evaluation_plays_just_its_episodes_and_cuts_off_endless_ones():
         tick = evaluation.advance()
     assert [outcome.length for outcome in evaluation.outcomes] == [20] * 7
     assert not len(tick.deciding.episodes)
+
+
+def test_arrays_of_one_value_pass_for_scalars(monkeypatch):
+    monkeypatch.setattr("toys.Offsets.observe", lambda self: np.array([self.shown]))
+    monkeypatch.setattr("toys.Offsets.reward", lambda self, action: np.ones(1))
+    tick = play("Offsets", 1, env__action_repeat=2)[-1]
+    assert (tick.problems, tick.ended.reward.tolist()) == ([], [2, 2])
+    assert set(tick.ended.observed["observation"]) <= {10, 11}

@@ -20,6 +20,7 @@ EVERYTHING = spaces.Dict(
     scalar=spaces.Box(-1, 1, (), np.float64),
     matrix=spaces.Box(-np.inf, np.inf, (2, 3), np.float16),
     counts=spaces.Box(0, 9, (2,), np.uint16),
+    discrete=spaces.Box(-1, 1, (7,)),
     flags=spaces.Box(0, 1, (2,), bool),
     cameras=spaces.Tuple(
         [

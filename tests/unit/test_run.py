@@ -219,3 +219,62 @@ def test_cem_leaves_the_elites_alone_and_retires_a_member_that_never_joins_them(
     assert stage.lineage()[3:] == [(0, "replaced", [1, 2]), (3, "joined", [1, 2])]
     works = [stage.orders(name).learner for name in stage.live("learner")]
     assert [(work.member, work.start.HasField("checkpoint")) for work in works] == [(3, True), (1, False), (2, False)]
+
+
+def restart(stage, overrides):
+    stage.run.close()
+    plan = plan_run(None, overrides, Path("run"), resume=True)
+    stage.run = Run(plan.directory, plan.config, stage.now)
+    stage.wait()
+
+
+def test_stop_updates_counts_the_population_however_its_members_share_them():
+    stage = Stage(PBT | {"stop.updates": 400}, learners=3, actors=2)
+    stage.say("learner-0", version=PolicyVersion(epoch=1, update=300))
+    assert stage.orders("learner-1").learner.update_limit == 100
+    stage.say("learner-1", version=PolicyVersion(epoch=1, update=100))
+    stage.wait()
+    assert stage.run.phase == "finishing"
+
+
+def test_a_pause_and_an_owed_last_evaluation_outlast_a_restart():
+    stage = Stage({"stop.env_steps": 100})
+    stage.run.set_paused(True)
+    restart(stage, {})
+    assert stage.run.phase == "paused"
+    stage.run.set_paused(False)
+    stage.train()
+    stage.beating.clear()
+    stage.run.stop("interrupted")
+    stage.wait(7)
+    restart(stage, {})
+    assert stage.run.outcome is None
+    for role in ("learner", "actor"):
+        stage.join(role)
+    stage.wait()
+    stage.train()
+    stage.score({0: 5})
+    assert (stage.run.outcome, stage.run.state.best.mean) == ("finished", 5)
+    restart(stage, {})
+    assert stage.run.outcome == "finished"
+
+
+def test_a_resume_with_a_smaller_population_keeps_the_best_members():
+    stage = Stage(PBT | {"evolution.method": "none"}, learners=4, actors=4)
+    stage.train()
+    stage.score({0: 1, 1: 2, 2: 9, 3: 3})
+    restart(stage, {"evolution.population": 1})
+    assert stage.teams() == {2: 4}
+    assert [work.table for work in stage.orders("replay-0").replay.tables] == [2]
+
+
+def test_a_resume_takes_deletions_and_edits_within_a_rule():
+    rule = "{normal: {mean: %s, deviation: 0.1, low: 0.01, high: 0.5}}"
+    Path("task.yaml").write_text(
+        f"env.id: A-v0\nstop.return: 5\nevolution: {{search: {{tau: {rule % 0.1}, gamma: {{choice: [1]}}}}}}"
+    )
+    plan_run("task.yaml", {"seed": 3}, Path("run")).write()
+    Path("task.yaml").write_text(f"env.id: A-v0\nevolution: {{search: {{tau: {rule % 0.2}}}}}")
+    config = plan_run("task.yaml", {}, Path("run"), resume=True).config
+    assert (config.seed, config.stop.return_, list(config.evolution.search)) == (3, None, ["algorithm.tau"])
+    assert config.evolution.search["algorithm.tau"].normal.mean == 0.2

@@ -1,0 +1,63 @@
+# docker compose up
+# COVEY_CONFIG=/project/task.yaml docker compose up --scale actor=8
+# docs/cluster.md has the rest.
+
+x-build: &build
+  context: .
+  network: ${COVEY_BUILD_NETWORK:-default}
+  args:
+    BASE: ${COVEY_BASE_IMAGE:-python:3.12-slim}
+    PACKAGES: ${COVEY_PACKAGES:-}
+
+x-environment: &environment
+  COVEY_EVOLVER_HOST: evolver
+  COVEY_STATE_DIR: /data/state
+  COVEY_CACHE_DIR: /data/cache
+  # With no COVEY_TOKEN, whichever container starts first makes one.
+  COVEY_TOKEN: ${COVEY_TOKEN:-}
+  COVEY_TOKEN_FILE: /secrets/token
+  COVEY_CREATE_TOKEN: "true"
+  PYTHONPATH: /project
+
+x-service: &service
+  build: { <<: *build, target: full }
+  environment: *environment
+  init: true
+  # A run that has ended exits with 0, and stays down.
+  restart: on-failure:10
+  stop_grace_period: 60s
+  volumes:
+    - data:/data
+    - secrets:/secrets
+    - ${COVEY_PROJECT:-./examples}:/project:ro
+  healthcheck:
+    test: [CMD, covey, health]
+    interval: 30s
+    start_period: 60s
+
+services:
+  evolver:
+    <<: *service
+    command: [evolver, "${COVEY_CONFIG:-pendulum}", --continue, --host, 0.0.0.0, --dashboard-port, "8080", --linger, "15"]
+    ports:
+      - ${COVEY_PUBLISH:-61000}:61000
+      - ${COVEY_PUBLISH_DASHBOARD:-127.0.0.1:8080}:8080
+
+  replay:
+    <<: *service
+    command: [replay, --port, "61000"]
+
+  learner:
+    <<: *service
+    command: [learner, --port, "61000"]
+
+  actor:
+    <<: *service
+    build: { <<: *build, target: actor }
+    # An actor serves nothing. Its health is its lease, which the dashboard shows.
+    healthcheck: { disable: true }
+    deploy: { replicas: 2 }
+
+volumes:
+  data:
+  secrets:

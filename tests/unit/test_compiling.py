@@ -1,0 +1,85 @@
+import logging
+
+import numpy as np
+import pytest
+from harness import wait_for
+from offline import Offline, toy_config
+
+from learner.algorithms import build_algorithm
+from learner.compiling.accelerator import Accelerator
+from learner.compiling.library import library_path
+
+
+def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
+    offline = Offline(
+        "Masked", learner__compile="always", replay__sampler="proportional", algorithm__critics=3
+    ).collect()
+    engine, batches = offline.engine, offline.batches(5)
+    start = engine.state()
+
+    def train():
+        engine.load(start)
+        offline.algorithm.settings.change_to(offline.config.algorithm)
+        engine.update(batches)
+        offline.algorithm.settings.change_to(
+            offline.config.with_settings({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1}).algorithm
+        )
+        return engine.update(batches).feedback | engine.state()
+
+    eager, accelerator = train(), Accelerator(engine, None)
+    wait_for(lambda: accelerator.poll(0), "the build", seconds=280)
+    assert engine.faster_step
+    compiled = train()
+    for name, expected in eager.items():
+        np.testing.assert_allclose(compiled[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)
+    np.testing.assert_equal(train(), compiled)
+
+    another = Offline(
+        "Masked", learner__compile="auto", replay__sampler="rank", algorithm__critics=3, algorithm__gamma=0.5
+    )
+    Accelerator(another.engine, None)
+    assert another.engine.faster_step, "other numbers should reuse the cached build"
+
+
+def test_another_structure_gets_another_build():
+    spec = Offline("Reach").spec
+    changes = [
+        {},
+        {"algorithm__clip_q": 0.2},
+        {"algorithm__n_step": 2},
+        {"algorithm__batch_size": 8},
+        {"network__layer_norm": False},
+    ]
+    assert len({library_path(toy_config("Reach", **change), spec, None) for change in changes}) == len(changes)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "overrides", "reason"),
+    [
+        ("absent-compiler", {}, "no C++ compiler"),
+        ("false", {}, "compiling it failed"),
+        ("g++", {"network__memory": "gru"}, "memory"),
+    ],
+)
+def test_whatever_stands_in_the_way_it_stays_eager_and_says_why_once(compiler, overrides, reason, monkeypatch, caplog):
+    monkeypatch.setenv("CXX", compiler)
+    caplog.set_level(logging.INFO, "learner")
+    offline = Offline("Reach", learner__compile="always", **overrides)
+    accelerator = Accelerator(offline.engine, None)
+    wait_for(lambda: accelerator.poll(0))
+    accelerator.poll(100)
+    assert offline.engine.faster_step is None
+    assert [reason in message for message in caplog.messages if "stays eager" in message] == [True]
+
+
+def test_a_change_to_a_module_that_the_network_file_imports_gets_another_build(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (file := tmp_path / "net.py").write_text(
+        "from my_layers import Linear\nmake_policy = lambda *sizes: Linear(*sizes)"
+    )
+    (tmp_path / "my_layers.py").write_text("from torch.nn import Linear")
+    config, spec = toy_config("Reach", network__file="net.py"), Offline("Reach").spec
+    build_algorithm(config, spec, file)
+    before = library_path(config, spec, file)
+    (tmp_path / "my_layers.py").write_text("from torch.nn import LazyLinear as Linear")
+    assert library_path(config, spec, file) != before
