@@ -49,8 +49,8 @@ class Population:
 
     def evolve(self) -> None:
         if generation := self.evolution.advance():
-            ranking = ", ".join(f"{member}: {fitness:,.1f}" for member, fitness in generation.fitness.items())
-            self._metrics.event(f"generation {generation.number}; fitness of member {ranking}")
+            ranking = ", ".join(f"{member} ({fitness:,.1f})" for member, fitness in generation.fitness.items())
+            self._metrics.event(f"generation {generation.number} ranks members {ranking}")
 
     def reserve_checkpoint(self, member: int) -> SavedCheckpoint:
         self._state.last_checkpoint += 1

@@ -28,6 +28,8 @@ function line(member, x, y, style = {}) {
   return { x, y, name: member < 0 ? "run" : `member ${member}`, mode: x.length > 1 ? "lines" : "markers", marker: { color }, line: { color, width: 1.8, ...style } };
 }
 
+const logScale = (bounds) => ({ type: "log", tickformat: ".0e", dtick: bounds[1] / bounds[0] > 30 ? 1 : "D2", range: [Math.log10(bounds[0]) - 0.1, Math.log10(bounds[1]) + 0.1] });
+
 export function showCurves(id, curves, axis, empty) {
   plot(byId(id), curves.map((curve) => line(curve.member, curve[axis], curve.values)), axis, empty);
 }
@@ -57,6 +59,6 @@ export function showEvolution(lineage, { run, members }, axis, search) {
 
   keys.forEach((key, index) => {
     const traces = lives.map(({ id, starts, x }) => line(id, x, [...starts, starts.at(-1)].map((start) => start.settings[key]), { shape: "hv" }));
-    plot(charts[index], traces, axis, "No member has started yet.", search[key].log_uniform ? { type: "log", exponentformat: "e", minorloglabels: "none", nticks: 5 } : {});
+    plot(charts[index], traces, axis, "No member has started yet.", search[key].log_uniform ? logScale(search[key].log_uniform) : {});
   });
 }
