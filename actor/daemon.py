@@ -153,6 +153,8 @@ class Actor:
         if chunks := self._collector.cut_off():
             writer.send(chunks)
             self._link.counters["steps"] += chunks.steps
+        if self._link.orders.mode != pb.Orders.MODE_EXIT:  # at the run's end, replay lets everything through anyway
+            writer.hurry()
         self._close_old_writers(0, keep=_MOST_OLD_WRITERS - 1)
         self._old_writers.append(writer)
 

@@ -46,6 +46,14 @@ class Writer(PeerStream):
             if self._outbox:
                 self._outbox.send(request)
 
+    def hurry(self) -> None:
+        """No more will be sent. What waits at the limiter is sent again on a new stream, marked to pass it."""
+        with self._changed:
+            for request, _ in self._unacknowledged:
+                request.leaving = True
+        if self._unacknowledged:
+            self._hang_up()
+
     def finish(self, seconds: float) -> int:
         """Waits that long for acknowledgements, closes, and returns how many steps never got one."""
         with self._changed:

@@ -20,6 +20,7 @@ SLOW = {"evolution": evolution.main, "lander": whole_job.lander, "soak": growth.
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")
 parser.add_argument("--peer-minutes", type=float, default=40, help="The cap on each of a peer's whole jobs.")
+parser.add_argument("--peer-ratio", type=float, default=1000, help="The same cap, as a multiple of Covey's median.")
 parser.add_argument("--soak-minutes", type=float, default=30)
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - {*QUICK, *SLOW}:

@@ -22,20 +22,25 @@ SEEDS = range(5)  # the presets were tuned on others
 
 
 def pendulum(arguments: argparse.Namespace) -> None:
-    _compare("pendulum", {"learning_rate": 1e-3}, SEEDS, SEEDS, arguments.peer_minutes)
+    _compare("pendulum", {"learning_rate": 1e-3}, SEEDS, SEEDS, arguments)
 
 
 def lander(arguments: argparse.Namespace) -> None:
     zoo = {"learning_rate": 7.3e-4, "tau": 0.01, "learning_starts": 10_000, "policy_kwargs": {"net_arch": [400, 300]}}
-    _compare("lunar-lander-continuous", zoo, SEEDS[:3], SEEDS[:1], arguments.peer_minutes)
+    _compare("lunar-lander-continuous", zoo, SEEDS[:3], SEEDS[:1], arguments)
 
 
 def _compare(
-    preset: str, zoo: dict[str, Any], zoo_seeds: Sequence[int], recipe_seeds: Sequence[int], minutes: float
+    preset: str,
+    zoo: dict[str, Any],
+    zoo_seeds: Sequence[int],
+    recipe_seeds: Sequence[int],
+    arguments: argparse.Namespace,
 ) -> None:
     config = load_config(preset)
     print(f"Seconds to {config.stop.return_:g} on {config.env.id}, from a cold start")
     ours = show("Covey", [_covey_seconds(preset, seed) for seed in SEEDS], "s")
+    cap = min(60 * arguments.peer_minutes, arguments.peer_ratio * ours)
     peers = [
         ("at its zoo's settings", zoo_seeds, zoo, 1, 1.0, 4),
         ("with Covey's preset", recipe_seeds, *_translated(config), None),
@@ -45,13 +50,13 @@ def _compare(
             "env": config.env.id,
             "target": config.stop.return_,
             "every_steps": config.evaluation.every_steps,
-            "cap": 60 * minutes,
+            "cap": cap,
             "sac": settings,
             "copies": copies,
             "reward_scale": reward_scale,
         }
         times = [run_peer("sb3", "sb3_solve.py", job | {"seed": seed}) for seed in seeds]
-        theirs = show(f"SB3 {name}", [seconds or 60 * minutes for seconds in times], "s")
+        theirs = show(f"SB3 {name}", [seconds or cap for seconds in times], "s")
         capped = times.count(None)
         show_ratio(f"sooner, at least ({capped} capped)" if capped else "sooner", theirs / ours, floor)
 

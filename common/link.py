@@ -135,7 +135,7 @@ class Link:
                         f"the evolver at {self._address} refused this process: {error.details()}"
                     ) from None
                 if not complained and not self._leaving.is_set():
-                    log.info("waiting for the evolver at %s%s", self._address, _hint(error))
+                    log.info("waiting for the evolver at %s%s", self._address, "" if self._welcome else _hint(error))
                 complained = True
             finally:
                 connected.clear()

@@ -39,9 +39,9 @@ class PeerStream(ABC):
 
     def _hang_up(self) -> None:
         with self._channel_lock:
-            if self._channel:
-                self._channel.close()
-            self._channel = None
+            channel, self._channel = self._channel, None
+        if channel:
+            channel.close()
 
     def _keep_conversing(self) -> None:
         last_failure = None

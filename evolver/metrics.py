@@ -105,7 +105,7 @@ class Metrics:
             "actor/policy_lag": self.policy_lag(),
         }
         self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
-        for member in state.training_members() or state.members:
+        for member in state.members:
             learner = state.learner_of(member)
             values = {f"learner/{name}": value for name, value in learner.gauges.items()} if learner else {}
             for name, spread in self._training.pop(member.number, {}).items():

@@ -225,8 +225,9 @@ class Learner:
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         if member := self._member:
             beat.divergence = member.divergence or ""
-            beat.gauges["learning_rate"] = float(member.engine.algorithm.settings["learning_rate"])
             beat.version.CopyFrom(member.version.to_message())
+        if member and self._feed:
+            beat.gauges["learning_rate"] = float(member.engine.algorithm.settings["learning_rate"])
             beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
             beat.gauges.update({"threads": self._threads, "compiled": member.engine.faster_step is not None})
         if central := self._service.central:

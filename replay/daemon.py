@@ -75,7 +75,7 @@ async def _work(service: ReplayService, link: Link, state_dir: Path | None, alar
             await follow_orders()
             await alarm.wait(left)
     finally:
-        service.follow(pb.Orders(mode=pb.Orders.MODE_HOLD))  # nothing may be acknowledged after the last snapshot
+        service.follow(pb.Orders(mode=pb.Orders.MODE_EXIT))  # nothing may be acknowledged after the last snapshot
         ended.set()
         await saving
 

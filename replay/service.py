@@ -92,7 +92,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     async def _insert(self, table: Table, request: pb.InsertRequest) -> None:
         chunks = Chunks.checked(codec.decode(request.columns), table.layout)
         await self._until(
-            lambda: self._may_insert(table) or table.has_stored(request.writer, request.sequence), "inserts"
+            lambda: self._may_insert(table, request.leaving) or table.has_stored(request.writer, request.sequence),
+            "inserts",
         )
         before = table.limiter.inserted
         table.insert(request.writer, request.sequence, chunks)
@@ -122,7 +123,9 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._admit_waiters()
         return reply
 
-    def _may_insert(self, table: Table) -> bool:
+    def _may_insert(self, table: Table, leaving: bool) -> bool:
+        if leaving and self._orders.mode in (Orders.MODE_TRAIN, Orders.MODE_HOLD):
+            return True
         if self._orders.mode != Orders.MODE_TRAIN:
             return self._orders.mode == Orders.MODE_DRAIN
         work = self._orders.replay

@@ -48,11 +48,14 @@ class InsertRequest(_message.Message):
     WRITER_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    LEAVING_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     writer: _builtins.str
     """Random, and new for each incarnation of an actor. Episode numbers are unique within a writer."""
     sequence: _builtins.int
     """Counts from 1. A number that the table has already seen is acknowledged and not stored again."""
+    leaving: _builtins.bool
+    """One of a writer's last messages, which the limiter lets through so that leaving loses nothing."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Many chunks, by column. A chunk is L consecutive steps of one episode with their L + 1 observations.
@@ -66,10 +69,11 @@ class InsertRequest(_message.Message):
         writer: _builtins.str = ...,
         sequence: _builtins.int = ...,
         columns: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
+        leaving: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "sequence", b"sequence", "table", b"table", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "leaving", b"leaving", "sequence", b"sequence", "table", b"table", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

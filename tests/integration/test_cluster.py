@@ -92,7 +92,7 @@ def test_actors_follow_a_learner_back_to_an_older_checkpoint_and_a_frozen_one_st
     cluster.until(lambda status: entry(status, actor)["gauges"]["policy_epoch"] == 2)
 
     frozen.send_signal(signal.SIGCONT)
-    status = cluster.until(lambda status: entry(status, frozen)["alive"] and entry(status, frozen)["rate"] == 0)
+    status = cluster.until(lambda status: entry(status, frozen)["alive"] and not entry(status, frozen)["gauges"])
     assert entry(status, frozen)["member"] is None
     assert count(cluster.until_more(by=100), frozen, "updates") == count(status, frozen, "updates")
 

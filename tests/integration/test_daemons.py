@@ -56,23 +56,22 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
     assert cluster.summary()["status"] == "interrupted"
 
 
-def test_a_paused_learner_blocks_actors_who_say_why_stay_flat_and_obey_sigterm(cluster):
+def test_a_paused_learner_blocks_actors_who_stay_flat_obey_sigterm_and_lose_nothing(cluster):
     _, replay, learner, actor = cluster.whole("toys:Reach-v0", {"replay.slack": 0, "actor.send_steps": 8})
     cluster.until_more()  # the band is narrower than a batch
     learner.send_signal(signal.SIGSTOP)
-    before = cluster.until(lambda status: status["run"]["steps_per_second"] == 0)["run"]
+    before = cluster.until(lambda status: status["run"]["waiting_for"] == ["learner"])["run"]
     memory = [psutil.Process(process.pid).memory_info().rss for process in (replay, actor)]
     waited = before["counters"]["inserts_waited_seconds"]
     after = cluster.until(lambda status: status["run"]["counters"]["inserts_waited_seconds"] > waited + 3)["run"]
     assert after["env_steps"] == before["env_steps"]
-    assert after["waiting_for"] == ["learner"]
     assert [psutil.Process(process.pid).memory_info().rss for process in (replay, actor)] == pytest.approx(
         memory, abs=2e6
     )
     for process in (actor, replay):
         process.terminate()
         assert process.wait(10) == 130
-    assert "discarded" in cluster.log(actor)
+    assert "discarded" not in cluster.log(actor)
 
 
 def test_a_full_disk_or_a_kill_during_a_save_leaves_the_previous_checkpoint(cluster):
