@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import actor_speed, evolution, growth, learner_speed, replay_speed, whole_job
+from benchmarks import actor_speed, crowding, evolution, growth, learner_speed, replay_speed, whole_job
 
 QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "pendulum": whole_job.pendulum,
@@ -14,6 +14,7 @@ QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "replay": replay_speed.main,
     "actor": actor_speed.main,
     "growth": growth.main,
+    "crowding": crowding.main,
 }
 SLOW = {"evolution": evolution.main, "lander": whole_job.lander, "soak": growth.soak}
 

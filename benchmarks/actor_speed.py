@@ -3,13 +3,19 @@
 import argparse
 import signal
 import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, show, show_ratio
+from common.agents import Agents, Noise
+from common.checkpoint import Checkpoint
+from common.policy import OnnxRuntime
+from common.spaces import ActionTranslator
 
-_SECONDS, _REPEATS, _COPIES = 2, 5, 16
+_SECONDS, _REPEATS, _COPIES, _TICKS = 2, 5, 16, 1000
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -27,30 +33,49 @@ def main(arguments: argparse.Namespace) -> None:
             running.start("replay", LAST_CORE)
             actor = running.start("actor", FIRST_CORE)
             running.until(lambda status: status["run"]["updates"] > 10)
-            copies = _bare_copies(env_id)
-            ours, bare = [], []
+            rates: dict[str, list[float]] = {"Covey": [], "random": [], "policy": []}
             for _ in range(_REPEATS):  # in turn, since a shared machine's speed drifts
-                ours.append(running.rate(lambda status: status["run"]["env_steps"], _SECONDS))
+                rates["Covey"].append(running.rate(lambda status: status["run"]["env_steps"], _SECONDS))
                 actor.process.send_signal(signal.SIGSTOP)
                 with on_core(FIRST_CORE):
-                    bare.append(_bare_rate(copies))
+                    rates["random"].append(_bare_rate(env_id, _random_actions(env_id)))
+                    rates["policy"].append(_bare_rate(env_id, _policy_actions(running.client.save_checkpoint()[0])))
                 actor.process.send_signal(signal.SIGCONT)
-        show_ratio("of bare stepping", show("Covey", ours, "/s") / show("bare stepping", bare, "/s"), floor)
+        ours = show("Covey", rates["Covey"], "/s")
+        show_ratio("of that", ours / show("bare stepping, random actions", rates["random"], "/s"), floor)
+        show_ratio("of that", ours / show("bare stepping, the policy's actions", rates["policy"], "/s"), floor)
 
 
-def _bare_copies(env_id: str) -> list[gymnasium.Env[Any, Any]]:
+def _random_actions(env_id: str) -> list[list[Any]]:
+    space = gymnasium.make(env_id).action_space
+    return [[space.sample() for _ in range(_COPIES)] for _ in range(_TICKS)]
+
+
+def _policy_actions(checkpoint: str) -> list[list[Any]]:
+    """A simulator's cost depends on what its agent does, so these are recorded from the same starts, to be replayed."""
+    saved = Checkpoint.read(Path(checkpoint), with_state=False)
+    config, spec = saved.description.config, saved.description.spec
+    noise = Noise(spec, np.random.default_rng(0), config.actor.noise_correlation or 0)
+    agents, policy = Agents(spec, 0, noise, deterministic=False), OnnxRuntime(saved.policy)
+    copies, observations = _start(config.env.id)
+    translate, actions = ActionTranslator(spec.action), []
+    for _ in range(_TICKS):
+        actions.append(list(translate(agents.act(policy, np.arange(_COPIES), {"observation": np.array(observations)}))))
+        steps = [env.step(action) for env, action in zip(copies, actions[-1], strict=True)]
+        observations = [env.reset()[0] if any(step[2:4]) else step[0] for env, step in zip(copies, steps, strict=True)]
+    return actions
+
+
+def _start(env_id: str) -> tuple[list[gymnasium.Env[Any, Any]], list[Any]]:
     copies = [gymnasium.make(env_id, disable_env_checker=True) for _ in range(_COPIES)]
-    for seed, env in enumerate(copies):
-        env.reset(seed=seed)
-    return copies
+    return copies, [env.reset(seed=seed)[0] for seed, env in enumerate(copies)]
 
 
-def _bare_rate(copies: list[gymnasium.Env[Any, Any]]) -> float:
-    actions = [copies[0].action_space.sample() for _ in range(997)]
-    started, steps = time.perf_counter(), 0
-    while time.perf_counter() - started < _SECONDS:
-        for env in copies:
-            steps += 1
-            if any(env.step(actions[steps % len(actions)])[2:4]):
+def _bare_rate(env_id: str, actions: list[list[Any]]) -> float:
+    copies, _ = _start(env_id)
+    started = time.perf_counter()
+    for tick in actions:
+        for env, action in zip(copies, tick, strict=True):
+            if any(env.step(action)[2:4]):
                 env.reset()
-    return steps / (time.perf_counter() - started)
+    return _TICKS * _COPIES / (time.perf_counter() - started)

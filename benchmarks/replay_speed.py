@@ -11,6 +11,7 @@ from actor.environments import open_environment
 from benchmarks.harness import cluster, run_peer, show, show_ratio
 from common import codec, rpc
 from common.chunks import Chunks
+from common.interceptors import RELAY_FROM, RELAY_TO
 from common.layout import Layout
 from common.lifecycle import Lifecycle
 from common.link import Link
@@ -42,7 +43,8 @@ def main(_: argparse.Namespace) -> None:
 class TableClient:
     """Writes as an actor does and reads as a learner does, with two messages in flight, and does nothing else."""
 
-    def __init__(self, replay: ReplayStub, layout: Layout) -> None:
+    def __init__(self, replay: ReplayStub, layout: Layout, evolver: str) -> None:
+        self.evolver = evolver
         self._replay, self._sequence, self._random = replay, 0, np.random.default_rng(0)
         self._columns = {
             name: self._random.random(
@@ -99,24 +101,25 @@ class TableClient:
 
 
 @contextmanager
-def filled_table(steps: int) -> Iterator[TableClient]:
+def filled_table(steps: int, relayed: bool = False) -> Iterator[TableClient]:
     settings = {
         "algorithm": {"batch_size": _BATCH, "n_step": 1},
         "replay": {"capacity": steps, "sampler": "proportional", "samples_per_insert": None},
     }
     with cluster("benchmarks.shapes:Shapes-v0", settings) as running, ExitStack() as cleanup:
         running.start("replay")
-        life, registration = (
-            Lifecycle(),
-            evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="127.0.0.1:1"),
-        )
+        life = Lifecycle()
+        registration = evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="127.0.0.1:1")
         link = cleanup.enter_context(Link(life, WorkerOptions(running.address), registration, beat_seconds=1))
         link.wait_for_welcome()
         spec = open_environment(link.config().env, copies=1).spec
         link.evolver.DeclareSpec(evolver_pb2.DeclareSpecRequest(incarnation=link.incarnation, spec_json=spec.to_json()))
         while not link.orders.learner.shards:
             life.wait()
-        channel = cleanup.enter_context(rpc.open_channel(link.orders.learner.shards[0].server.address, Security()))
-        table = TableClient(ReplayStub(channel), Layout.of(link.config(), spec))
+        server = link.orders.learner.shards[0].server
+        route = [(RELAY_FROM, link.incarnation), (RELAY_TO, server.incarnation)] if relayed else []
+        address = running.address if relayed else server.address
+        channel = cleanup.enter_context(rpc.open_channel(address, Security(), route))
+        table = TableClient(ReplayStub(channel), Layout.of(link.config(), spec), running.address)
         table.insert(steps)
         yield table

@@ -10,8 +10,6 @@ from pathlib import Path
 import numpy as np
 from harness import entry, stored_rows, wait_for
 
-from covey.client import Client
-
 ROLES = ("evolver", "replay-server", "learner", "actor", "actor")
 SNAPSHOT_SECONDS = 2
 NETWORK_FILE = """
@@ -38,8 +36,7 @@ class Chaos:
         self.faults, self.noticed, self.recovered = Counter(), [], []
         Path("network.py").write_text(NETWORK_FILE)
         if network:
-            cluster.host = f"{network.prefix}.1"
-            cluster.client = Client(f"{cluster.host}:{cluster.port}")
+            cluster.connect(f"{network.prefix}.1")
         self.processes = [self._start(index) for index in range(len(ROLES))]
         self._wait_for_training(range(len(ROLES)))
 

@@ -92,6 +92,11 @@ class Cluster:
         for holder in self._holders:
             holder.close()
 
+    def connect(self, host):
+        """To an evolver there, with the token that is now in the environment."""
+        self.client.close()
+        self.host, self.client = host, Client(f"{host}:{self.port}")
+
     def reserve_port(self):
         holder = socket.socket()
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

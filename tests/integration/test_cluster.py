@@ -16,7 +16,7 @@ from common.checkpoint import Checkpoint
 from common.security import Security
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
-from covey.client import Client
+from common.v1.replay_pb2_grpc import ReplayStub
 
 
 def count(status, process, counter):
@@ -129,11 +129,31 @@ def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster
     assert len(heard) == sum(process["alive"] for process in status["processes"]) == 1000
 
 
+@pytest.mark.parametrize("crowd", [6, pytest.param(40, marks=pytest.mark.long)])
+def test_frozen_and_blocked_actors_starve_neither_health_nor_sampling(cluster, crowd):
+    cluster.evolver("toys:Reach-v0", {"evaluation.every_steps": 10**9})
+    replay, _ = cluster.worker("replay-server"), cluster.worker("learner")
+    actors = [cluster.worker("actor") for _ in range(crowd)]
+    status = cluster.until(lambda status: all(count(status, actor, "steps") for actor in actors), seconds=240)
+    for actor in actors[::2]:
+        actor.send_signal(signal.SIGSTOP)
+    with rpc.open_channel(entry(status, replay)["address"], Security()) as channel:
+        silent = [rpc.Outbox() for _ in range(500)]  # a threaded server would give each of these streams a thread
+        calls = [ReplayStub(channel).Insert(iter(outbox)) for outbox in silent]
+        cluster.until_more(by=200)
+        assert not any(call.done() for call in calls)
+        for address in {each["address"] or f"127.0.0.1:{cluster.port}" for each in status["processes"]}:
+            with rpc.open_channel(address, Security()) as fresh:
+                assert rpc.is_serving(fresh, timeout=10)
+        for outbox in silent:
+            outbox.close()
+
+
 @pytest.mark.skipif(not can_make_namespaces(), reason="may not make network namespaces")
 def test_a_worker_that_reaches_only_the_evolver_is_relayed(cluster, monkeypatch):
     monkeypatch.setenv("COVEY_TOKEN", "secret")
     with Network() as network:
-        cluster.host, cluster.client = f"{network.prefix}.1", Client(f"{network.prefix}.1:{cluster.port}")
+        cluster.connect(f"{network.prefix}.1")
         network.hide(3, 2)
         cluster.evolver("toys:Reach-v0", {}, "--host", "0.0.0.0", on=network.on(1))
         replay, learner = (cluster.worker(command, on=network.on(2)) for command in ("replay-server", "learner"))

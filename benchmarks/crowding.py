@@ -1,0 +1,75 @@
+"""How soon daemons answer under a crowd of actors, and what the evolver's relay carries."""
+
+import argparse
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from benchmarks.harness import cluster, show, show_ratio
+from benchmarks.replay_speed import REPEATS, filled_table
+from common import rpc
+from common.security import Security
+
+_ACTORS, _FROZEN, _SECONDS = 40, 10, 20
+
+
+def main(_: argparse.Namespace) -> None:
+    _crowd()
+    _relay()
+
+
+def _crowd() -> None:
+    print(f"Health checks beside {_ACTORS} actors, of which {_FROZEN} are frozen and the rest wait at the limiter")
+    with cluster("pendulum", {"stop.return": None, "learner.compile": "never"}) as running:
+        running.start("replay")
+        running.start("learner")
+        actors = [running.start("actor") for _ in range(_ACTORS)]
+        status = running.until(_all_have_sent)
+        for actor in actors[:_FROZEN]:
+            os.kill(actor.process.pid, signal.SIGSTOP)
+        servers = {each["role"]: each["address"] for each in status["processes"] if each["address"]}
+        for role, address in ({"evolver": running.address} | servers).items():
+            with _checking_health(address) as waits:
+                updates = running.rate(lambda status: status["run"]["updates"], _SECONDS)
+            show(f"{role}, at {updates:,.0f} updates a second", waits, "ms")
+
+
+def _relay() -> None:
+    rates: dict[bool, tuple[float, float]] = {}
+    for relayed in (False, True):
+        print(f"Steps a second to and from replay, {'through the relay' if relayed else 'directly'}")
+        with filled_table(10**6, relayed) as table, _checking_health(table.evolver) as waits:
+            inserts = show("inserts", [table.insert(500_000) for _ in range(REPEATS)], "/s")
+            rates[relayed] = inserts, show("samples with updates", table.sample_rates(), "/s")
+        show("the evolver's health check", waits, "ms")
+    for name, direct, relayed_rate in zip(("inserts", "samples"), rates[False], rates[True], strict=True):
+        show_ratio(f"of the direct {name}", relayed_rate / direct)
+
+
+def _all_have_sent(status: dict[str, Any]) -> bool:
+    return sum(process["counters"].get("steps", 0) > 0 for process in status["processes"]) == _ACTORS
+
+
+@contextmanager
+def _checking_health(address: str) -> Iterator[list[float]]:
+    """The milliseconds that each check took, ten a second. One that fails counts as infinite."""
+    waits: list[float] = []
+    done = threading.Event()
+
+    def check() -> None:
+        with rpc.open_channel(address, Security()) as channel:
+            while not done.wait(0.1):
+                started = time.perf_counter()
+                answered = rpc.is_serving(channel, timeout=30)
+                waits.append(1000 * (time.perf_counter() - started) if answered else float("inf"))
+
+    (thread := threading.Thread(target=check)).start()
+    try:
+        yield waits
+    finally:
+        done.set()
+        thread.join()
