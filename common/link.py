@@ -91,19 +91,19 @@ class Link:
     def config(self) -> Config:
         return Config.model_validate_json(self.welcome.config_json)
 
-    def dial(self, peer: pb.Peer) -> grpc.Channel | None:
+    def dial(self, peer: pb.Peer, patience: float) -> grpc.Channel | None:
         """Directly if that reaches this very peer, or else through the evolver. None if neither does."""
         # A private address may be a stranger's here, so the token goes there only once the peer has answered.
         with rpc.open_channel(peer.address, replace(self._security, token=None)) as direct:
-            if rpc.is_serving(direct, peer.incarnation):
+            if rpc.is_serving(direct, peer.incarnation, patience):
                 return rpc.open_channel(peer.address, self._security)
             relayed = rpc.open_channel(
                 self._address, self._security, [(RELAY_FROM, self.incarnation), (RELAY_TO, peer.incarnation)]
             )
-            if not rpc.is_serving(relayed, peer.incarnation, timeout=2):
+            if not rpc.is_serving(relayed, peer.incarnation, 2 * patience):
                 relayed.close()
                 return None
-            if rpc.is_serving(direct, peer.incarnation):  # it was only slow
+            if rpc.is_serving(direct, peer.incarnation, patience):  # it was only slow
                 relayed.close()
                 return rpc.open_channel(peer.address, self._security)
         log.info("%s is out of reach at %s, so calls to it go through the evolver", peer.id, peer.address)

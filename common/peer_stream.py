@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from abc import ABC, abstractmethod
 
 import grpc
@@ -11,6 +12,8 @@ from common.errors import RunError
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.v1 import evolver_pb2 as pb
+
+_LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0  # seconds to wait for a peer's first answer
 
 log = logging.getLogger(__name__)
 
@@ -44,10 +47,13 @@ class PeerStream(ABC):
             channel.close()
 
     def _keep_conversing(self) -> None:
-        last_failure = None
+        last_failure, patience = None, _LEAST_PATIENCE
         while not self._closed.is_set():
-            peer = self._peer
-            channel = self._link.dial(peer)
+            peer, started = self._peer, time.monotonic()
+            channel = self._link.dial(peer, patience)
+            # Callers that hang up on a busy server and call again would keep it busy for good.
+            was_slow = channel is None and time.monotonic() - started >= patience and peer == self._peer
+            patience = min(2 * patience, _MOST_PATIENCE) if was_slow else _LEAST_PATIENCE
             with self._channel_lock:
                 self._channel = channel
             try:
