@@ -3,19 +3,23 @@
 import numpy as np
 
 from actor.environments.interface import Rows, Tick
+from actor.priorities import first_priorities
 from common.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
 from common.codec import Columns
+from common.config import Config
 from common.layout import Layout
 
 
 class Chunker:
     """A tick only appends its arrays to a log. Sorting that by episode is done once for each message."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, config: Config, layout: Layout) -> None:
         self.steps = 0
         """About how many `take` would give: the newest action of each agent still awaits its result."""
-        self._layout = layout
-        self._decided = [name for name in layout.columns if name in ("state", *layout.per_step) and name != "reward"]
+        self._config, self._layout = config, layout
+        self._decided = layout.decided | {
+            name: each for name, each in layout.per_observation.items() if name == "state"
+        }
         self._log: list[tuple[Rows, Columns]] = []
         self._endings: dict[int, int] = {}
         self._next_steps: dict[int, int] = {}
@@ -24,20 +28,27 @@ class Chunker:
         self._log.append((rows, decisions))
         self.steps += len(rows.episodes)
 
-    def add_endings(self, tick: Tick) -> None:
+    def add_endings(self, tick: Tick, final: Columns) -> None:
+        """`final` is what the policy makes of the final observations, if anything is needed."""
         if tick.ended:
-            self.add_last_observations(tick.ended)
+            self.add_last_observations(tick.ended, final)
             self._endings |= {
                 outcome.episode: TERMINATED if outcome.terminated else TRUNCATED for outcome in tick.outcomes
             }
         for episode in tick.lost:
             self._endings[episode] = TRUNCATED
 
-    def add_last_observations(self, rows: Rows) -> None:
-        self._log.append((rows, {name: self._layout.columns[name].zeros(len(rows.episodes)) for name in self._decided}))
+    def add_last_observations(self, rows: Rows, known: Columns | None = None) -> None:
+        blank = {name: column.zeros(len(rows.episodes)) for name, column in self._decided.items()}
+        self._log.append((rows, blank | (known or {})))
 
-    def take(self, closing: bool = False) -> Chunks | None:
-        """All whole steps so far, if there are any. `closing` truncates every episode under way."""
+    def take(self, closing: bool = False, undecided: Rows | None = None) -> Chunks | None:
+        """All whole steps so far, if there are any. `closing` truncates every episode under way.
+
+        `undecided` completes the newest steps with observations that have yet to be acted on.
+        """
+        if undecided:
+            self.add_last_observations(undecided)
         if not self._log:
             return None
         rows = Rows.joined([rows for rows, _ in self._log])
@@ -52,7 +63,8 @@ class Chunker:
 
         # Each running episode's last row is also the first of its next chunk.
         running = endings == RUNNING
-        carried = order[(firsts + lengths)[running]]
+        awaited = running & ~np.isin(episodes, undecided.episodes) if undecided else running
+        carried = order[(firsts + lengths)[awaited]]
         self._log = [(rows.select(carried), {name: array[carried] for name, array in decisions.items()})]
         self._next_steps = dict(zip(episodes[running].tolist(), (first_steps + lengths)[running].tolist(), strict=True))
         self._endings, self.steps = {}, 0
@@ -69,6 +81,11 @@ class Chunker:
         )
         arrays = rows.observed | decisions
         columns = {name: arrays[name][observed] for name in self._layout.per_observation}
-        columns |= {name: decisions[name][acted] for name in self._layout.per_step if name != "reward"}
+        columns |= {name: decisions[name][acted] for name in self._layout.per_step if name in decisions}
         columns["reward"] = rows.reward[rewarded].astype(np.float32)
-        return Chunks(episodes[sent], first_steps[sent], lengths[sent], endings[sent], columns)
+        chunks = Chunks(episodes[sent], first_steps[sent], lengths[sent], endings[sent], columns)
+        if "value" in decisions:
+            config, values = self._config, decisions["value"][observed]
+            gamma, n = config.algorithm.gamma, config.window.lookahead
+            columns["priority"] = first_priorities(chunks, values, gamma, n, config.env.reward_scale)
+        return chunks

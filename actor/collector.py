@@ -1,24 +1,28 @@
 """The acting loop, without a network: observe, act, step, and keep a record."""
 
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 
 from actor.chunker import Chunker
 from actor.environments.interface import Environment, Outcome, Tick
-from common.agents import Agents, Noise
+from common.agents import Agents
 from common.chunks import Chunks
+from common.codec import Columns
 from common.config import Config
 from common.layout import Layout
-from common.policy import Runtime
+from common.policy import LearnerAwayError, Runtime, Version
 
 
 class Collector:
     def __init__(self, environment: Environment, config: Config, seed: int) -> None:
         self._random = np.random.default_rng(seed)
-        noise = Noise(environment.spec, self._random, config.actor.noise_correlation or 0)
-        self.agents = Agents(environment.spec, config.network.state_size, noise, deterministic=False)
-        self.chunker = Chunker(Layout.of(config, environment.spec))
+        self.agents = Agents.exploring(config, environment.spec, self._random)
+        layout = Layout.of(config, environment.spec)
+        self.chunker, self._needs_values = Chunker(config, layout), "value" in layout.decided
+        self.oldest_version = Version()
+        """Of the policy that took the first of the steps in the chunker."""
         self.outcomes: deque[Outcome] = deque(maxlen=1000)  # for curves, the newest of a heartbeat are enough
         self._environment = environment
         self._tick: Tick | None = None
@@ -30,14 +34,20 @@ class Collector:
         rows, decisions = self._tick.deciding, {}
         if len(rows.episodes):
             decisions = self.agents.act(policy, rows.episodes, rows.observed)
+            if not self.chunker.steps:
+                self.oldest_version = policy.version
             self.chunker.add_decisions(rows, decisions)
         self._tick = None  # if the step raises, these rows are already in the chunker
         tick = self._tick = self._environment.step(decisions)
         if tick.ended or tick.lost:
-            self.chunker.add_endings(tick)
+            self.chunker.add_endings(tick, self._final_values(policy, tick) if self._needs_values else {})
             self.agents.forget([*tick.lost, *(outcome.episode for outcome in tick.outcomes)])
             self.outcomes.extend(tick.outcomes)
         return tick
+
+    def take_rollout(self) -> Chunks | None:
+        """Every step so far, the newest too, so that the next rollout holds none of this policy's."""
+        return self.chunker.take(undecided=self._tick.deciding if self._tick else None)
 
     def cut_off(self) -> Chunks | None:
         """Truncates the episodes under way and gives all that is unsent. The next `advance` starts new ones."""
@@ -46,3 +56,9 @@ class Collector:
         self._tick = None
         self.agents.forget_all()
         return self.chunker.take(closing=True)
+
+    def _final_values(self, policy: Runtime, tick: Tick) -> Columns:
+        if tick.ended and not all(outcome.terminated for outcome in tick.outcomes):
+            with suppress(LearnerAwayError):  # they only set first priorities
+                return {"value": self.agents.act(policy, tick.ended.episodes, tick.ended.observed)["value"]}
+        return {}

@@ -1,26 +1,32 @@
 """The actor's process: follows its orders, collecting while replay lets it and evaluating when asked."""
 
-from contextlib import closing
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
 
 import grpc
 
 from actor.collector import Collector
 from actor.environments import open_environment
-from actor.environments.interface import Environment
+from actor.environments.interface import Environment, Launch, StoppedError
 from actor.environments.watchdog import watchdog
 from actor.evaluator import Evaluator, episodes_message
-from actor.pace import Pace
-from actor.policy_source import CentralPolicy, LearnerAwayError, PulledPolicy
+from actor.pace import Rollouts, Stream
+from actor.policy_source import CentralPolicy, PulledPolicy
+from actor.statistics import Statistics
 from actor.writer import Writer
 from common import rpc
 from common.budget import check_batch_fits, table_capacity
+from common.chunks import Chunks
 from common.config import Config
+from common.config.algorithms import OnPolicyConfig, RoundsConfig
+from common.config.environments import for_this_machine
 from common.errors import InputError
 from common.layout import Layout
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.options import WorkerOptions
-from common.policy import Version, import_onnxruntime
+from common.policy import LearnerAwayError, Version, import_onnxruntime
 from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 
@@ -30,18 +36,33 @@ _FAREWELL_SECONDS = 2.0
 _MOST_OLD_WRITERS = 4
 
 
-def run(life: Lifecycle, options: WorkerOptions, copies: int | None = None, noise: float | None = None) -> None:
-    with Link(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as link:
+@dataclass(frozen=True)
+class ActorOptions:
+    """This worker's own settings, in place of the run's."""
+
+    copies: int | None = None
+    noise: float | None = None
+    unity_path: Path | None = None
+    editor: bool = False
+    player_logs: Path | None = None
+
+
+def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
+    with Link(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as link, suppress(StoppedError):
         if not link.wait_for_welcome():
             return
         config = link.config()
-        watchdog.start(config.env.step_timeout)
-        with closing(open_environment(config.env, copies or config.env.copies)) as environment:
+        config.env = for_this_machine(config.env, own.unity_path, own.editor)
+        limit = config.evaluation.max_steps if config.env.kind == "unity" else None
+        if config.env.kind == "gymnasium":
+            watchdog.start(config.env.step_timeout)
+        launch = Launch(link.welcome.seed, own.player_logs or options.state_dir, link.welcome.id, link.running)
+        with closing(open_environment(config.env, own.copies or config.env.copies, limit, launch)) as environment:
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
             _declare(life, link, environment.spec)
             import_onnxruntime()  # now, while the learner is still starting
-            with closing(Actor(life, link, config, environment, noise)) as actor:
+            with closing(Actor(life, link, config, environment, own.noise)) as actor:
                 actor.work()
 
 
@@ -66,9 +87,15 @@ class Actor:
         self._life, self._link, self._config, self._own_noise = life, link, config, noise
         layout = Layout.of(config, environment.spec)
         self._collector = Collector(environment, config, link.welcome.seed)
-        self._evaluator = Evaluator(link, config)
-        most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
-        self._pace = Pace(config.actor.send_steps, most_steps)
+        self._evaluator = Evaluator(link, config, self._lend_scene if config.env.kind == "unity" else None)
+        self._environment, self._statistics = environment, Statistics()
+        self._pace: Stream | Rollouts
+        if isinstance(algorithm := config.algorithm, OnPolicyConfig):
+            in_rounds = isinstance(algorithm, RoundsConfig)
+            self._pace = Rollouts(self._collector, self._send, algorithm.rollout_steps or 1, in_rounds)
+        else:
+            most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
+            self._pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
         self._member: int | None = None
         self._version = Version()
         self._writer: Writer | None = None
@@ -95,19 +122,9 @@ class Actor:
 
     def _collect(self) -> bool:
         """Takes one step, unless there is no policy yet or replay is holding this actor back."""
-        if self._writer is None or self._policy is None:
+        if self._writer is None or self._policy is None or self._evaluator.has_borrowed:
             return False
-        chunker = self._collector.chunker
-        if self._pace.is_due(chunker.steps):
-            if self._writer.has_room():
-                self._pace.note_sent()
-                if chunks := chunker.take():
-                    self._writer.send(chunks)
-                    self._link.counters["steps"] += chunks.steps
-            elif chunker.steps >= self._pace.steps:
-                self._pace.note_held_back()
-                return False
-        if (policy := self._policy.current()) is None:
+        if (policy := self._pace.next_policy(self._writer, self._policy)) is None:
             return False
         try:
             tick = self._collector.advance(policy)
@@ -117,19 +134,33 @@ class Actor:
         for problem in tick.problems:
             self._link.counters["environment_failures"] += 1
             self._link.report(problem)
+        if tick.statistics and (left_out := self._statistics.add(tick.statistics)):
+            self._link.counters["discarded_statistics"] += left_out
         return True
+
+    def _send(self, writer: Writer, chunks: Chunks | None) -> None:
+        if chunks:
+            writer.send(chunks, self._collector.oldest_version)
+            self._link.counters["steps"] += chunks.steps
+
+    def _lend_scene(self) -> Environment:
+        if self._writer:
+            self._send(self._writer, self._collector.cut_off())
+        return self._environment
 
     def _follow(self, work: pb.ActorWork) -> bool:
         """False if it must be tried again."""
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
-        if not work.HasField("member"):
+        if not work.HasField("member") or (
+            self._config.on_policy and self._writer and self._writer.member != work.member
+        ):
             self._leave_shard()
         if work.HasField("learner"):
             self._follow_learner(work.member, work.learner)
         if work.HasField("shard"):
             if self._writer and (self._writer.shard, self._writer.table) != (work.shard.name, work.shard.table):
                 self._leave_shard()
-            self._writer = self._writer or Writer(self._life, self._link, work.shard)
+            self._writer = self._writer or Writer(self._life, self._link, work.shard, work.member)
             self._writer.follow(work.shard.server)
         return self._evaluator.follow(work.evaluation)
 
@@ -143,16 +174,15 @@ class Actor:
         if self._config.actor.inference == "central":
             self._policy = CentralPolicy(self._life, self._link, learner)
         else:
-            self._policy = PulledPolicy(self._life, self._link, learner, self._config.actor.pull_seconds)
+            interval = 0 if self._config.on_policy else self._config.actor.pull_seconds
+            self._policy = PulledPolicy(self._life, self._link, learner, interval)
 
     def _leave_shard(self) -> None:
         """An episode stays on one shard, so those under way end here. The old shard gets a while to take them."""
         writer, self._writer = self._writer, None
         if writer is None:
             return
-        if chunks := self._collector.cut_off():
-            writer.send(chunks)
-            self._link.counters["steps"] += chunks.steps
+        self._send(writer, self._collector.cut_off())
         if self._link.orders.mode != pb.Orders.MODE_EXIT:  # at the run's end, replay lets everything through anyway
             writer.hurry()
         self._close_old_writers(0, keep=_MOST_OLD_WRITERS - 1)
@@ -166,7 +196,8 @@ class Actor:
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         outcomes = self._collector.outcomes
-        beat.episodes.CopyFrom(episodes_message([outcomes.popleft() for _ in range(len(outcomes))]))
+        beat.episodes.CopyFrom(episodes_message([outcomes.popleft() for _ in range(len(outcomes))], self._config))
+        beat.statistics.extend(self._statistics.take())
         beat.gauges["noise"] = self._collector.agents.noise_scale
         beat.gauges["policy_epoch"], beat.gauges["policy_update"] = self._version
         if result := self._evaluator.result:

@@ -3,43 +3,72 @@
 import numpy as np
 
 from actor.environments.interface import Environment, Outcome, Tick
-from common.agents import Agents, Noise
+from common.agents import Agents
+from common.config import Config
 from common.policy import Runtime
 
 
 class Evaluation:
-    """Counts the first episodes to start. Counting the first to finish would favour short ones."""
+    """Counts the first episodes to start. Counting the first to finish would favour short ones.
+
+    In a scene, agents that end early start again at once, so it is played in rounds: after each reset, one episode
+    counts for each agent. There may then be more episodes than were asked for.
+    """
 
     def __init__(
-        self, environment: Environment, policy: Runtime, state_size: int, episodes: int, seed: int, sample: bool = False
+        self, environment: Environment, policy: Runtime, config: Config, episodes: int, seed: int, sample: bool = False
     ) -> None:
         self.outcomes: list[Outcome] = []
-        self._environment, self._policy, self._wanted = environment, policy, episodes
-        noise = Noise(environment.spec, np.random.default_rng([seed, 1]))
-        self._agents = Agents(environment.spec, state_size, noise, deterministic=not sample)
-        self._counted: set[int] = set()
-        self._tick = environment.reset(seed, episodes)
-        self._seen: set[int] = set()
+        self._environment, self._policy, self._wanted, self._seed = environment, policy, episodes, seed
+        self._in_rounds = config.env.kind == "unity"
+        self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
         self._lost = 0
+        self._begin_round()
 
     @property
     def done(self) -> bool:
-        return len(self.outcomes) >= self._wanted
+        return len(self.outcomes) >= self._wanted and not self._counting
 
     @property
     def is_hopeless(self) -> bool:
-        return self._lost > 10 + 3 * self._wanted
+        return self._lost > 10 + 3 * max(self._wanted, len(self._under_way))
 
     def advance(self) -> Tick:
         rows = self._tick.deciding
         for episode in rows.episodes.tolist():
-            if episode not in self._seen and len(self._counted) < self._wanted:
-                self._counted.add(episode)
-            self._seen.add(episode)
+            if episode not in self._under_way and self._counts_next():
+                self._counting.add(episode)
+            self._under_way.add(episode)
         actions = self._agents.act(self._policy, rows.episodes, rows.observed) if len(rows.episodes) else {}
         tick = self._tick = self._environment.step(actions)
-        self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counted]
-        self._counted.difference_update(tick.lost)
+        self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counting]
+        over = [*tick.lost, *(outcome.episode for outcome in tick.outcomes)]
+        self._counting.difference_update(over)
+        self._under_way.difference_update(over)
+        self._agents.forget(over)
         self._lost += len(tick.lost)
-        self._agents.forget([*tick.lost, *(outcome.episode for outcome in tick.outcomes)])
+        self._vacancies += len(over)
+        if self._in_rounds and over and not (self._counting or self.done):
+            self._begin_round()
         return tick
+
+    def _begin_round(self) -> None:
+        self._counting: set[int] = set()
+        self._under_way: set[int] = set()
+        self._vacancies = 0
+        self._agents.forget_all()
+        self._tick = self._environment.reset(self._seed, self._wanted)
+
+    def _counts_next(self) -> bool:
+        if not self._in_rounds:
+            return len(self.outcomes) + len(self._counting) < self._wanted
+        # Ids change, so an episode that starts after another has ended is taken to be the same agent's.
+        is_successor, self._vacancies = self._vacancies > 0, max(0, self._vacancies - 1)
+        return not is_successor and len(self.outcomes) < self._wanted
+
+
+def successes(outcomes: list[Outcome], config: Config) -> list[bool]:
+    """For each episode, or empty if neither the config nor the environment says what a success is."""
+    if (threshold := config.evaluation.success_return) is not None:
+        return [outcome.total_reward >= threshold for outcome in outcomes]
+    return [bool(outcome.success) for outcome in outcomes] * any(outcome.success is not None for outcome in outcomes)

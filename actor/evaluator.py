@@ -1,13 +1,14 @@
-"""Carries out the evolver's evaluation jobs, on copies of the environment that training never touches."""
+"""Carries out the evolver's evaluation jobs: on copies that training never touches, or in training's own scene."""
 
 import logging
 import time
+from collections.abc import Callable
 
 import grpc
 
 from actor.environments import open_environment
-from actor.environments.interface import Environment, Outcome
-from actor.evaluation import Evaluation
+from actor.environments.interface import Environment, Outcome, StoppedError
+from actor.evaluation import Evaluation, successes
 from common.config import Config
 from common.errors import InputError
 from common.link import Link
@@ -18,19 +19,26 @@ from common.v1 import evolver_pb2 as pb
 log = logging.getLogger(__name__)
 
 
-def episodes_message(outcomes: list[Outcome]) -> pb.Episodes:
+def episodes_message(outcomes: list[Outcome], config: Config) -> pb.Episodes:
     return pb.Episodes(
-        returns=[outcome.total_reward for outcome in outcomes], lengths=[outcome.length for outcome in outcomes]
+        returns=[outcome.total_reward for outcome in outcomes],
+        lengths=[outcome.length for outcome in outcomes],
+        successes=successes(outcomes, config),
     )
 
 
 class Evaluator:
-    def __init__(self, link: Link, config: Config) -> None:
+    def __init__(self, link: Link, config: Config, borrow: Callable[[], Environment] | None) -> None:
+        """`borrow` takes the scene away from training, until `has_borrowed` is false again."""
         self.result: pb.EvaluationResult | None = None
-        self._link, self._config = link, config
+        self._link, self._config, self._borrow = link, config, borrow
         self._environment: Environment | None = None
         self._evaluation: Evaluation | None = None
         self._job, self._retry_at = 0, 0.0
+
+    @property
+    def has_borrowed(self) -> bool:
+        return self._borrow is not None and self._evaluation is not None
 
     def follow(self, job: pb.EvaluationJob) -> bool:
         """An id of 0 means no job. False if its policy could not be fetched yet."""
@@ -47,11 +55,9 @@ class Evaluator:
             log.info("could not fetch the policy to evaluate: %s", error.details())
             self._retry_at = time.monotonic() + 1
             return False
-        settings = self._config.evaluation
-        if self._environment is None:
-            self._environment = open_environment(self._config.env, settings.copies, settings.max_steps)
-        runtime, state_size = OnnxRuntime(ExportedPolicy.of(policy)), self._config.network.state_size
-        self._job, self._evaluation = job.id, Evaluation(self._environment, runtime, state_size, job.episodes, job.seed)
+        runtime = OnnxRuntime(ExportedPolicy.of(policy))
+        environment = self._borrow() if self._borrow else self._own_copies()
+        self._job, self._evaluation = job.id, Evaluation(environment, runtime, self._config, job.episodes, job.seed)
         return True
 
     def advance(self) -> bool:
@@ -60,7 +66,7 @@ class Evaluator:
             return False
         try:
             problems = self._evaluation.advance().problems
-        except InputError:
+        except (InputError, StoppedError):
             raise
         except Exception as error:  # noqa: BLE001 (it may be this policy's doing, so the actor goes on)
             self._give_up(describe_error(error))
@@ -79,11 +85,17 @@ class Evaluator:
         if environment:
             environment.close()
 
+    def _own_copies(self) -> Environment:
+        settings = self._config.evaluation
+        self._environment = self._environment or open_environment(self._config.env, settings.copies, settings.max_steps)
+        return self._environment
+
     def _give_up(self, cause: str) -> None:
         self._link.report(f"an evaluation was given up: {cause}")
         self.close()
         self._finish([])
 
     def _finish(self, outcomes: list[Outcome]) -> None:
-        self.result, self._evaluation = pb.EvaluationResult(job=self._job, episodes=episodes_message(outcomes)), None
+        self.result = pb.EvaluationResult(job=self._job, episodes=episodes_message(outcomes, self._config))
+        self._evaluation = None
         self._link.beat_now()

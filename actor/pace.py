@@ -1,31 +1,76 @@
-"""How many steps go in a message. Small ones keep experience fresh, and large ones cost less for each step."""
+"""When an actor sends what it has, and whether it may take another step."""
 
 import time
+from collections.abc import Callable
+
+from actor.collector import Collector
+from actor.policy_source import CentralPolicy, PulledPolicy
+from actor.writer import Writer
+from common.chunks import Chunks
+from common.policy import Runtime, Version
 
 _LARGEST = 4096
 _SENDS_BEFORE_GROWING = 8
 _LONGEST_SECONDS = 1.0  # a slow environment's steps are sent at least this often
 
+Send = Callable[[Writer, Chunks | None], None]
 
-class Pace:
-    """Messages grow while the actor is the bottleneck, and shrink as soon as it is not."""
 
-    def __init__(self, least: int, most: int) -> None:
-        self._least = self.steps = max(1, min(least, most))
+class Stream:
+    """For replay. Small messages keep experience fresh, and large ones cost less for each step.
+
+    So they grow while the actor is the bottleneck, and shrink as soon as it is not.
+    """
+
+    def __init__(self, collector: Collector, send: Send, least: int, most: int) -> None:
+        self._collector, self._send = collector, send
+        self._least = self._steps = max(1, min(least, most))
         self._most = max(self._least, min(most, _LARGEST))
         self._unhindered, self._held_back, self._due_at = 0, False, 0.0
 
-    def is_due(self, steps: int) -> bool:
-        return steps >= self.steps or time.monotonic() > self._due_at
+    def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
+        """What to take the next step with, or None to wait."""
+        steps = self._collector.chunker.steps
+        if steps >= self._steps or time.monotonic() > self._due_at:
+            if writer.has_room():
+                self._resize()
+                self._send(writer, self._collector.chunker.take())
+            elif steps >= self._steps:
+                self._held_back = True
+                return None
+        return source.current()
 
-    def note_held_back(self) -> None:
-        self._held_back = True
-
-    def note_sent(self) -> None:
+    def _resize(self) -> None:
         self._due_at = time.monotonic() + _LONGEST_SECONDS
         self._unhindered = 0 if self._held_back else self._unhindered + 1
         if self._held_back:
-            self.steps = max(self._least, self.steps // 2)
+            self._steps = max(self._least, self._steps // 2)
         elif self._unhindered >= _SENDS_BEFORE_GROWING:
-            self.steps, self._unhindered = min(self._most, 2 * self.steps), 0
+            self._steps, self._unhindered = min(self._most, 2 * self._steps), 0
         self._held_back = False
+
+
+class Rollouts:
+    """For a queue. Each message is played by one version of the policy; `in_rounds`, each version plays only one."""
+
+    def __init__(self, collector: Collector, send: Send, steps: int, in_rounds: bool) -> None:
+        self._collector, self._send, self._steps, self._in_rounds = collector, send, steps, in_rounds
+        self._policy: Runtime | None = None
+        self._delivered: tuple[Writer, Version] | None = None
+
+    def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
+        collector, is_central = self._collector, isinstance(source, CentralPolicy)
+        if steps := collector.chunker.steps:
+            missed_round = self._in_rounds and source.version != collector.oldest_version
+            if steps < self._steps and not missed_round:
+                return source.current() if is_central else self._policy
+            if not writer.has_room():
+                return None
+            if (chunks := collector.take_rollout()) and chunks.steps:
+                self._delivered = (writer, collector.oldest_version)
+            self._send(writer, chunks)
+        # A round's rollouts are acknowledged once the learner has moved on.
+        if self._in_rounds and not (writer.is_idle() and (is_central or (writer, source.version) != self._delivered)):
+            return None
+        self._policy = source.current()
+        return self._policy

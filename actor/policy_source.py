@@ -11,13 +11,9 @@ from common.errors import RunError
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.peer_stream import PeerStream
-from common.policy import ExportedPolicy, OnnxRuntime, Runtime, Version
+from common.policy import ExportedPolicy, LearnerAwayError, OnnxRuntime, Runtime, Version
 from common.v1 import evolver_pb2, learner_pb2
 from common.v1.learner_pb2_grpc import LearnerStub
-
-
-class LearnerAwayError(Exception):
-    """Central inference got no answer. The same step can be tried again."""
 
 
 class PulledPolicy(PeerStream):
@@ -26,6 +22,10 @@ class PulledPolicy(PeerStream):
         self._latest: ExportedPolicy | None = None
         self._runtime: OnnxRuntime | None = None
         super().__init__(life, link, learner)
+
+    @property
+    def version(self) -> Version:
+        return self._latest.version if self._latest else Version()
 
     def current(self) -> Runtime | None:
         """Built on demand, since an actor that replay holds back skips most versions."""

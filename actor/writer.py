@@ -12,6 +12,7 @@ from common.chunks import Chunks
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.peer_stream import PeerStream
+from common.policy import Version
 from common.rpc import Outbox
 from common.v1 import evolver_pb2
 from common.v1.replay_pb2 import InsertRequest
@@ -22,8 +23,8 @@ _MOST_UNACKNOWLEDGED = 2
 
 
 class Writer(PeerStream):
-    def __init__(self, life: Lifecycle, link: Link, shard: evolver_pb2.Shard) -> None:
-        self.shard, self.table = shard.name, shard.table
+    def __init__(self, life: Lifecycle, link: Link, shard: evolver_pb2.Shard, member: int) -> None:
+        self.shard, self.table, self.member = shard.name, shard.table, member
         self._name, self._sequence = uuid.uuid4().hex, 0
         self._unacknowledged: deque[tuple[InsertRequest, int]] = deque()
         self._outbox: Outbox[InsertRequest] | None = None
@@ -33,13 +34,22 @@ class Writer(PeerStream):
     def has_room(self) -> bool:
         return len(self._unacknowledged) < _MOST_UNACKNOWLEDGED
 
-    def send(self, chunks: Chunks) -> None:
+    def is_idle(self) -> bool:
+        return not self._unacknowledged
+
+    def send(self, chunks: Chunks, version: Version) -> None:
         columns = chunks.flattened()
         check_message_fits(
             "one step of all copies", sum(array.nbytes for array in columns.values()), "lower env.copies"
         )
         self._sequence += 1
-        request = InsertRequest(table=self.table, writer=self._name, sequence=self._sequence)
+        request = InsertRequest(
+            table=self.table,
+            writer=self._name,
+            sequence=self._sequence,
+            member=self.member,
+            version=version.to_message(),
+        )
         codec.encode(columns, request.columns)
         with self._changed:
             self._unacknowledged.append((request, chunks.steps))

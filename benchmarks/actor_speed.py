@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, show, show_ratio
-from common.agents import Agents, Noise
+from common.agents import Agents
 from common.checkpoint import Checkpoint
 from common.policy import OnnxRuntime
 from common.spaces import ActionTranslator
@@ -55,8 +55,7 @@ def _policy_actions(checkpoint: str) -> list[list[Any]]:
     """A simulator's cost depends on what its agent does, so these are recorded from the same starts, to be replayed."""
     saved = Checkpoint.read(Path(checkpoint), with_state=False)
     config, spec = saved.description.config, saved.description.spec
-    noise = Noise(spec, np.random.default_rng(0), config.actor.noise_correlation or 0)
-    agents, policy = Agents(spec, 0, noise, deterministic=False), OnnxRuntime(saved.policy)
+    agents, policy = Agents.exploring(config, spec, np.random.default_rng(0)), OnnxRuntime(saved.policy)
     copies, observations = _start(config.env.id)
     translate, actions = ActionTranslator(spec.action), []
     for _ in range(_TICKS):

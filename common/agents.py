@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from common.codec import Array, Columns
+from common.config import Config
 from common.layout import Column, observed_columns
 from common.policy import Runtime
 from common.spec import EnvSpec
@@ -22,33 +23,52 @@ def memory_columns(spec: EnvSpec, state_size: int) -> dict[str, Column]:
     return {name: column for name, column in columns.items() if state_size and column.nbytes}
 
 
-def noise_columns(spec: EnvSpec) -> dict[str, Column]:
+def noise_columns(spec: EnvSpec, candidates: int) -> dict[str, Column]:
+    """A graph that chooses among several candidate actions takes the others' noise as `more_`."""
     sizes = {"normal": spec.continuous, "gumbel": sum(spec.branches)}
+    sizes |= {f"more_{name}": size * (candidates - 1) for name, size in sizes.items()}
     return {name: Column((size,), "float32") for name, size in sizes.items() if size}
 
 
-def input_columns(spec: EnvSpec, state_size: int) -> dict[str, Column]:
+def input_columns(config: Config, spec: EnvSpec) -> dict[str, Column]:
     """Every input of the policy graph."""
     switches = {"noise_scale": Column((1,), "float32"), "deterministic": Column((1,), "bool")}
-    return observed_columns(spec) | memory_columns(spec, state_size) | noise_columns(spec) | switches
+    memory, noise = memory_columns(spec, config.network.state_size), noise_columns(spec, config.rnd.candidates)
+    return observed_columns(spec) | memory | noise | switches
 
 
 class Noise:
     """With chance `correlation`, an agent keeps its last draw. Any one step's noise is distributed as it would be
     without that, but excursions last, which a task that needs momentum rarely gets otherwise.
+
+    With `pull` it is an Ornstein-Uhlenbeck process instead: each draw is added to what is left of the last.
     """
 
-    def __init__(self, spec: EnvSpec, random: np.random.Generator, correlation: float = 0) -> None:
-        self._columns, self._random, self._correlation = noise_columns(spec), random, correlation
-        self._block_rows = 1 + _NOISE_BLOCK // (spec.continuous + sum(spec.branches))
+    def __init__(
+        self,
+        spec: EnvSpec,
+        random: np.random.Generator,
+        correlation: float = 0,
+        pull: float | None = None,
+        candidates: int = 1,
+    ) -> None:
+        self._columns, self._random = noise_columns(spec, candidates), random
+        self._correlation, self._pull = correlation, pull
+        self._block_rows = 1 + _NOISE_BLOCK // (spec.action_size * candidates)
         self._block: Columns = {}
         self._keep, self._used = np.empty((0, 1), bool), 0
+
+    def start(self, rows: int) -> Columns:
+        """What stands for the last draw at an episode's start."""
+        return {name: column.zeros(rows) for name, column in self._columns.items()} if self._pull else self.draw(rows)
 
     def draw(self, rows: int, last: Columns | None = None) -> Columns:
         if self._used + rows >= len(self._keep):
             self._refill(max(rows, self._block_rows))
         taken = slice(self._used, self._used + rows)
         self._used += rows
+        if last is not None and self._pull:
+            return {name: (1 - self._pull) * last[name] + block[taken] for name, block in self._block.items()}
         if last is None or not self._correlation:
             return {name: block[taken] for name, block in self._block.items()}
         return {name: np.where(self._keep[taken], last[name], block[taken]) for name, block in self._block.items()}
@@ -56,7 +76,8 @@ class Noise:
     def _refill(self, rows: int) -> None:
         draws = {"normal": self._random.normal, "gumbel": self._random.gumbel}
         self._block = {
-            name: draws[name](size=(rows, *shape)).astype(dtype) for name, (shape, dtype) in self._columns.items()
+            name: draws[name.removeprefix("more_")](size=(rows, *shape)).astype(dtype)
+            for name, (shape, dtype) in self._columns.items()
         }
         self._keep, self._used = self._random.random((rows, 1)) < self._correlation, 0
 
@@ -74,6 +95,18 @@ class Agents:
         self._carried: Columns = {}
         self._ended: set[int] = set()
         self._waiting: dict[int, tuple[Array, ...]] = {}
+
+    @classmethod
+    def of(cls, config: Config, spec: EnvSpec, random: np.random.Generator, sample: bool = False) -> "Agents":
+        """For playing a policy as it is."""
+        noise = Noise(spec, random, candidates=config.rnd.candidates)
+        return cls(spec, config.network.state_size, noise, deterministic=not sample)
+
+    @classmethod
+    def exploring(cls, config: Config, spec: EnvSpec, random: np.random.Generator) -> "Agents":
+        pull = config.actor.ou_theta if config.actor.noise_kind == "ou" else None
+        noise = Noise(spec, random, config.actor.noise_correlation or 0, pull, config.rnd.candidates)
+        return cls(spec, config.network.state_size, noise, deterministic=False)
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """The graph's outputs, and the `state` that each agent held before this step."""
@@ -99,7 +132,7 @@ class Agents:
         self._numbers, self._carried, self._ended, self._waiting = [], {}, set(), {}
 
     def _rearrange(self, numbers: list[int]) -> None:
-        carried = self._noise.draw(len(numbers)) | {
+        carried = self._noise.start(len(numbers)) | {
             name: column.zeros(len(numbers)) for name, column in self._memory_columns.items()
         }
         if "previous_discrete" in carried:

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from common.config import Config
+from common.config.algorithms import OnPolicyConfig
 from common.errors import InputError
 from common.layout import Layout
 
@@ -22,6 +23,8 @@ _SLOT_OVERHEAD_BYTES = 48  # links, step number, ending and the sampler's entry
 
 def table_capacity(config: Config, layout: Layout) -> int:
     fitting = min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
+    if config.on_policy:  # a queue holds a round, which is read in one message
+        return min(fitting, MAX_MESSAGE_BYTES // layout.step_bytes)
     return config.replay.capacity or max(fitting, config.replay.min_size, config.least_capacity)
 
 
@@ -35,6 +38,9 @@ def batch_bytes(config: Config, layout: Layout) -> int:
 
 def check_batch_fits(config: Config, layout: Layout) -> None:
     check_message_fits("one batch", batch_bytes(config, layout), "lower algorithm.batch_size or algorithm.n_step")
+    if isinstance(config.algorithm, OnPolicyConfig):
+        size = 4 * (config.algorithm.rollout_steps or 0) * layout.step_bytes
+        check_message_fits("a rollout, with room for padding,", size, "lower algorithm.rollout_steps")
 
 
 def check_message_fits(what: str, size: int, advice: str) -> None:

@@ -15,7 +15,7 @@ TRUNCATED: Final = 2
 
 MAX_MESSAGE_STEPS = 1 << 20
 
-_PER_CHUNK = {
+PER_CHUNK = {
     "episode": Column((), "int64"),
     "first_step": Column((), "int64"),
     "length": Column((), "int32"),
@@ -42,14 +42,14 @@ class Chunks:
         return len(self.columns["reward"])
 
     def flattened(self) -> Columns:
-        return {name: getattr(self, name) for name in _PER_CHUNK} | self.columns
+        return {name: getattr(self, name) for name in PER_CHUNK} | self.columns
 
     @classmethod
     def checked(cls, arrays: Columns, layout: Layout) -> "Chunks":
         """The inverse of `flattened`, for arrays that came from another process."""
         count = arrays["length"].size if "length" in arrays else 0
-        check_shapes(arrays, _PER_CHUNK, count)
-        episode, first_step, length, ending = (arrays[name] for name in _PER_CHUNK)
+        check_shapes(arrays, PER_CHUNK, count)
+        episode, first_step, length, ending = (arrays[name] for name in PER_CHUNK)
         steps = int(length.sum(dtype=np.int64))
         if not count or length.min() < 0 or steps + count > MAX_MESSAGE_STEPS:
             raise MessageError(f"a message holds 1 to {MAX_MESSAGE_STEPS:,} observations, in chunks of 0 steps or more")
@@ -59,7 +59,7 @@ class Chunks:
             raise MessageError("ending must be 0, 1 or 2, and 2 in a chunk of no steps")
         if len(set(episode.tolist())) < count:
             raise MessageError("two chunks in one message are of the same episode")
-        columns = {name: array for name, array in arrays.items() if name not in _PER_CHUNK}
+        columns = {name: array for name, array in arrays.items() if name not in PER_CHUNK}
         if unknown := columns.keys() - layout.columns.keys():
             raise MessageError(f"this run has no column {min(unknown)!r:.80}")
         check_shapes(columns, layout.per_observation, steps + count)

@@ -50,7 +50,15 @@ class Layout:
             per_step["log_prob"] = Column((), "float32")
             if spec.continuous:
                 per_step["pre_squash"] = per_step["continuous"]
+        if config.algorithm.gives_values and config.replay.sampler != "uniform":
+            per_step["priority"] = Column((), "float32")
         return cls(spec, per_observation, per_step)
+
+    @property
+    def decided(self) -> dict[str, Column]:
+        """The policy graph's outputs that a step's columns are made from."""
+        names = {name: "value" if name == "priority" else name for name in self.per_step if name != "reward"}
+        return {output: self.per_step[name] for name, output in names.items()}
 
     @property
     def columns(self) -> dict[str, Column]:

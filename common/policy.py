@@ -51,6 +51,10 @@ class ExportedPolicy:
         return cls(Version.of(message.version), message.graph or known_graph, variables, message.warm_up)
 
 
+class LearnerAwayError(Exception):
+    """Central inference got no answer. The same step can be tried again."""
+
+
 class Runtime(Protocol):
     """Runs one acting step of a policy graph, here or on a learner."""
 

@@ -6,7 +6,8 @@ from typing import Self
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from common.config import Config
-from common.errors import InputError, MessageError
+from common.config.algorithms import ALGORITHMS
+from common.errors import InputError, MessageError, suggest
 from common.spaces import Leaf, Space
 
 MAX_SPEC_BYTES = 1 << 20
@@ -36,6 +37,11 @@ class EnvSpec(BaseModel):
         """How many choices each discrete branch has."""
         return tuple(size for leaf in self.action.leaves() for size in leaf.space.sizes)
 
+    @property
+    def action_size(self) -> int:
+        """With each discrete branch one-hot."""
+        return self.continuous + sum(self.branches)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         observed, acted = list(self.observation.leaves()), list(self.action.leaves())
@@ -48,7 +54,7 @@ class EnvSpec(BaseModel):
             raise ValueError("a Box of actions lacks its bounds")
         if not 0 < sum(sum(space.sizes) or space.size for _, space in observed) <= MAX_OBSERVATION_VALUES:
             raise ValueError(f"an observation must hold 1 to {MAX_OBSERVATION_VALUES:,} values")
-        if not 0 < self.continuous + sum(self.branches) <= MAX_ACTION_VALUES:
+        if not 0 < self.action_size <= MAX_ACTION_VALUES:
             raise ValueError(f"an action must have 1 to {MAX_ACTION_VALUES:,} dimensions and choices")
         if self.masked and not self.branches:
             raise ValueError("masks need discrete actions")
@@ -75,7 +81,28 @@ class EnvSpec(BaseModel):
         ]
 
     def check_trainable(self, config: Config) -> None:
-        if config.algorithm.name == "dqn" and self.continuous:
-            raise InputError(f"dqn takes only discrete actions, but the action space is {self.action}; use sac")
-        if self.masked and config.env.action_repeat > 1:
+        kind = "discrete" if not self.continuous else "continuous" if not self.branches else "hybrid"
+        if (takes := config.algorithm.actions) not in ("any", kind):
+            able = ", ".join(name for name, other in ALGORITHMS.items() if other.actions in ("any", kind))
+            raise InputError(
+                f"{config.algorithm.name} takes only {takes} actions, but the action space is {self.action}; use {able}"
+            )
+        self._check_representation(config)
+        if self.masked and config.env.kind == "gymnasium" and config.env.action_repeat > 1:
             raise InputError("env.action_repeat cannot be used with action masks: a repeat may be an illegal action")
+
+    def _check_representation(self, config: Config) -> None:
+        hidden = config.prediction.hidden_parts
+        for name in (name for name in hidden if name not in self.observations):
+            raise InputError(f"prediction.hidden_parts: there is no {name}; {suggest(name, self.observations)}")
+        seen = [leaf.space for name, leaf in self.observations.items() if name not in hidden]
+        if not seen:
+            raise InputError("prediction.hidden_parts leaves the policy nothing to see")
+        if config.views.is_on and not any(space.is_image for space in seen):
+            raise InputError(f"views.method needs an image, but the observation is {self.observation}")
+        has_weights = config.network.file or config.network.state_size or any(each.layout != "vector" for each in seen)
+        if config.prediction.is_on and not has_weights:
+            raise InputError(
+                "prediction trains the encoder and memory, but vectors go straight to the policy and critics; "
+                "it needs an image, network.memory, or an encoder in network.file"
+            )

@@ -4,20 +4,30 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
 
 from actor.environments import open_environment
 from common.budget import check_batch_fits
 from common.config import Config
 from common.layout import Layout
+from replay.dump import check_dump
 
 
-def check_environment(config: Config) -> Layout:
+def check_environment(config: Config) -> Layout | None:
+    """None for the Unity editor, whose Play button would have to be pressed once more."""
+    if config.env.kind == "unity" and config.env.editor:
+        return None
     with output_to_stderr(), closing(open_environment(config.env, copies=1)) as environment:
         spec = environment.spec
     spec.check_trainable(config)
     layout = Layout.of(config, spec)
     check_batch_fits(config, layout)
     return layout
+
+
+def check_start(config: Config, layout: Layout | None) -> None:
+    if config.replay.start_from:
+        check_dump(Path(config.replay.start_from), layout)
 
 
 @contextmanager

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from actor.environments import open_environment
-from actor.environments.interface import Environment
-from actor.evaluation import Evaluation
+from actor.environments.interface import Environment, Launch
+from actor.evaluation import Evaluation, successes
 from common.checkpoint import Checkpoint
+from common.config.environments import for_this_machine
 from common.errors import InputError, RunError
 from common.policy import OnnxRuntime
 from common.run_directory import find_checkpoint
 from covey.inspection import output_to_stderr
-from covey.recording import Recording, open_rendered
+from covey.recording import Recording, open_in_window, open_rendered
 
 
 def evaluate(
@@ -26,28 +27,32 @@ def evaluate(
     sample: bool = False,
     render: bool = False,
     video: Path | None = None,
+    unity_path: Path | None = None,
+    editor: bool = False,
 ) -> dict[str, Any]:
     if render and video:
         raise InputError("give --render or --video, not both")
     path = find_checkpoint(run, which)
     checkpoint = Checkpoint.read(path, with_state=False)
     config = checkpoint.description.config
+    config.env = for_this_machine(config.env, unity_path, editor)
     with output_to_stderr(), ExitStack() as cleanup:
         limit, recording = config.evaluation.max_steps, None
         environment: Environment
-        if render or video:
-            environment = rendered = open_rendered(config.env, limit, "human" if render else "rgb_array")
+        if video:
+            environment = rendered = open_rendered(config.env, limit, "rgb_array")
+        elif render:
+            environment = open_in_window(config.env, limit)
         else:
-            environment = open_environment(config.env, min(episodes, config.evaluation.copies), limit)
+            copies = 1 if config.env.kind == "unity" else min(episodes, config.evaluation.copies)
+            environment = open_environment(config.env, copies, limit, Launch(seed))
         cleanup.enter_context(closing(environment))
         if differences := checkpoint.description.spec.differences(environment.spec):
             raise InputError(f"{config.env.id} has changed since this run: its {'; its '.join(differences)}")
-        if video:
+        if video and config.env.kind == "gymnasium":
             speed = rendered.metadata.get("render_fps", 30) / config.env.action_repeat
             recording = cleanup.enter_context(closing(Recording(video, speed)))
-        playing = Evaluation(
-            environment, OnnxRuntime(checkpoint.policy), config.network.state_size, episodes, seed, sample
-        )
+        playing = Evaluation(environment, OnnxRuntime(checkpoint.policy), config, episodes, seed, sample)
         while not playing.done:
             if playing.is_hopeless:
                 raise RunError(f"{config.env.id} fails in most episodes with this policy")
@@ -58,11 +63,12 @@ def evaluate(
     returns = np.array([outcome.total_reward for outcome in playing.outcomes])
     return {
         "checkpoint": str(path),
-        "episodes": episodes,
+        "episodes": len(returns),
         "mean_return": returns.mean(),
         "std_return": returns.std(),
         "min_return": returns.min(),
         "max_return": returns.max(),
         "mean_length": np.mean([outcome.length for outcome in playing.outcomes]),
+        "success_rate": np.mean(succeeded) if (succeeded := successes(playing.outcomes, config)) else None,
         "returns": returns.tolist(),
     }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from common.agents import Agents, Noise
+from common.agents import Agents
 from common.checkpoint import Checkpoint
 from common.errors import InputError
 from common.layout import find_bad_value, observed_columns
@@ -21,8 +21,7 @@ class Policy:
     def __init__(self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None) -> None:
         self.config, self.spec = checkpoint.description.config, checkpoint.description.spec
         self._runtime = OnnxRuntime(checkpoint.policy)
-        noise = Noise(self.spec, np.random.default_rng(seed))
-        self._agents = Agents(self.spec, self.config.network.state_size, noise, deterministic=not sample)
+        self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), sample)
         self._translate = ActionTranslator(self.spec.action)
         self._columns = observed_columns(self.spec)
 

@@ -19,14 +19,14 @@ from common.errors import InputError
 from common.layout import Layout
 from common.user_modules import describe_error
 from covey.inspection import output_to_stderr
-from covey.recording import Recording, as_picture, open_rendered
+from covey.recording import Recording, as_picture, open_in_window
 
 _GIF_FRAMES = 300
 
 
 def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> dict[str, Any]:
     with output_to_stderr(), ExitStack() as cleanup:
-        environment = open_rendered(config.env, None, "human") if render else open_environment(config.env, copies=1)
+        environment = open_in_window(config.env, None) if render else open_environment(config.env, copies=1)
         cleanup.enter_context(closing(environment))
         spec = environment.spec
         cameras = {name: leaf.space for name, leaf in spec.observations.items() if leaf.space.is_image}
@@ -61,10 +61,11 @@ def _play(environment: Environment, steps: int, seed: int, recordings: dict[str,
             for name, recording in recordings.items():
                 if taken < _GIF_FRAMES and len(rows.episodes):
                     recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
-            actions = random_actions(spec, noise.draw(len(rows.episodes)), rows.observed.get("mask"))
+            count = len(rows.episodes)
+            actions = random_actions(spec, noise.draw(count), rows.observed.get("mask")) if count else {}
             started = time.perf_counter()
             tick = environment.step(actions)
-            taken, seconds = taken + len(rows.episodes), seconds + time.perf_counter() - started
+            taken, seconds = taken + count, seconds + time.perf_counter() - started
             outcomes += tick.outcomes
             problems.update(tick.problems)
     except InputError:

@@ -12,16 +12,16 @@ from pydantic import BaseModel
 from common import rpc
 from common.budget import check_table_fits
 from common.config.layers import ConfigSource
-from common.errors import CoveyError
-from common.files import write_atomically
+from common.errors import CoveyError, InputError
+from common.files import check_writable, write_atomically
 from covey.client import Client, UnreachableError
 from covey.display import Progress
-from covey.inspection import check_environment
+from covey.inspection import check_environment, check_start
 from covey.launcher import Child, Launcher
 from evolver.preparation import Plan, plan_run
 
 _POLL_SECONDS = 0.5
-_STOP_SECONDS = 8
+_STOP_SECONDS, _DUMP_SECONDS = 8, 600
 
 
 class Summary(BaseModel):
@@ -35,6 +35,7 @@ class Summary(BaseModel):
     eval_return: float | None = None
     """The score of the best checkpoint, which is the one that `load_policy` gives."""
     eval_episodes: int | None = None
+    success_rate: float | None = None
     best_env_steps: int | None = None
     error: str | None = None
 
@@ -53,6 +54,7 @@ def train(
     reload_network: bool = False,
     device: str = "auto",
     dashboard_port: int | None = None,
+    dump: str | Path | None = None,
     quiet: bool = False,
 ) -> Summary:
     """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
@@ -63,21 +65,35 @@ def train(
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else Path(run_dir).expanduser()
     plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
-    layout = check_environment(plan.config)
-    plan.check_spec(layout.spec)
-    check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
+    if layout := check_environment(plan.config):
+        plan.check_spec(layout.spec)
+        check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
+    elif max(plan.config.actor.count, plan.config.evolution.tables) > 1:
+        raise InputError("the Unity editor is one instance, so it serves one actor and one member")
+    if not resume:
+        check_start(plan.config, layout)
+    if dump := Path(dump).expanduser() if dump else None:
+        check_writable(dump)
     if dashboard_port:
         rpc.listen("127.0.0.1", dashboard_port).close()
     plan.write()
     plan.directory.summary.unlink(missing_ok=True)
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet)) as progress:
-        return _Supervisor(plan, launcher, progress, device, dashboard_port).run()
+        return _Supervisor(plan, launcher, progress, device, dashboard_port, dump).run()
 
 
 class _Supervisor:
     def __init__(
-        self, plan: Plan, launcher: Launcher, progress: Progress, device: str, dashboard_port: int | None
+        self,
+        plan: Plan,
+        launcher: Launcher,
+        progress: Progress,
+        device: str,
+        dashboard_port: int | None,
+        dump: Path | None,
     ) -> None:
+        self._dump = ("--dump", dump) if dump else ()
+        self._patience = _DUMP_SECONDS if dump else _STOP_SECONDS
         self._plan, self._launcher, self._progress, self._device = plan, launcher, progress, device
         self._port = launcher.reserve_port()
         self._dashboard_port = launcher.reserve_port() if dashboard_port == 0 else dashboard_port
@@ -93,13 +109,13 @@ class _Supervisor:
         except KeyboardInterrupt:
             self._signal_all()
             self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
-            self._launcher.close(_STOP_SECONDS)
+            self._launcher.close(self._patience)
             self._progress.finish(self._summary("interrupted"))
             raise
         finally:
             self._client.close()
             self._signal_all()  # at a normal end, only those that never got as far as joining are left
-            self._launcher.close(_STOP_SECONDS)
+            self._launcher.close(self._patience)
         summary = self._summary("failed", str(failure))
         if failure:
             raise failure
@@ -116,12 +132,14 @@ class _Supervisor:
         evolver = launcher.start(
             "evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard
         )
-        launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state")
+        launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state", *self._dump)
         for number in range(max(config.actor.count, config.evolution.tables)):
-            launcher.start(f"actor-{number}", "actor", *joining)
+            launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs)
         self._progress.say(
             f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
         )
+        if config.env.kind == "unity" and config.env.editor:
+            self._progress.say(f"Press Play in the Unity editor; it connects on port {config.env.editor_port}.")
         if self._dashboard_port:
             self._progress.say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
         return evolver

@@ -7,9 +7,9 @@ from typing import Any, Literal, get_args, get_origin
 import typer
 
 from common.config import Config
-from common.config.algorithms import ALGORITHMS
 from common.config.layers import PRESETS, preset_names
 from common.config.values import Section
+from common.config.variants import VARIANTS
 from covey.commands import app
 
 
@@ -28,10 +28,11 @@ def key_rows(section: type[Section], skip: frozenset[str] = frozenset()) -> Iter
 def config_lines() -> Iterator[str]:
     for name, field in Config.model_fields.items():
         yield f"\n### {name}\n\n{field.description}"
-        if name == "algorithm":
-            for algorithm, section in ALGORITHMS.items():
-                yield f"\n#### name: {algorithm}\n\n{section.model_fields['name'].description}\n"
-                yield from key_rows(section, frozenset({"name"}))
+        if name in VARIANTS:
+            key, kinds, _ = VARIANTS[name]
+            for kind, section in kinds.items():
+                yield f"\n#### {key}: {kind}\n\n{section.model_fields[key].description}\n"
+                yield from key_rows(section, frozenset({key}))
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield ""
             yield from key_rows(field.annotation)

@@ -85,6 +85,7 @@ class Evaluations:
             mean=statistics.fmean(returns),
             standard_error=statistics.stdev(returns) / len(returns) ** 0.5 if len(returns) > 1 else 0,
             episodes=len(returns),
+            success_rate=statistics.fmean(result.episodes.successes) if result.episodes.successes else None,
             confirming=job.confirming,
             settings=job.settings,
         )

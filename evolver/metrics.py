@@ -12,6 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 from common.v1 import evolver_pb2 as pb
+from evolver.registry import MAX_REPORTED
 from evolver.state import RunState, Score
 from evolver.store import WHOLE_RUN, Level, Store
 
@@ -47,6 +48,8 @@ class Metrics:
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
         self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
         self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
+        self._statistics: defaultdict[int, dict[str, tuple[float, int]]] = defaultdict(dict)
+        self._statistic_names: set[str] = set()
         self._next_point = 0.0
 
     def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
@@ -57,13 +60,30 @@ class Metrics:
     def add_training(self, member: int, episodes: pb.Episodes) -> None:
         self._training[member]["train/return"].add(episodes.returns)
         self._training[member]["train/length"].add(episodes.lengths)
+        self._training[member]["train/success"].add(episodes.successes)
         self._recent_returns[member].extend(episodes.returns)
+
+    def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
+        for each in reported:
+            if each.name in self._statistic_names or len(self._statistic_names) < MAX_REPORTED:
+                self._statistic_names.add(each.name)
+                total, count = self._statistics[member].get(each.name, (0, 0))
+                self._statistics[member][each.name] = (total + each.total, count + each.count)
 
     def add_evaluation(self, score: Score, episodes: pb.Episodes) -> None:
         kind, returns, lengths = "confirmation" if score.confirming else "eval", _Spread(), _Spread()
         returns.add(episodes.returns)
         lengths.add(episodes.lengths)
-        self._write(returns.series(f"{kind}/return") | lengths.series(f"{kind}/length"), score.member, score.env_steps)
+        values = returns.series(f"{kind}/return") | lengths.series(f"{kind}/length")
+        values |= {} if score.success_rate is None else {f"{kind}/success_rate": score.success_rate}
+        self._write(values, score.member, score.env_steps)
+
+    def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
+        for picture in pictures:
+            event = Event(wall_time=time.time(), step=self._state.env_steps)
+            image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
+            event.summary.value.add(tag=picture.name, image=image)
+            self._to_tensorboard(event, member)
 
     def train_return(self, member: int) -> float | None:
         return statistics.fmean(returns) if (returns := self._recent_returns[member]) else None
@@ -109,7 +129,12 @@ class Metrics:
             learner = state.learner_of(member)
             values = {f"learner/{name}": value for name, value in learner.gauges.items()} if learner else {}
             for name, spread in self._training.pop(member.number, {}).items():
-                values |= spread.series(name)
+                series = spread.series(name)
+                if name == "train/success" and series:
+                    series = {"train/success_rate": series["train/success_mean"]}
+                values |= series
+            for name, (total, count) in self._statistics.pop(member.number, {}).items():
+                values[f"env/{name}"] = total / max(1, count)
             self._write(values, member.number, state.env_steps)
 
     def close(self) -> None:
@@ -118,11 +143,14 @@ class Metrics:
 
     def _write(self, values: Mapping[str, float], member: int, env_steps: int) -> None:
         self._store.add_points(values, member, env_steps, self._state.seconds)
-        folder = self._folder if member == WHOLE_RUN or self._one_member else self._folder / f"member-{member}"
-        if folder not in self._writers:
-            self._writers[folder] = EventFileWriter(str(folder))
         event = Event(wall_time=time.time(), step=env_steps)
         for name, value in values.items():
             event.summary.value.add(tag=name, simple_value=value)
+        self._to_tensorboard(event, member)
+
+    def _to_tensorboard(self, event: Event, member: int) -> None:
+        folder = self._folder if member == WHOLE_RUN or self._one_member else self._folder / f"member-{member}"
+        if folder not in self._writers:
+            self._writers[folder] = EventFileWriter(str(folder))
         self._writers[folder].add_event(event)
         self._writers[folder].flush()

@@ -31,7 +31,11 @@ class OrderWriter:
         for member in state.training_members():
             team = [actor.incarnation for actor in actors if actor.member == member.number]
             top = member.settings.get("actor.noise", config.actor.noise or 0)
-            self._noise.update(zip(team, noise_ladder(top, config.actor.lowest_noise, len(team)), strict=True))
+            # In eighths of a half-life, so that orders do not change with every step.
+            half_life = config.actor.noise_half_life
+            decay = 0.5 ** (8 * state.steps_of(member) // half_life / 8) if half_life else 1
+            ladder = (decay * rung for rung in noise_ladder(top, config.actor.lowest_noise, len(team)))
+            self._noise.update(zip(team, ladder, strict=True))
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
 
     def for_process(self, process: Process) -> pb.Orders:

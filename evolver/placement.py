@@ -14,10 +14,11 @@ def live_shards(state: RunState) -> dict[str, Process]:
     return {server.shard: server for server in state.live("replay")}
 
 
-def place_tables(state: RunState, expected: int) -> None:
+def place_tables(state: RunState, expected: int, sharded: bool = True) -> None:
     """Each table goes to the emptiest server, and each server left over becomes one more shard of a table.
 
-    Servers are kept free for the `expected` tables, whose members may not have joined yet.
+    Servers are kept free for the `expected` tables, whose members may not have joined yet. Unless tables
+    are `sharded`, those left over stay spare.
     """
     servers = live_shards(state)
     known = {process.shard for process in state.processes.values()}
@@ -31,6 +32,10 @@ def place_tables(state: RunState, expected: int) -> None:
     for table in tables:
         if not any(table in some for some in held.values()):
             min(held.values(), key=len).append(table)
+        for surplus in [] if sharded else [some for some in held.values() if table in some][1:]:
+            surplus.remove(table)
+    if not sharded:
+        return
     for unused in [some for some in held.values() if not some][max(0, expected - len(tables)) :]:
         unused.append(min(tables, key=lambda table: sum(table in some for some in held.values())))
 

@@ -116,10 +116,15 @@ class Population:
                 member.new_scores = [*member.new_scores, score][-config.evolution.scores :]
         who = f"member {score.member}: " if config.evolution.population > 1 else ""
         kind = "fresh episodes" if score.confirming else "episodes"
+        kind += "" if score.success_rate is None else f" ({score.success_rate:.0%} successes)"
         self._metrics.event(f"{who}return {score.mean:,.1f} over {score.episodes} {kind} at step {score.env_steps:,}")
         if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
             return
-        if state.best is None or score.mean >= state.best.mean or self.evaluations.solves(score):
+        by = config.evaluation.best_by
+        if by == "success" and score.success_rate is None and state.best is None:
+            advice = 'no episode ended with info["is_success"], so the best is by return; set evaluation.success_return'
+            self._metrics.event(advice, level="warning")
+        if state.best is None or score.merit(by) >= state.best.merit(by) or self.evaluations.solves(score):
             self._shelf.name(score.checkpoint, "best")
             state.best = score
             self._store.save(state)

@@ -25,7 +25,10 @@ from common.spec import EnvSpec
 RUNS = Path("runs")
 
 # What checkpoints depend on. Other changes to the environment show up in its spec.
-_FIXED_ON_RESUME = re.compile(r"algorithm\.(name|critics)|network\.(?!file$).*|env\.(kind|id)|evolution\.share_replay")
+_FIXED_ON_RESUME = re.compile(
+    r"algorithm\.(name|critics|atoms|v_min|v_max|rescale_values|optimizer)|network\.(?!file$).*|env\.(kind|id)|"
+    r"evolution\.share_replay|curiosity\.model|views\.method|prediction\.(transition|reward|observation|hidden_parts)"
+)
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,8 @@ def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirec
             raise InputError(
                 f"cannot resume {directory.path} with {key} {new.get(key)}: it was trained with {old.get(key)}"
             )
+    if before.rnd.is_on != config.rnd.is_on:
+        raise InputError(f"cannot resume {directory.path} with rnd switched on or off")
     if (before.network.file is None) != (config.network.file is None):
         raise InputError(f"cannot resume {directory.path} with network.file added or removed")
     return Plan(directory, config, now, read_network(config) if reload_network else None, None)

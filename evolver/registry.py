@@ -17,6 +17,7 @@ MAX_PROCESSES = 4096
 MAX_NAME = 255
 MAX_REPORTED = 256
 MAX_EPISODES = 100_000
+MAX_PICTURES, MAX_PICTURE_BYTES = 8, 1 << 20
 _KEPT_DEPARTED = 256
 
 _ADDRESS = re.compile(
@@ -118,14 +119,25 @@ def _check_registration(request: pb.RegisterRequest) -> None:
 
 
 def _check_heartbeat(beat: pb.Heartbeat) -> None:
-    if max(len(beat.counters), len(beat.gauges), len(beat.inserted), len(beat.problems)) > MAX_REPORTED:
+    if (
+        max(len(beat.counters), len(beat.gauges), len(beat.inserted), len(beat.problems), len(beat.statistics))
+        > MAX_REPORTED
+    ):
         raise MessageError(f"a heartbeat may hold at most {MAX_REPORTED} values of each kind")
     if not all(name.isidentifier() and name.isascii() and len(name) <= 64 for name in (*beat.counters, *beat.gauges)):
         raise MessageError("counters and gauges are named by identifiers of at most 64 characters")
     if not all(0 <= total < 1e18 for total in (*beat.counters.values(), *beat.inserted.values(), beat.version.update)):
         raise MessageError("a counter is negative, or too large")
+    if not all(len(each.name) <= MAX_NAME and abs(each.total) < 1e100 for each in beat.statistics):
+        raise MessageError(f"a statistic must be finite, and named in at most {MAX_NAME} characters")
+    for picture in beat.pictures:
+        too_large = len(picture.png) > MAX_PICTURE_BYTES or max(picture.width, picture.height) > 1 << 16
+        if too_large or len(beat.pictures) > MAX_PICTURES or len(picture.name) > MAX_NAME:
+            raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
     for episodes in (beat.episodes, beat.evaluation.episodes):
         if not len(episodes.returns) == len(episodes.lengths) <= MAX_EPISODES:
             raise MessageError(f"episodes need as many returns as lengths, and at most {MAX_EPISODES:,}")
+        if len(episodes.successes) not in (0, len(episodes.returns)):
+            raise MessageError("episodes need as many successes as returns, or none")
         if not all(abs(value) < 1e100 for value in episodes.returns):
             raise MessageError("an episode's return is not finite")

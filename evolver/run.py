@@ -85,8 +85,10 @@ class Run:
             member = self.state.members[process.member]
             if process.role == "actor":
                 self.metrics.add_training(member.number, beat.episodes)
+                self.metrics.add_statistics(member.number, beat.statistics)
             elif beat.version.epoch == member.epoch:
                 member.updates = beat.version.update
+                self.metrics.add_pictures(member.number, beat.pictures)
                 if beat.divergence and not member.failure:
                     member.failure = beat.divergence[:2000]
                     self.metrics.event(f"member {member.number}: {member.failure}", process.id, "warning")
@@ -148,6 +150,7 @@ class Run:
             "seconds": round(state.seconds, 3),
             "eval_return": state.best and state.best.mean,
             "eval_episodes": state.best and state.best.episodes,
+            "success_rate": state.best and state.best.success_rate,
             "best_env_steps": state.best and state.best.env_steps,
             "error": self.failure,
         }
@@ -159,7 +162,7 @@ class Run:
             state.finished &= self._reached_limit()
             self.population.evolve()
         self.population.place_learners()
-        placement.place_tables(state, config.evolution.tables)
+        placement.place_tables(state, config.evolution.tables, sharded=not config.on_policy)
         placement.place_actors(state, config.evolution.max_actors)
         members, current = state.training_members(), [member for member in state.members if not member.retired]
         if self._evaluations.solves(state.best):
@@ -182,7 +185,7 @@ class Run:
             self.stop("finished")
         elif (members and self._anyone("actor")) or self.training:
             self.phase, self._finalists = "finishing", {member.number for member in members}
-            if not state.updates:
+            if not (state.updates or self.config.on_policy):
                 self.metrics.event(
                     "the run ends before any update: it is no longer than replay.min_size", level="warning"
                 )

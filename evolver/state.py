@@ -40,9 +40,13 @@ class Score(BaseModel):
     mean: float
     standard_error: float
     episodes: int
+    success_rate: float | None = None
     confirming: bool = False
     """These were the fresh episodes played after a score that met the target."""
     settings: dict[str, int | float] = {}
+
+    def merit(self, best_by: str) -> tuple[float, float]:
+        return (self.success_rate or 0) if best_by == "success" else 0, self.mean
 
 
 class Member(BaseModel):

@@ -51,7 +51,7 @@ class Batch:
         if self.window.trained == 1:  # a window's first step is always valid
             return losses.mean()
         valid = self.valid[:, : self.window.trained]
-        return (losses * valid).sum() / valid.sum()
+        return (losses * valid).sum() / valid.sum().clamp(min=1)
 
     def priorities(self, errors: Tensor) -> Tensor:
         """[N] absolute errors to [B]: mostly each window's largest, as in Kapturowski et al. 2019 (R2D2)."""

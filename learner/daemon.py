@@ -13,6 +13,7 @@ import torch
 
 from common.budget import available_cores, batch_bytes, keep_freed_memory
 from common.config import Config
+from common.config.algorithms import RoundsConfig
 from common.errors import InputError
 from common.layout import Layout
 from common.lifecycle import Lifecycle
@@ -21,17 +22,21 @@ from common.options import WorkerOptions
 from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 from learner import checkpoints
+from learner.algorithms.base import Algorithm
+from learner.batch import Tensors
 from learner.central import CentralInference
 from learner.compiling.accelerator import Accelerator
 from learner.engine import choose_device
 from learner.export import ActingStep
 from learner.feed import Feed
 from learner.member import DivergedError, Member
+from learner.pictures import reconstructions
 from learner.ranks import Ranks, follow, under_torchrun
 from learner.service import LearnerService, serving_in_background
 
 _BEAT_SECONDS = 0.5
 _FAREWELL_SECONDS = 5
+_LOOK_SECONDS = 15
 # Each message from replay holds enough batches to train on for this long, within these limits.
 _MESSAGE_SECONDS = 0.04
 _MESSAGE_BATCHES = 64
@@ -107,7 +112,9 @@ class Learner:
         self._accelerator: Accelerator | None = None
         self._request = self._published = 0
         self._threads = 1
-        self._metrics: dict[str, torch.Tensor] = {}
+        self._metrics: Tensors = {}
+        self._next_look, self._concern = 0.0, ""
+        self._pictures: list[pb.Picture] = []
         link.fill_heartbeat = self._fill_heartbeat
 
     def work(self) -> None:
@@ -149,23 +156,32 @@ class Learner:
             return False
         if not self._accelerator.poll(self._link.counters["training_seconds"]):
             return False
-        allowed = work.update_limit - member.engine.updates if work.HasField("update_limit") else _MESSAGE_BATCHES
-        if allowed <= 0:
+        allowed = work.update_limit - member.engine.updates if work.HasField("update_limit") else None
+        if allowed is not None and allowed <= 0:
             self._link.beat_now()
             return False
         delivery, before, started = feed.take(), member.engine.updates, time.monotonic()
-        self._metrics, feedback = member.engine.update(
-            {name: column[:allowed] for name, column in delivery.batches.items()}
-        )
+        self._metrics, feedback = member.engine.update(delivery.batches, allowed)
         member.check_finite(feedback)
         updates = member.engine.updates - before
         seconds = time.monotonic() - started
+        if self._service.wanted or self._config.on_policy:
+            self._publish()
+        feed.update = member.engine.updates
         delivery.settle(feedback, min(math.ceil(_MESSAGE_SECONDS * updates / seconds), self._most_batches))
         self._link.counters["training_seconds"] += seconds
         self._link.counters["updates"] += updates
-        if self._service.wanted:
-            self._publish()
+        if started >= self._next_look:
+            self._next_look = started + _LOOK_SECONDS
+            self._look_over(member.engine.algorithm, delivery.batches)
         return True
+
+    def _look_over(self, algorithm: Algorithm, batches: Tensors) -> None:
+        self._pictures = reconstructions(algorithm, batches)
+        concern = algorithm.concern({name: float(value) for name, value in self._metrics.items()})
+        if concern and concern != self._concern:
+            self._concern = concern
+            self._link.report(concern)
 
     def _publish(self) -> None:
         if self._member and self._feed and self._published != self._member.engine.updates:
@@ -199,7 +215,8 @@ class Learner:
         self._member, member.number = None, work.member  # so that no heartbeat sees it half changed
         member.begin_epoch(work.epoch, config, start, work.start.weights_only)
         self._member, self._request, self._published, self._metrics = member, 0, -1, {}
-        self._feed = Feed(self._life, self._link, work.member, work.epoch, pinned=member.engine.device.type == "cuda")
+        pinned, in_rounds = member.engine.device.type == "cuda", isinstance(config.algorithm, RoundsConfig)
+        self._feed = Feed(self._life, self._link, work.member, member.version, pinned, in_rounds)
         self._publish()
         self._link.beat_now()
         log.info("training member %d on %s, from update %d", work.member, member.engine.device, member.engine.updates)
@@ -230,5 +247,7 @@ class Learner:
             beat.gauges["learning_rate"] = float(member.engine.algorithm.settings["learning_rate"])
             beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
             beat.gauges.update({"threads": self._threads, "compiled": member.engine.faster_step is not None})
+        pictures, self._pictures = self._pictures, []
+        beat.pictures.extend(pictures)
         if central := self._service.central:
             beat.counters.update({"inference_calls": central.calls, "inference_batches": central.batches})

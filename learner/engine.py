@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from common.codec import Array, Columns
+from common.config.algorithms import RoundsConfig
 from common.errors import InputError
 from learner.algorithms.base import Algorithm
 from learner.batch import Tensors
+from learner.rounds import into_batches
 from learner.step import Result, Step
 
 # torch can do little with these types, so they are widened on arrival.
@@ -58,13 +60,14 @@ class Engine:
         self.untrained = True
         """It has neither been updated nor been given weights."""
 
-    def update(self, batches: Tensors) -> Report:
-        """One update for each of the batches, whose columns are [batches, batch size, ...]."""
-        return Report.of(*self.run_steps(self.prepare(batches)))
+    def update(self, batches: Tensors, most: int | None = None) -> Report:
+        """Columns are [batches, batch size, ...]. It makes an update for each, or for a round as many as that needs."""
+        return Report.of(*self.run_steps(self.prepare(batches, most)))
 
     def run_steps(self, columns: Tensors) -> Result:
         """On prepared batches. The feedback is [batches, batch size, ...]."""
-        step = self.faster_step or self.step
+        is_usual = columns["valid"].shape[1] == self.algorithm.config.batch_size
+        step = self.faster_step if self.faster_step and is_usual else self.step
         results = [
             step(dict(zip(columns, batch, strict=True)))
             for batch in zip(*(column.unbind() for column in columns.values()), strict=True)
@@ -94,16 +97,13 @@ class Engine:
         if self.device.type == "cuda" and "random/cuda" in state:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 
-    def prepare(self, batches: Tensors) -> Tensors:
+    def prepare(self, batches: Tensors, most: int | None = None) -> Tensors:
         """What is done once for all of a message's batches: the normaliser, reward scale and importance weights."""
-        columns = {name: column.to(self.device, non_blocking=True) for name, column in batches.items()}
+        columns = {name: column[:most].to(self.device, non_blocking=True) for name, column in batches.items()}
         config, inputs = self.algorithm.config, self.algorithm.inputs
-        inputs.observe(
-            {
-                name: columns[name][:, :, config.window.burn_in :][:, :, : config.window.trained]
-                for name in inputs.shapes
-            }
-        )
+        trained = slice(config.window.burn_in, config.window.burn_in + config.window.trained)
+        real = columns["valid"][:, :, 1:][:, :, trained] if config.window.trained > 1 else slice(None)
+        inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
         if config.env.reward_scale != 1:
             columns["reward"] = columns["reward"] * config.env.reward_scale
         if self.untrained:
@@ -115,6 +115,8 @@ class Engine:
         if (odds := columns.pop("odds", None)) is not None:
             beta = config.replay.beta + (1 - config.replay.beta) * min(1, self.updates / config.replay.beta_updates)
             columns["weight"] = (odds / odds.amin(1, keepdim=True)) ** -beta
+        if isinstance(config.algorithm, RoundsConfig):
+            return {name: column[:most] for name, column in into_batches(columns, config).items()}
         return columns
 
     @staticmethod

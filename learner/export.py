@@ -30,15 +30,13 @@ class ActingStep(nn.Module):
         super().__init__()
         self.networks = copy.deepcopy(algorithm).eval().requires_grad_(False)
         config, spec = algorithm.config, algorithm.spec
-        self.input_columns = input_columns(spec, config.network.state_size)
-        self.output_names = [name for name in Layout.of(config, spec).per_step if name != "reward"]
+        self.input_columns = input_columns(config, spec)
+        self.output_names = list(Layout.of(config, spec).decided)
         if config.network.state_size:
             self.output_names.append("next_state")
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        inputs = dict(zip(self.input_columns, values, strict=True))
-        features, state = self.networks.trunk.step(self.networks.inputs(inputs), inputs)
-        outputs = self.networks.decide(features, inputs) | ({} if state is None else {"next_state": state})
+        outputs = self.networks.act(dict(zip(self.input_columns, values, strict=True)))
         return tuple(outputs[name] for name in self.output_names)
 
     def run(self, inputs: Columns) -> Columns:
@@ -91,8 +89,13 @@ class Exporter:
                     )
 
 
-def trace(module: nn.Module, inputs: Columns, outputs: Sequence[str], opset: int = OPSET) -> onnx.ModelProto:
-    """The only call of torch's exporter. Its tracing form is deprecated, but starts in a fraction of the time."""
+def trace(
+    module: nn.Module, inputs: Columns, outputs: Sequence[str], opset: int = OPSET, fixed: Sequence[str] = ()
+) -> onnx.ModelProto:
+    """The only call of torch's exporter. Its tracing form is deprecated, but starts in a fraction of the time.
+
+    All inputs and outputs have a row for each agent, except the `fixed` ones.
+    """
     file = io.BytesIO()
     try:
         with warnings.catch_warnings(action="ignore"):  # what they warn of, the comparison with torch finds
@@ -102,7 +105,7 @@ def trace(module: nn.Module, inputs: Columns, outputs: Sequence[str], opset: int
                 file,  # type: ignore[arg-type]
                 input_names=list(inputs),
                 output_names=list(outputs),
-                dynamic_axes={name: {0: "agents"} for name in [*inputs, *outputs]},
+                dynamic_axes={name: {0: "agents"} for name in [*inputs, *outputs] if name not in fixed},
                 opset_version=opset,
                 dynamo=False,
                 do_constant_folding=False,

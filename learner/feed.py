@@ -11,6 +11,7 @@ from common.codec import Array, Columns
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.peer_stream import PeerStream
+from common.policy import Version
 from common.rpc import Outbox
 from common.v1 import evolver_pb2, replay_pb2
 from common.v1.replay_pb2_grpc import ReplayStub
@@ -38,10 +39,13 @@ class Delivery(NamedTuple):
 
 
 class Feed:
-    def __init__(self, life: Lifecycle, link: Link, member: int, epoch: int, pinned: bool) -> None:
+    def __init__(
+        self, life: Lifecycle, link: Link, member: int, version: Version, pinned: bool, in_rounds: bool
+    ) -> None:
         self.life, self.link, self.pinned = life, link, pinned
         self._clock = 0.0
-        self._member, self._epoch = member, epoch
+        self._member, (self._epoch, self.update) = member, version
+        self.credits = 1 if in_rounds else _CREDITS  # a round is of the policy that the last one led to
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
     def follow(self, shards: list[evolver_pb2.Shard]) -> None:
@@ -50,7 +54,7 @@ class Feed:
             self._readers.pop(key).close()
         for key, shard in wanted.items():
             if key not in self._readers:
-                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._epoch, batches=1)
+                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._epoch)
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
@@ -82,20 +86,22 @@ class _ShardReader(PeerStream):
         super().__init__(feed.life, feed.link, server)
 
     def ask_again(self, feedback: list[replay_pb2.Feedback], batches: int) -> None:
-        request = replay_pb2.SampleRequest()
-        request.CopyFrom(self._request)
-        request.MergeFrom(replay_pb2.SampleRequest(batches=batches, feedback=feedback))
         with self._lock:
             self._unsettled -= 1
             if self._outbox:
-                self._outbox.send(request)
+                self._outbox.send(self._asking(batches, feedback))
+
+    def _asking(self, batches: int, feedback: list[replay_pb2.Feedback]) -> replay_pb2.SampleRequest:
+        request = replay_pb2.SampleRequest(batches=batches, feedback=feedback, update=self._feed.update)
+        request.MergeFrom(self._request)
+        return request
 
     def _converse(self, channel: grpc.Channel) -> None:
         outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
         with self._lock:
             self._outbox = outbox
-            for _ in range(_CREDITS - self._unsettled):
-                outbox.send(self._request)
+            for _ in range(self._feed.credits - self._unsettled):
+                outbox.send(self._asking(1, []))
         try:
             for reply in ReplayStub(channel).Sample(iter(outbox)):
                 columns = codec.decode(reply.columns)

@@ -51,7 +51,7 @@ class Member:
         if start:
             self.restore(start, weights_only)
         self.epoch, self._config, self.divergence = epoch, config, None
-        self.engine.algorithm.settings.change_to(config.algorithm)
+        self.engine.algorithm.settings.change_to(config)
 
     def restore(self, checkpoint: Checkpoint, weights_only: bool) -> None:
         if weights_only:
@@ -60,7 +60,7 @@ class Member:
             self.engine.load(checkpoint.state)
 
     def policy(self) -> ExportedPolicy:
-        policy = self._exporter.snapshot(self.version, warm_up=self.engine.untrained)
+        policy = self._exporter.snapshot(self.version, warm_up=self.engine.untrained and not self._config.on_policy)
         self.check_finite(policy.variables)
         return policy
 

@@ -79,8 +79,8 @@ class SharedEngine(Engine):
         super().load_weights(state)
         self._followers_current = False
 
-    def update(self, batches: Tensors) -> Report:
-        ranks, algorithm, columns = self._ranks, self.algorithm, self.prepare(batches)
+    def update(self, batches: Tensors, most: int | None = None) -> Report:
+        ranks, algorithm, columns = self._ranks, self.algorithm, self.prepare(batches, most)
         parts = [
             {name: column.tensor_split(ranks.size, dim=1)[rank] for name, column in columns.items()}
             for rank in range(ranks.size)

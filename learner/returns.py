@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+_RESCALE_SLOPE = 1e-3
 
 
 class NStep(NamedTuple):
@@ -53,3 +56,57 @@ def corrected_n_step(
         target = target + trace * (rho * error)[:, k : k + trained]
         trace = trace * c[:, k : k + trained]
     return target
+
+
+class Estimate(NamedTuple):
+    """Both are [B, T]."""
+
+    value_target: Tensor
+    advantage: Tensor
+
+
+def gae(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, decay: Tensor) -> Estimate:
+    """Generalised advantage estimation (Schulman et al. 2016). values: [B, T + 1]. decay: lambda. The rest: [B, T]."""
+    advantage = discounted_sums((reward + discounts * values[:, 1:] - values[:, :-1]) * valid, discounts * decay)
+    return Estimate(values[:, :-1] + advantage, advantage)
+
+
+def vtrace(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, rho: Tensor, c: Tensor) -> Estimate:
+    """Espeholt et al. 2018, with the truncated importance weights rho and c. values: [B, T + 1]. The rest: [B, T]."""
+    error = (reward + discounts * values[:, 1:] - values[:, :-1]) * valid
+    correction = discounted_sums(rho * error, discounts * c)
+    return Estimate(values[:, :-1] + correction, rho * (error + discounts * _later(correction, 1)))
+
+
+def discounted_sums(terms: Tensor, decays: Tensor) -> Tensor:
+    """x_t = terms_t + decays_t x_(t+1) along [B, T], in log T passes that each double how far they reach."""
+    for power in range((terms.shape[1] - 1).bit_length()):
+        terms, decays = terms + decays * _later(terms, 2**power), decays * _later(decays, 2**power)
+    return terms
+
+
+def _later(sequence: Tensor, steps: int) -> Tensor:
+    return functional.pad(sequence[:, steps:], (0, steps))
+
+
+def project(values: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
+    """Shares each value's probability between the two atoms around it, which keeps the mean (Bellemare et al. 2017).
+
+    values, probs: [N, K]. atoms: [A], rising, and not necessarily evenly spaced. Returns [N, A].
+    """
+    # The share that goes beyond each atom: all of it for a value past the next one, and none for a value before it.
+    beyond = ((values[:, None] - atoms[:-1, None]) * (1 / atoms.diff())[:, None]).clamp(0, 1)
+    beyond = (beyond * probs[:, None]).sum(2)
+    return torch.cat([probs.sum(1, keepdim=True), beyond], dim=1) - functional.pad(beyond, (0, 1))
+
+
+def rescale(values: Tensor) -> Tensor:
+    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x. Pohlen et al. 2018, "Observe and Look Further"."""
+    return values * (1 / ((values.abs() + 1).sqrt() + 1) + _RESCALE_SLOPE)
+
+
+def unscale(values: Tensor) -> Tensor:
+    """The inverse of `rescale`, arranged so that nothing cancels: the usual form loses four digits in float32."""
+    size, linear = values.abs(), 1 + 2 * _RESCALE_SLOPE
+    root = 2 * size / (linear + (linear**2 + 4 * _RESCALE_SLOPE * size).sqrt())  # sqrt(|x| + 1) - 1
+    return values.sign() * root * (root + 2)

@@ -1,6 +1,6 @@
 """One whole update of an algorithm, in ordinary eager torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from learner.algorithms.base import Algorithm
+from learner import gating
+from learner.algorithms.base import Algorithm, Shaping
 from learner.batch import Batch, Tensors
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
+_RMS_DECAY, _RMS_EPSILON = 0.99, 1e-5
 
 
 class Result(NamedTuple):
@@ -43,7 +45,7 @@ class Step:
         self.groups: dict[str, Group] = {}
         for group, modules in algorithm.groups().items():
             parameters = [each for module in modules for each in module.parameters() if each.requires_grad]
-            own_rate = f"{group}_learning_rate"
+            own_rate = f"{group.partition('_')[0]}_learning_rate"
             self.groups[group] = Group(
                 [names[parameter] for parameter in parameters],
                 list(parameters),
@@ -57,6 +59,8 @@ class Step:
             for target, followed in algorithm.targets()
             for pair in zip(target.parameters(), followed.parameters(), strict=True)
         ]
+        self._trunk: list[Tensor] = [each for each in algorithm.trunk.parameters() if each.requires_grad]
+        self._uses_rmsprop = getattr(algorithm.config.algorithm, "optimizer", "adam") == "rmsprop"
         self._targets: list[Tensor] = [target for target, _ in pairs]
         self._followed: list[Tensor] = [followed for _, followed in pairs]
 
@@ -76,21 +80,42 @@ class Step:
     def __call__(self, columns: Tensors) -> Result:
         algorithm, settings = self._algorithm, self._algorithm.settings
         with self._precision():
-            losses, metrics, feedback = algorithm(Batch(columns, algorithm.config.window))
+            losses, metrics, feedback, shaping = algorithm(Batch(columns, algorithm.config.window))
         # Every gradient is taken before any parameter moves, since the losses share networks.
-        gradients = {
-            name: list(torch.autograd.grad(loss, self.groups[name].parameters, materialize_grads=True))
-            for name, loss in losses.items()
-        }
+        gradients, pulls = {}, {}
+        for name, loss in losses.items():
+            own = self.groups[name].parameters
+            inputs = own + self._trunk if name in shaping else own
+            found = list(torch.autograd.grad(loss, inputs, retain_graph=bool(shaping), materialize_grads=True))
+            found = [each.clone() for each in found] if self.combine else found
+            gradients[name], pulls[name] = found[: len(own)], found[len(own) :]
         with torch.no_grad():
             if self.combine:
-                gradients = {name: [each.clone() for each in group] for name, group in gradients.items()}
-                self.combine([each for group in gradients.values() for each in group], columns)
+                self.combine([each for group in (*gradients.values(), *pulls.values()) for each in group], columns)
+            if shaping:
+                metrics |= self._shape_trunk(gradients["critic"], pulls, shaping)
             for name, group in self.groups.items():
-                self._descend(group, self._clipped(gradients[name]), settings[group.rate])
+                descend = self._descend_by_rmsprop if self._uses_rmsprop else self._descend
+                descend(group, self._clipped(gradients[name]), settings[group.rate])
             if self._targets:
-                self._follow(settings["tau"])
+                self._follow(self._tau())
         return Result(metrics | {f"{name}_loss": loss.detach() for name, loss in losses.items()}, feedback)
+
+    def _shape_trunk(
+        self, critic: list[Tensor], pulls: dict[str, list[Tensor]], shaping: Mapping[str, Shaping]
+    ) -> Tensors:
+        """The trunk's gradients are the first of the critic's. Says, for each loss, whether it passed the gate."""
+        main = critic[: len(self._trunk)]
+        multiples = {name: gating.share(main, pulls[name], *how) for name, how in shaping.items()}
+        for name, multiple in multiples.items():
+            critic[: len(main)] = [total + multiple * pull for total, pull in zip(critic, pulls[name], strict=False)]
+        return {f"{name}_admitted": (multiple > 0).float() for name, multiple in multiples.items()}
+
+    def _tau(self) -> Tensor:
+        settings = self._algorithm.settings
+        if not hasattr(settings, "target_every"):
+            return settings["tau"]
+        return (self.groups["critic"].counts[0] % settings["target_every"] == 0).float()
 
     def _precision(self) -> AbstractContextManager[object]:
         if self._algorithm.config.learner.precision == "float32":
@@ -121,6 +146,14 @@ class Step:
             eps=EPSILON,
             maximize=False,
         )
+
+    def _descend_by_rmsprop(self, group: Group, gradients: list[Tensor], rate: Tensor) -> None:
+        """With Adam's correction for the start, without which the first steps are ten times too long."""
+        correction = 1 - _RMS_DECAY ** (group.counts[0] + 1)
+        for parameter, gradient, square in zip(group.parameters, gradients, group.squares, strict=True):
+            square.add_((1 - _RMS_DECAY) * (gradient * gradient - square))
+            parameter.sub_(rate * gradient / ((square / correction).sqrt() + _RMS_EPSILON))
+        group.counts.add_(1)
 
     def _follow(self, tau: Tensor) -> None:
         torch._foreach_lerp_(self._targets, self._followed, [tau] * len(self._targets))

@@ -11,7 +11,8 @@ from common import rpc
 from common.async_lifecycle import Alarm, alarm_for
 from common.budget import keep_freed_memory
 from common.config import Config
-from common.files import write_atomically
+from common.errors import InputError
+from common.files import check_writable, write_atomically
 from common.lifecycle import Lifecycle
 from common.link import Link
 from common.options import WorkerOptions
@@ -26,12 +27,14 @@ _NOTICE_SECONDS = 0.5
 _DRAIN_SECONDS = 4
 
 
-def run(life: Lifecycle, options: WorkerOptions) -> None:
+def run(life: Lifecycle, options: WorkerOptions, dump: Path | None = None, start_from: Path | None = None) -> None:
+    if dump:
+        check_writable(dump)
     keep_freed_memory()
-    asyncio.run(_serve(life, options))
+    asyncio.run(_serve(life, options, dump, start_from))
 
 
-async def _serve(life: Lifecycle, options: WorkerOptions) -> None:
+async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, start_from: Path | None) -> None:
     service, incarnation = ReplayService(), uuid.uuid4().hex
     add_service = partial(add_ReplayServicer_to_server, service)
     names, host = ["covey.v1.Replay", incarnation], options.listening_host
@@ -43,11 +46,16 @@ async def _serve(life: Lifecycle, options: WorkerOptions) -> None:
         with alarm_for(life) as alarm, Link(life, options, registration, _BEAT_SECONDS) as link:
             link.fill_heartbeat = service.fill_heartbeat
             if await asyncio.to_thread(link.wait_for_welcome):
-                await _work(service, link, options.state_dir, alarm)
+                config = link.config()
+                if config.on_policy and (dump or start_from):
+                    raise InputError(f"{config.algorithm.name} keeps no experience, so there is none to dump or load")
+                config.replay.start_from = str(start_from) if start_from else config.replay.start_from
+                await _work(service, link, config, options.state_dir, dump, alarm)
 
 
-async def _work(service: ReplayService, link: Link, state_dir: Path | None, alarm: Alarm) -> None:
-    config = link.config()
+async def _work(
+    service: ReplayService, link: Link, config: Config, state_dir: Path | None, dump: Path | None, alarm: Alarm
+) -> None:
     folder = state_dir / link.welcome.run_id if state_dir and config.replay.snapshot_seconds else None
     tables, ended = Tables(config, link.welcome.seed, folder), asyncio.Event()
 
@@ -66,11 +74,8 @@ async def _work(service: ReplayService, link: Link, state_dir: Path | None, alar
         # When a whole cluster is told to stop at once, the actors' last messages are still to come.
         started = time.monotonic()
         while (mode := link.orders.mode) != pb.Orders.MODE_EXIT:
-            if (
-                left := started
-                + (_DRAIN_SECONDS if mode == pb.Orders.MODE_DRAIN else _NOTICE_SECONDS)
-                - time.monotonic()
-            ) <= 0:
+            allowed = _DRAIN_SECONDS if mode == pb.Orders.MODE_DRAIN else _NOTICE_SECONDS
+            if (left := started + allowed - time.monotonic()) <= 0:
                 break
             await follow_orders()
             await alarm.wait(left)
@@ -78,6 +83,8 @@ async def _work(service: ReplayService, link: Link, state_dir: Path | None, alar
         service.follow(pb.Orders(mode=pb.Orders.MODE_EXIT))  # nothing may be acknowledged after the last snapshot
         ended.set()
         await saving
+        if dump:
+            tables.dump(dump)
 
 
 async def _keep_saving(tables: Tables, link: Link, config: Config, ended: asyncio.Event) -> None:

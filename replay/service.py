@@ -1,4 +1,4 @@
-"""The Replay service: streams that wait on a table's limiter."""
+"""The Replay service: streams that wait until their table lets them through."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from common.errors import MessageError
 from common.rpc import Context, RefusalError, answering_errors
 from common.v1 import evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
-from replay.table import Table
+from replay.base_table import BaseTable, Origin
 
 Orders = evolver_pb2.Orders
 
@@ -24,16 +24,15 @@ MAX_FEEDBACK = 64
 
 class ReplayService(replay_pb2_grpc.ReplayServicer):
     def __init__(self, abandon_seconds: float = 30) -> None:
-        self.tables: dict[int, Table] = {}
+        self.tables: dict[int, BaseTable] = {}
         self.inserted: Counter[int] = Counter()
         self._abandon_seconds = abandon_seconds
         self._orders = Orders()
         self._epochs: dict[int, int] = {}
-        self._streams: Counter[str] = Counter()
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self._waits = {"inserts": _Waiting(), "samples": _Waiting()}
 
-    def add_table(self, number: int, table: Table) -> None:
+    def add_table(self, number: int, table: BaseTable) -> None:
         self.tables[number] = table
         for writer in table.writers:  # from a snapshot, and perhaps long gone
             asyncio.get_running_loop().call_later(self._abandon_seconds, self._abandon_if_gone, writer)
@@ -42,7 +41,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._orders = orders
         readers = {work.table: work.readers for work in orders.replay.tables}
         for number, table in self.tables.items():
-            table.limiter.set_readers(readers.get(number, {}))
+            table.set_readers(readers.get(number, {}))
             self._epochs.update(readers.get(number, {}))
         self._admit_waiters()
 
@@ -55,14 +54,14 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                 beat.counters[name] += count
         for side, waiting in self._waits.items():
             beat.counters[f"{side}_waited_seconds"] = waiting.seconds()
-        beat.gauges["rows"] = sum(table.storage.rows for table in tables)
-        beat.gauges["capacity"] = sum(table.storage.capacity for table in tables)
+        beat.gauges["rows"] = sum(table.rows for table in tables)
+        beat.gauges["capacity"] = sum(table.capacity for table in tables)
 
     @answering_errors
     async def Insert(
         self, requests: AsyncIterator[pb.InsertRequest], context: Context
     ) -> AsyncIterator[pb.InsertReply]:
-        writer = None
+        writer, first = None, None
         try:
             async for request in requests:
                 table = await self._table(request.table)
@@ -71,15 +70,16 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                         raise MessageError(
                             f"a table takes {MAX_WRITERS:,} writers, named in 1 to {MAX_WRITER_NAME} letters"
                         )
-                    writer = request.writer
-                    self._streams[writer] += 1
-                if request.writer != writer:
-                    raise MessageError("a stream has one writer")
+                    writer, first = request.writer, table
+                    table.connected[writer] += 1
+                if request.writer != writer or table is not first:
+                    raise MessageError("a stream has one writer and one table")
                 await self._insert(table, request)
                 yield pb.InsertReply(sequence=request.sequence)
         finally:
-            if writer is not None:
-                self._streams -= Counter([writer])
+            if writer is not None and first is not None:
+                first.connected -= Counter([writer])
+                self._admit_waiters()
                 asyncio.get_running_loop().call_later(self._abandon_seconds, self._abandon_if_gone, writer)
 
     @answering_errors
@@ -89,18 +89,19 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         async for request in requests:
             yield await self._sample(await self._table(request.table), request)
 
-    async def _insert(self, table: Table, request: pb.InsertRequest) -> None:
+    async def _insert(self, table: BaseTable, request: pb.InsertRequest) -> None:
         chunks = Chunks.checked(codec.decode(request.columns), table.layout)
         await self._until(
             lambda: self._may_insert(table, request.leaving) or table.has_stored(request.writer, request.sequence),
             "inserts",
         )
-        before = table.limiter.inserted
-        table.insert(request.writer, request.sequence, chunks)
-        self.inserted[request.table] += table.limiter.inserted - before
-        self._admit_waiters()
+        origin = Origin(request.member, request.version.epoch, request.version.update)
+        self.inserted[request.table] += table.insert(request.writer, request.sequence, chunks, origin)
+        self._note_change(table)
+        if not (request.leaving or table.may_acknowledge(request.writer)):
+            await self._until(lambda: table.may_acknowledge(request.writer) or self._orders.mode == Orders.MODE_DRAIN)
 
-    async def _sample(self, table: Table, request: pb.SampleRequest) -> pb.SampleReply:
+    async def _sample(self, table: BaseTable, request: pb.SampleRequest) -> pb.SampleReply:
         if not 0 < request.batches <= table.most_batches or len(request.feedback) > MAX_FEEDBACK:
             raise MessageError(
                 f"a request asks for 1 to {table.most_batches} batches, with up to {MAX_FEEDBACK} feedbacks"
@@ -115,15 +116,18 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
 
         for feedback in () if superseded() else request.feedback:
             table.take_feedback(feedback.instance, codec.decode(feedback.columns))
+        if not superseded():
+            table.hear_reader(Origin(request.member, request.epoch, request.update))
+            self._note_change(table)
         await self._until(lambda: admitted() or superseded(), "samples")
         if superseded():
             raise RefusalError(grpc.StatusCode.ABORTED, f"epoch {request.epoch} of member {request.member} is over")
-        reply = pb.SampleReply(instance=table.instance, size=table.sampler.size)
+        reply = pb.SampleReply(instance=table.instance, size=table.size)
         codec.encode(table.sample(request.member, request.batches), reply.columns)
         self._admit_waiters()
         return reply
 
-    def _may_insert(self, table: Table, leaving: bool) -> bool:
+    def _may_insert(self, table: BaseTable, leaving: bool) -> bool:
         if leaving and self._orders.mode in (Orders.MODE_TRAIN, Orders.MODE_HOLD):
             return True
         if self._orders.mode != Orders.MODE_TRAIN:
@@ -131,7 +135,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         work = self._orders.replay
         return table.may_insert() and not (work.HasField("step_limit") and self.inserted.total() >= work.step_limit)
 
-    async def _table(self, number: int) -> Table:
+    async def _table(self, number: int) -> BaseTable:
         """A client may hear of a table a moment before this server does."""
         try:
             if number not in self.tables:
@@ -159,6 +163,11 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                 del self._waiters[future]
                 asyncio.get_running_loop().call_soon(self._admit_waiters)
 
+    def _note_change(self, table: BaseTable) -> None:
+        self._admit_waiters()
+        if (seconds := table.patience()) is not None:
+            asyncio.get_running_loop().call_later(seconds + 0.01, self._admit_waiters)
+
     def _admit_waiters(self) -> None:
         """Wakes the first that may go on. It changes the table, so the next is looked at only afterwards."""
         for future, ready in self._waiters.items():
@@ -169,10 +178,10 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                 return
 
     def _abandon_if_gone(self, writer: str) -> None:
-        if writer not in self._streams:
-            for table in self.tables.values():
+        for table in self.tables.values():
+            if writer not in table.connected:
                 table.close_episodes(writer)
-            self._admit_waiters()
+        self._admit_waiters()
 
 
 class _Waiting:

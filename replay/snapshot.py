@@ -17,7 +17,8 @@ from pydantic import BaseModel, ValidationError
 from common.codec import Columns
 from common.errors import InputError, MessageError
 from common.files import remove_partial_files, write_atomically
-from replay.table import Table, Writer
+from replay.base_table import Writer
+from replay.table import Table
 
 FORMAT = 1
 _SEGMENT_BYTES = 8 << 20  # copying this much holds up the event loop for a few milliseconds

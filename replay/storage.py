@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common.chunks import RUNNING, TERMINATED, Chunks
+from common.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
 from common.codec import Array, Columns
 from common.layout import Column, Layout, check_shapes
 from common.window import Window
@@ -117,6 +117,32 @@ class Storage:
             following = self._next_slot[slots]
             slots, reached = following, reached & (following != slots)
         self.columns["state"][slots[reached]] = states[reached]
+
+    def first_priorities(self, starts: Array) -> Array:
+        """The largest that the actor gave any of each window's trained steps."""
+        slots, largest = starts, np.zeros(len(starts), np.float32)
+        for _ in range(self._window.trained):
+            slots = self._next_slot[slots]
+            largest = np.maximum(largest, self.columns["priority"][slots])
+        return largest
+
+    def episodes(self) -> Chunks:
+        """All that is held, as one chunk for each episode. Those still under way count as truncated."""
+        ids = np.arange(self.oldest_id, self.written)
+        previous = self._ancestors(ids, 1)[0]
+        roots = np.where(previous == NO_ROW, ids, previous) - self.oldest_id
+        while (roots != (further := roots[roots])).any():
+            roots = further
+        counts = np.bincount(roots)
+        order = np.argsort(roots, kind="stable")
+        order, counts = order[counts[roots[order]] > 1], counts[counts > 1]
+        slots, ends = ids[order] % self.capacity, np.cumsum(counts)
+        stepped = np.delete(slots, ends - counts)
+        columns = {name: self.columns[name][slots] for name in self._layout.per_observation}
+        columns |= {name: self.columns[name][stepped] for name in self._layout.per_step}
+        endings = np.where(self._terminal[slots[ends - 1]], TERMINATED, TRUNCATED).astype(np.int8)
+        first_steps = self._step[slots[ends - counts]]
+        return Chunks(np.arange(len(counts)), first_steps, (counts - 1).astype(np.int32), endings, columns)
 
     def copy_rows(self, first: int, end: int) -> Columns:
         slots = np.arange(first, end) % self.capacity

@@ -1,33 +1,64 @@
-"""A server's tables: making them if they fit, and keeping their snapshots."""
+"""A server's tables: making them if they fit, and keeping their snapshots and dumps."""
 
 import asyncio
+import logging
 from pathlib import Path
 
 from common.budget import check_table_fits, table_bytes
 from common.config import Config
+from common.config.algorithms import ImpalaConfig, RoundsConfig
+from common.errors import RunError
 from common.layout import Layout
 from common.spec import EnvSpec
+from replay.base_table import BaseTable
+from replay.dump import load_dump, write_dump
+from replay.queue import Queue, Rounds
 from replay.snapshot import Snapshot
 from replay.table import Table
+
+log = logging.getLogger(__name__)
+
+
+def make_table(config: Config, layout: Layout, seed: int) -> BaseTable:
+    if isinstance(config.algorithm, RoundsConfig):
+        return Rounds(config, layout, config.algorithm.round_seconds)
+    if isinstance(config.algorithm, ImpalaConfig):
+        return Queue(config, layout, config.algorithm.max_lag)
+    return Table(config, layout, seed)
 
 
 class Tables:
     def __init__(self, config: Config, seed: int, folder: Path | None) -> None:
         self._config, self._seed, self._folder = config, seed, folder
-        self._tables: list[Table] = []
+        self._tables: dict[int, Table] = {}
         self._snapshots: list[Snapshot] = []
 
-    async def open(self, number: int, spec_json: str) -> Table:
+    async def open(self, number: int, spec_json: str) -> BaseTable:
         config, layout = self._config, Layout.of(self._config, EnvSpec.from_json(spec_json))
-        unfilled = sum(1 - table.storage.rows / table.storage.capacity for table in self._tables)
+        unfilled = sum(1 - table.rows / table.capacity for table in self._tables.values())
         check_table_fits(config, layout, promised=int(unfilled * table_bytes(config, layout)))
-        self._tables.append(table := Table(config, layout, self._seed + number))
-        if self._folder:
-            snapshot = Snapshot(table, self._folder / f"table-{number}")
+        table = make_table(config, layout, self._seed + number)
+        if not isinstance(table, Table):  # what a queue holds would be stale after a restart
+            return table
+        self._tables[number] = table
+        snapshot = Snapshot(table, self._folder / f"table-{number}") if self._folder else None
+        if snapshot:
             await asyncio.to_thread(snapshot.restore)
-            self._snapshots.append(snapshot)
+        if config.replay.start_from and not table.rows:
+            steps = await asyncio.to_thread(load_dump, table, Path(config.replay.start_from))
+            log.info("loaded %d steps from %s", steps, config.replay.start_from)
+        self._snapshots += [snapshot] if snapshot else []
         return table
 
     async def save(self) -> None:
         for snapshot in list(self._snapshots):
             await snapshot.save()
+
+    def dump(self, path: Path) -> None:
+        for number, table in self._tables.items():
+            own = path.with_stem(f"{path.stem}-table-{number}") if len(self._tables) > 1 else path
+            try:
+                write_dump(table, own)
+            except OSError as error:
+                raise RunError(f"cannot dump the table to {own}: {error.strerror}") from error
+            log.info("dumped the table to %s", own)

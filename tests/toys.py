@@ -66,7 +66,28 @@ class Reach(Toy):
         return 100 + self.goal
 
     def reward(self, action):
-        return -2 * np.abs((action[:2] - [0, -10]) / [5, 8] - self.goal).sum()
+        self.miss = np.abs((action[:2] - [0, -10]) / [5, 8] - self.goal).sum()
+        return -2 * self.miss
+
+    def info(self):
+        return {"is_success": self.miss < 0.2} if self.t else {}
+
+
+class Slide(Toy):
+    """Its action moves it."""
+
+    length = 5
+    observation_space, action_space = spaces.Box(-9, 9, (2,)), spaces.Box(-1, 1, (2,))
+
+    def begin(self):
+        self.position = self.np_random.uniform(-1, 1, 2).astype(np.float32)
+
+    def observe(self):
+        return self.position
+
+    def reward(self, action):
+        self.position = self.position + action
+        return 0.0
 
 
 class Tagged(Toy):
@@ -163,6 +184,31 @@ class Picture(Toy):
         return self.observe()
 
 
+class Lamp(Picture):
+    """The same quarter stays lit all episode. `labelled` also says which, and `hybrid` adds an action to no effect."""
+
+    def __init__(self, labelled=False, hybrid=False):
+        super().__init__(length=3)
+        self.picture, self.labelled = Picture(), labelled
+        if labelled:
+            self.observation_space = spaces.Dict(image=self.observation_space, lit=spaces.Discrete(4))
+        if hybrid:
+            self.action_space = spaces.Tuple([spaces.Discrete(4), spaces.Box(-1, 1, (2,))])
+
+    def begin(self):
+        self.lit = self.picture.lit = self.np_random.integers(4)
+        self.picture.np_random = self.np_random
+
+    def advance(self):
+        pass
+
+    def observe(self):
+        return {"image": self.picture.observe(), "lit": self.lit} if self.labelled else self.picture.observe()
+
+    def reward(self, action):
+        return super().reward(action[0] if isinstance(action, tuple) else action)
+
+
 class Recall(Toy):
     """A cue is shown once, and asked for 3 steps later. Whatever sees only the last observation expects exactly 0."""
 
@@ -183,6 +229,8 @@ class Recall(Toy):
 class Faulty(Reach):
     """Misbehaves in a share of its episodes. TOY_FAULT chooses the fault for one process alone."""
 
+    episodes = 0
+
     def __init__(self, fault=None, chance=1.0):
         self.fault, self.chance = os.environ.get("TOY_FAULT", fault), chance
         if self.fault == "other spaces":
@@ -190,6 +238,7 @@ class Faulty(Reach):
         print("a simulator's banner")
 
     def begin(self):
+        self.episodes += 1
         self.doomed = self.np_random.random() < self.chance
         super().begin()
 
@@ -200,6 +249,9 @@ class Faulty(Reach):
                 raise ZeroDivisionError("the simulator broke")
             case "crash":
                 os._exit(3)
+            case "hang later" if self.episodes > 40:
+                print("hanging", flush=True)
+                time.sleep(3600)
             case "hang":
                 time.sleep(3600)
             case "nan" | "inf" | "1e300":
@@ -246,5 +298,5 @@ class Wordy(Toy):
 
 
 gymnasium.register("Constant-v0", Constant, max_episode_steps=5)
-for toy in (Reach, Tagged, Offsets, Masked, Picture, Recall, Faulty, Audited, Unbounded, Wordy):
+for toy in (Reach, Slide, Tagged, Offsets, Masked, Picture, Lamp, Recall, Faulty, Audited, Unbounded, Wordy):
     gymnasium.register(f"{toy.__name__}-v0", toy)

@@ -2,17 +2,36 @@
 
 from functools import partial
 
-from actor.environments.interface import Environment
-from common.config.schema import EnvConfig
+import numpy as np
+
+from actor.environments.group import Group, Restarting
+from actor.environments.interface import Environment, Launch
+from common.config.environments import GymnasiumConfig, UnityConfig
 
 
-def open_environment(config: EnvConfig, copies: int, fallback_limit: int | None = None) -> Environment:
-    """`fallback_limit` truncates episodes where the environment has no step limit of its own."""
+def open_environment(
+    config: GymnasiumConfig | UnityConfig, copies: int, fallback_limit: int | None = None, launch: Launch | None = None
+) -> Environment:
+    """`fallback_limit` truncates episodes where the environment has no step limit of its own.
+
+    A scene serves for both training and evaluation, and applies it only to evaluations.
+    """
+    if isinstance(config, UnityConfig):
+        return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch or Launch())
     if config.subprocess:
-        from actor.environments.group import Group, Restarting
         from actor.environments.subprocess_copy import SubprocessCopy
 
         return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit))] * copies)
     from actor.environments.gymnasium_copies import GymnasiumCopies
 
     return GymnasiumCopies(config, copies, fallback_limit)
+
+
+def _open_scenes(config: UnityConfig, players: int, fallback_limit: int | None, launch: Launch) -> Environment:
+    from actor.environments.unity.scene import Scene
+
+    openers = []
+    for number, seeds in enumerate(np.random.default_rng(launch.seed).spawn(players)):
+        log = launch.logs and launch.logs / f"{launch.name}-player-{number}.log"
+        openers.append(partial(Restarting, partial(Scene, config, fallback_limit, launch, seeds, log)))
+    return Group(openers) if players > 1 else openers[0]()

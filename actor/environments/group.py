@@ -9,7 +9,7 @@ import numpy as np
 from actor.environments.interface import Environment, Rows, Tick
 from actor.environments.recovery import Backoff
 from common.codec import Columns
-from common.errors import RunError
+from common.errors import InputError, RunError
 
 
 class SimulatorError(RunError):
@@ -52,6 +52,7 @@ class Group:
             [outcome for tick in ticks for outcome in tick.outcomes],
             [episode for tick in ticks for episode in tick.lost],
             [problem for tick in ticks for problem in tick.problems],
+            [statistic for tick in ticks for statistic in tick.statistics],
         )
 
 
@@ -80,6 +81,8 @@ class Restarting:
 
     def _begin(self) -> Tick:
         self._simulator = self._simulator or self._open()
+        if differences := self.spec.differences(self._simulator.spec):
+            raise InputError(f"the environment has changed since it first started: its {'; its '.join(differences)}")
         return self._simulator.reset(int(self._seeds.integers(2**63)), self._episodes_left)
 
     def _attempt(self, advance: Callable[[], Tick]) -> Tick:

@@ -19,7 +19,7 @@ from actor.environments.recovery import Backoff, BadValueError
 from actor.environments.watchdog import watchdog
 from actor.environments.wrappers import Env
 from common.codec import Array, Columns
-from common.config.schema import EnvConfig
+from common.config.environments import GymnasiumConfig
 from common.errors import InputError
 from common.layout import LARGEST_VALUE, find_bad_value, observed_columns
 from common.observing import check_observation, write_row
@@ -35,6 +35,7 @@ class _Copy:
     episode: int = -1
     total_reward: float = 0.0
     length: int = 0
+    success: Any = None
     seed: int | None = None
     """For its next reset, if that should start a new stream."""
     backoff: Backoff = field(default_factory=Backoff)
@@ -42,7 +43,7 @@ class _Copy:
 
 class GymnasiumCopies:
     def __init__(
-        self, config: EnvConfig, copies: int, fallback_limit: int | None, render_mode: str | None = None
+        self, config: GymnasiumConfig, copies: int, fallback_limit: int | None, render_mode: str | None = None
     ) -> None:
         self._config, self._fallback_limit, self._render_mode = config, fallback_limit, render_mode
         first = self._make()
@@ -99,7 +100,7 @@ class GymnasiumCopies:
             copy.total_reward += reward
             copy.length += 1
             if terminated or truncated:
-                endings[row] = bool(terminated)
+                endings[row], copy.success = bool(terminated), info.get("is_success")
                 if spec.masked and (terminated or find_bad_value({"mask": observed["mask"][row : row + 1]}, spec)):
                     observed["mask"][row] = True  # with nothing left to choose, an empty mask is no fault
             elif copy.length == 1 and spec.branches and not spec.masked and "action_mask" in info:
@@ -129,7 +130,8 @@ class GymnasiumCopies:
                 problems.append(self._fail(copy, ending))
             else:
                 ended.append(row)
-                outcomes.append(Outcome(copy.episode, ending, copy.total_reward, copy.length))
+                success = None if copy.success is None else bool(np.all(copy.success))
+                outcomes.append(Outcome(copy.episode, ending, copy.total_reward, copy.length, success))
                 copy.backoff.failures, self._proven = 0, True
             self._idle.append(copy)
         going_on = [row for row in range(len(self._playing)) if row not in endings]

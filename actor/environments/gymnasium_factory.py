@@ -6,14 +6,14 @@ from typing import Any
 import gymnasium
 
 from actor.environments.wrappers import Env, KeepObservations, RepeatAction
-from common.config.schema import EnvConfig, WrapperConfig
+from common.config.environments import GymnasiumConfig, WrapperConfig
 from common.errors import InputError, suggest
 from common.user_modules import describe_error, import_user_module
 
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
 
 
-def make(config: EnvConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
+def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
     spec = _find(config.id)
     kwargs: dict[str, Any] = {"max_episode_steps": config.max_steps or spec.max_episode_steps or fallback_limit}
     kwargs |= config.kwargs | ({"render_mode": render_mode} if render_mode else {})

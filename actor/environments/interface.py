@@ -1,11 +1,14 @@
 """What the acting loop needs of a simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from common.codec import Array, Columns
+from common.errors import CoveyError
 from common.layout import observed_columns
 from common.spec import EnvSpec
 
@@ -43,6 +46,15 @@ class Outcome(NamedTuple):
     """Otherwise it was truncated, and its value goes on past the last observation."""
     total_reward: float
     length: int
+    success: bool | None = None
+    """If the environment says."""
+
+
+class Statistic(NamedTuple):
+    name: str
+    value: float
+    aggregation: str
+    """How several combine: mean, latest or sum."""
 
 
 class Tick(NamedTuple):
@@ -55,6 +67,23 @@ class Tick(NamedTuple):
     lost: Sequence[int] = ()
     """Episodes that stopped with no final observation."""
     problems: Sequence[str] = ()
+    statistics: Sequence[Statistic] = ()
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What a simulator in another process needs to start, besides its config."""
+
+    seed: int = 0
+    logs: Path | None = None
+    name: str = "actor"
+    """Starts the names of its log files."""
+    keep_waiting: Callable[[], bool] = lambda: True
+    """Asked now and then during a long wait, which ends in StoppedError if it says no."""
+
+
+class StoppedError(CoveyError):
+    pass
 
 
 class Environment(Protocol):

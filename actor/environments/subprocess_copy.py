@@ -17,7 +17,7 @@ import safetensors.numpy
 from actor.environments.group import SimulatorError
 from actor.environments.interface import Outcome, Rows, Tick
 from common.codec import Columns
-from common.config.schema import EnvConfig
+from common.config.environments import GymnasiumConfig
 from common.errors import InputError, RunError
 from common.spec import EnvSpec
 
@@ -25,7 +25,7 @@ _START_SECONDS = 300
 
 
 class SubprocessCopy:
-    def __init__(self, config: EnvConfig, fallback_limit: int | None) -> None:
+    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
@@ -95,7 +95,7 @@ def _serve(connection: Connection) -> None:
     from actor.environments.gymnasium_copies import GymnasiumCopies
 
     request, _ = _receive(connection)
-    copy = GymnasiumCopies(EnvConfig.model_validate(request["config"]), 1, request["limit"])
+    copy = GymnasiumCopies(GymnasiumConfig.model_validate(request["config"]), 1, request["limit"])
     _send(connection, {"spec": copy.spec.to_json()}, {})
     try:
         while True:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from common.config.auxiliaries import AUXILIARIES
 from common.config.values import Count, Fraction, Number, Positive, Section
 
 
@@ -95,7 +96,7 @@ class EvolutionConfig(Section):
 
 def _rules(search: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, rule in search.items():
-        if key in ("algorithm", "actor", "network", "replay", "env") and isinstance(rule, Mapping):
+        if key in ("algorithm", "actor", "network", "replay", "env", *AUXILIARIES) and isinstance(rule, Mapping):
             yield from ((f"{key}.{name}", each) for name, each in rule.items())
         else:
             yield key if "." in key else f"{'actor' if key == 'noise' else 'algorithm'}.{key}", rule

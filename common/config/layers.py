@@ -2,20 +2,21 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from pydantic import ValidationError
 
 import configs
 from common.config import yaml_text
-from common.config.algorithms import ALGORITHMS, algorithm_name
+from common.config.environments import BUILT_IN_PLAYERS
 from common.config.explain import explain
 from common.config.schema import Config
+from common.config.variants import VARIANTS
 from common.errors import InputError, suggest
 
 PRESETS = Path(configs.__file__).parent
-_PATH_KEYS = ("network.file", "checkpoint.start_from")
+_PATH_KEYS = ("network.file", "checkpoint.start_from", "replay.start_from", "env.path", "env.others")
 
 ConfigSource = str | Path | Mapping[str, Any]
 
@@ -111,9 +112,17 @@ def _layer(document: Mapping[str, Any], origins: dict[str, str], folder: Path) -
         values = _merged(values, value)
     for dotted in _PATH_KEYS:
         section, key = dotted.split(".")
-        if isinstance(values.get(section), dict) and isinstance(path := values[section].get(key), str | Path):
-            values[section][key] = str((folder / Path(path).expanduser()).absolute())
+        if isinstance(values.get(section), dict) and key in values[section]:
+            values[section][key] = _absolute(values[section][key], folder)
     return Layer(values, origins)
+
+
+def _absolute(value: Any, folder: Path) -> Any:
+    if isinstance(value, dict):
+        return {key: each if each in BUILT_IN_PLAYERS else _absolute(each, folder) for key, each in value.items()}
+    if not isinstance(value, str | Path) or PureWindowsPath(value).drive:
+        return str(value) if isinstance(value, Path) else value
+    return str((folder / Path(value).expanduser()).absolute())
 
 
 def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
@@ -127,13 +136,14 @@ def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, A
 
 
 def _without_foreign_keys(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """Changing `algorithm.name` drops the inherited keys that only the old algorithm had."""
-    before, after = earlier.get("algorithm"), later.get("algorithm")
-    if not (isinstance(before, dict) and isinstance(after, dict) and "name" in after):
-        return earlier
-    old, new = ALGORITHMS.get(algorithm_name(before)), ALGORITHMS.get(algorithm_name(after))
-    foreign = old.model_fields.keys() - new.model_fields.keys() if old and new else set()
-    return earlier | {"algorithm": {key: value for key, value in before.items() if key not in foreign}}
+    """Changing `algorithm.name` or `env.kind` drops the inherited keys that only the old one had."""
+    for section, (key, kinds, choose) in VARIANTS.items():
+        before, after = earlier.get(section), later.get(section)
+        if isinstance(before, dict) and isinstance(after, dict) and key in after:
+            old, new = kinds.get(choose(before)), kinds.get(choose(after))
+            foreign = old.model_fields.keys() - new.model_fields.keys() if old and new else set()
+            earlier = earlier | {section: {name: value for name, value in before.items() if name not in foreign}}
+    return earlier
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,59 +1,20 @@
-"""Every config key outside `algorithm`, with its default and meaning."""
+"""The config, and those of its sections that have no file of their own: each key with its default and meaning."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, StringConstraints, ValidationError, field_validator, model_validator
+from pydantic import Field, JsonValue, field_validator, model_validator
 
-from common.config.algorithms import AnyAlgorithm, SacConfig
+from common.config.algorithms import AnyAlgorithm, OnPolicyConfig, SacConfig
+from common.config.auxiliaries import CuriosityConfig, PredictionConfig, RndConfig, ViewsConfig
+from common.config.consistency import contradictions
+from common.config.environments import AnyEnvironment
 from common.config.evolution import EvolutionConfig
-from common.config.values import Count, Fraction, NonNegative, Number, OneOrMany, Positive, Section, Whole
-from common.errors import suggest
+from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section, Whole
 from common.window import Window
 
-Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Copies = Annotated[Count, Field(le=4096)]
 Width = Annotated[Count, Field(le=16_384)]
 Episodes = Annotated[Count, Field(le=100_000)]
-
-_SHAPING = {f"algorithm.{name}" for name in ("batch_size", "sequence_length", "critics", "target_critics")}
-
-
-class WrapperConfig(Section):
-    name: Name
-    """A class in `gymnasium.wrappers`, `KeepObservations`, or `my_module:MyWrapper`."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Its keyword arguments."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) else value
-
-
-class EnvConfig(Section):
-    kind: Literal["gymnasium"] = "gymnasium"
-    """What runs the environment."""
-    id: Name
-    """A Gymnasium id. `my_module:MyEnv-v0` first imports the module that registers it."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for `gymnasium.make`."""
-    copies: Copies = 8
-    """Copies that each actor steps together."""
-    wrappers: Annotated[list[WrapperConfig], OneOrMany] = Field(default_factory=list)
-    """Wrappers to apply, innermost first: each a name, or `{name: ..., kwargs: ...}`."""
-    reset_options: dict[str, JsonValue] | None = None
-    """The `options` passed to every reset."""
-    action_repeat: Annotated[Count, Field(le=1000)] = 1
-    """Take each action this many times and sum the rewards. That counts as one step."""
-    reward_scale: Positive = 1.0
-    """The learner multiplies rewards by this. Reported returns stay unscaled."""
-    max_steps: Count | None = None
-    """Truncate episodes after this many of the environment's own steps, in place of its registered limit."""
-    subprocess: bool = False
-    """Step each copy in a process of its own, for slow simulators or those with global state."""
-    step_timeout: Positive = 60
-    """Seconds after which a step or reset counts as hung, and its environment is rebuilt."""
 
 
 class NetworkConfig(Section):
@@ -89,7 +50,7 @@ class ReplayConfig(Section):
     slack: NonNegative = 64
     """How many collected steps either side may be ahead by."""
     sampler: Literal["uniform", "proportional", "rank"] = "uniform"
-    """How windows are drawn: evenly, in proportion to their error, or by its rank."""
+    """How windows are drawn: evenly, in proportion to their error, or by its rank (the default for `apex_sac`)."""
     alpha: Fraction = 0.6
     """How strongly priorities count."""
     beta: Fraction = 0.5
@@ -100,21 +61,29 @@ class ReplayConfig(Section):
     """How often a server with a --state-dir saves its tables, as that of `covey train` does. Null: never."""
     refresh_states: bool = False
     """With memory: write the learner's newer recurrent states back over the stored ones."""
+    start_from: Name | None = None
+    """A file from `covey replay --dump`, whose steps fill each new table."""
 
 
 class ActorConfig(Section):
     count: Annotated[Count, Field(le=1024)] = 1
     """Actors that `covey train` starts, and at least one for each table."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
-    """The least time between an actor's pulls of new policy variables."""
+    """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
     send_steps: Annotated[Count, Field(le=65_536)] = 64
     """Steps that an actor collects before it sends them. It sends more at a time while replay never holds it back."""
     noise: NonNegative | None = None
-    """Extra exploration: a deviation before the tanh, or epsilon for discrete actions. Default: 0, or 0.1 for dqn."""
+    """Extra exploration: a deviation, or epsilon for discrete actions. Default: 0.1 in dqn, 0.3 in DPG, or 0."""
+    noise_kind: Literal["gaussian", "ou"] = "gaussian"
+    """`ou` is Ornstein-Uhlenbeck noise, for `ddpg` and `d4pg`. It starts each episode at zero."""
+    ou_theta: Annotated[Positive, Field(le=1)] = 0.15
+    """How strongly it is pulled back to zero at each step."""
+    noise_half_life: Count | None = None
+    """Halve `noise` every this many environment steps."""
     lowest_noise: Positive | None = None
     """Give each actor its own level, in a geometric ladder from `noise` down to this."""
     noise_correlation: Annotated[NonNegative, Field(lt=1)] | None = None
-    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 with importance correction."""
+    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 where it cannot be used."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
 
@@ -135,7 +104,7 @@ class LearnerConfig(Section):
 
 class EvaluationConfig(Section):
     every_steps: Count = 5000
-    """Environment steps between evaluations."""
+    """Environment steps between evaluations. In Unity, where each one truncates training's episodes: 50,000."""
     episodes: Episodes = 10
     """Episodes in each."""
     copies: Copies = 10
@@ -146,6 +115,10 @@ class EvaluationConfig(Section):
     """Fresh episodes that must confirm a score that meets `stop.return`."""
     confirm_margin: NonNegative = 1.0
     """Standard errors by which their mean must clear it."""
+    success_return: Number | None = None
+    """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
+    best_by: Literal["return", "success"] = "return"
+    """What chooses the best checkpoint. Equal success rates are told apart by return."""
 
 
 class CheckpointConfig(Section):
@@ -169,14 +142,22 @@ class StopConfig(Section):
 
 
 class Config(Section):
-    env: EnvConfig
+    env: AnyEnvironment
     """The task."""
     algorithm: AnyAlgorithm = Field(default_factory=SacConfig)
     """What learns it."""
     network: NetworkConfig = Field(default_factory=NetworkConfig)
     """The networks."""
+    rnd: RndConfig = Field(default_factory=RndConfig)
+    """Exploration by random network distillation."""
+    curiosity: CuriosityConfig = Field(default_factory=CuriosityConfig)
+    """Exploration by the error of a model of the dynamics."""
+    prediction: PredictionConfig = Field(default_factory=PredictionConfig)
+    """Models that train the encoder and memory."""
+    views: ViewsConfig = Field(default_factory=ViewsConfig)
+    """Losses on augmented images that train the encoder."""
     replay: ReplayConfig = Field(default_factory=ReplayConfig)
-    """How experience is kept and drawn."""
+    """How experience is kept and drawn. The on-policy algorithms read a queue, which needs none of these."""
     actor: ActorConfig = Field(default_factory=ActorConfig)
     """How experience is collected."""
     learner: LearnerConfig = Field(default_factory=LearnerConfig)
@@ -193,75 +174,34 @@ class Config(Section):
     """Seeds every process's random stream."""
 
     @model_validator(mode="after")
-    def _fill_dependent_defaults(self) -> Self:
-        algorithm, recurrent = self.algorithm, self.network.memory != "none"
-        algorithm.batch_size = algorithm.batch_size or (32 if recurrent else 256)
-        algorithm.sequence_length = algorithm.sequence_length or (8 if recurrent else 1)
-        if algorithm.burn_in is None:
-            algorithm.burn_in = min(4, algorithm.sequence_length) if recurrent else 0
-        if self.actor.noise is None:
-            self.actor.noise = 0.1 if algorithm.name == "dqn" else 0.0
-        if self.actor.noise_correlation is None:
-            self.actor.noise_correlation = 0.0 if algorithm.needs_log_probs else 0.75
+    def _complete(self) -> Self:
+        self._fill_dependent_defaults()
+        for problem in contradictions(self):
+            raise ValueError(problem)
         return self
 
-    @model_validator(mode="after")
-    def _check_search(self) -> Self:
-        numbers = [f"algorithm.{name}" for name, value in self.algorithm if not isinstance(value, str | bool)]
-        searchable = [key for key in [*numbers, "actor.noise"] if key not in _SHAPING]
-        for key, rule in self.evolution.search.items():
-            if key in _SHAPING or key.startswith("network."):
-                raise ValueError(
-                    f"evolution.search: {key} changes shapes, so members could not take each other's state"
-                )
-            if key not in searchable:
-                raise ValueError(f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}")
-            section, name = getattr(self, key.partition(".")[0]), key.partition(".")[2]
-            for value in rule.choice or rule.bounds:
-                try:
-                    type(section).model_validate(section.model_dump() | {name: value})
-                except ValidationError as error:
-                    raise ValueError(
-                        f"evolution.search: {key} cannot be {value:g}: {error.errors()[0]['msg']}"
-                    ) from None
-        if self.evolution.share_replay and (self.replay.sampler != "uniform" or self.network.memory != "none"):
-            raise ValueError(
-                "evolution.share_replay needs replay.sampler: uniform and network.memory: none, "
-                "since priorities and recurrent states belong to one network"
-            )
-        return self
+    def _fill_dependent_defaults(self) -> None:
+        algorithm, actor, in_scene = self.algorithm, self.actor, self.env.kind == "unity"
+        algorithm.fill_defaults(self.network.memory != "none", self.env.copies * (8 if in_scene else 1), actor.count)
+        if in_scene and "every_steps" not in self.evaluation.model_fields_set:
+            self.evaluation.every_steps = 50_000
+        if algorithm.gives_values and "sampler" not in self.replay.model_fields_set:
+            self.replay.sampler = "rank"
+        if actor.noise is None:
+            actor.noise = algorithm.usual_noise
+        if actor.noise_correlation is None:
+            actor.noise_correlation = 0.0 if algorithm.needs_log_probs or actor.noise_kind == "ou" else 0.75
 
-    @model_validator(mode="after")
-    def _refuse_contradictions(self) -> Self:
-        replay, window = self.replay, self.window
-        if replay.capacity is not None and replay.min_size > replay.capacity:
-            raise ValueError(
-                f"replay.min_size ({replay.min_size}) is more than replay.capacity ({replay.capacity}), "
-                "so learning could never start"
-            )
-        if replay.capacity is not None and replay.capacity < self.least_capacity:
-            raise ValueError(
-                f"replay.capacity ({replay.capacity}) cannot hold a window from each of env.copies "
-                f"({self.env.copies}): it needs at least {self.least_capacity}"
-            )
-        if self.network.memory == "none" and (window.burn_in or replay.refresh_states):
-            raise ValueError("algorithm.burn_in and replay.refresh_states need network.memory: gru or lstm")
-        if replay.refresh_states and window.burn_in > window.trained:
-            raise ValueError("replay.refresh_states needs algorithm.burn_in to be at most algorithm.sequence_length")
-        if self.actor.lowest_noise is not None and self.actor.lowest_noise > (self.actor.noise or 0):
-            raise ValueError(
-                f"actor.lowest_noise ({self.actor.lowest_noise}) is above actor.noise ({self.actor.noise})"
-            )
-        if self.actor.noise_correlation and self.algorithm.needs_log_probs:
-            raise ValueError("importance correction needs independent noise, so set actor.noise_correlation to 0")
-        if self.network.arguments and self.network.file is None:
-            raise ValueError("network.arguments needs network.file")
-        return self
+    @property
+    def on_policy(self) -> bool:
+        return isinstance(self.algorithm, OnPolicyConfig)
 
     @property
     def window(self) -> Window:
         """Wide enough for any member's settings. Each masks what it does not use."""
         algorithm, search = self.algorithm, self.evolution.search
+        if isinstance(algorithm, OnPolicyConfig):
+            return Window(0, algorithm.sequence_length, 1)
         burn_in, n_step = (
             int(search[key].bounds[1]) if key in search else own
             for key, own in (("algorithm.burn_in", algorithm.burn_in or 0), ("algorithm.n_step", algorithm.n_step))

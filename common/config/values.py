@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationInfo, field_validator
 
 
 def _not_boolean(value: Any) -> Any:
@@ -21,6 +21,8 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_not_boolean)]
 Count = Annotated[Whole, Field(ge=1)]
+Copies = Annotated[Count, Field(le=4096)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMany = BeforeValidator(_listed)
 
 

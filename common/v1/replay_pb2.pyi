@@ -49,6 +49,8 @@ class InsertRequest(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
     LEAVING_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     writer: _builtins.str
     """Random, and new for each incarnation of an actor. Episode numbers are unique within a writer."""
@@ -56,12 +58,16 @@ class InsertRequest(_message.Message):
     """Counts from 1. A number that the table has already seen is acknowledged and not stored again."""
     leaving: _builtins.bool
     """One of a writer's last messages, which the limiter lets through so that leaving loses nothing."""
+    member: _builtins.int
+    """Whose policy took the first of these steps, and its version. A queue discards rollouts that are too old."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Many chunks, by column. A chunk is L consecutive steps of one episode with their L + 1 observations.
         docs/formats.md lists the columns.
         """
 
+    @_builtins.property
+    def version(self) -> _data_pb2.PolicyVersion: ...
     def __init__(
         self,
         *,
@@ -70,10 +76,12 @@ class InsertRequest(_message.Message):
         sequence: _builtins.int = ...,
         columns: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
         leaving: _builtins.bool = ...,
+        member: _builtins.int = ...,
+        version: _data_pb2.PolicyVersion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "leaving", b"leaving", "sequence", b"sequence", "table", b"table", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "leaving", b"leaving", "member", b"member", "sequence", b"sequence", "table", b"table", "version", b"version", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -107,12 +115,15 @@ class SampleRequest(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     BATCHES_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
+    UPDATE_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     member: _builtins.int
     """The reader. A request from an epoch that has been superseded is refused."""
     epoch: _builtins.int
     batches: _builtins.int
-    """How many batches the reply should hold."""
+    """How many batches the reply should hold. A queue gives one: in rounds, with all of the round's windows."""
+    update: _builtins.int
+    """The updates that the reader has made, by which a queue tells how old a rollout is."""
     @_builtins.property
     def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]: ...
     def __init__(
@@ -123,10 +134,11 @@ class SampleRequest(_message.Message):
         epoch: _builtins.int = ...,
         batches: _builtins.int = ...,
         feedback: _abc.Iterable[Global___Feedback] | None = ...,
+        update: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

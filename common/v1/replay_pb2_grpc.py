@@ -55,7 +55,7 @@ class ReplayServicer:
 
     def Insert(self, request_iterator, context):
         """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-        and sends them again after a reconnect.
+        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,7 +37,7 @@ class ReplayStub:
     def __new__(cls, channel: _aio.Channel) -> ReplayAsyncStub: ...
     Insert: _grpc.StreamStreamMultiCallable[_replay_pb2.InsertRequest, _replay_pb2.InsertReply]
     """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-    and sends them again after a reconnect.
+    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
     """
     Sample: _grpc.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]
     """Each request is a credit for one reply, so a stalled reader has nothing piling up for it."""
@@ -51,7 +51,7 @@ class ReplayAsyncStub(ReplayStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Insert: _aio.StreamStreamMultiCallable[_replay_pb2.InsertRequest, _replay_pb2.InsertReply]  # type: ignore[assignment]
     """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-    and sends them again after a reconnect.
+    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
     """
     Sample: _aio.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]  # type: ignore[assignment]
     """Each request is a credit for one reply, so a stalled reader has nothing piling up for it."""
@@ -68,7 +68,7 @@ class ReplayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_replay_pb2.InsertReply], _abc.AsyncIterator[_replay_pb2.InsertReply]]:
         """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-        and sends them again after a reconnect.
+        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
         """
 
     @_abc_1.abstractmethod

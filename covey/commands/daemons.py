@@ -133,6 +133,10 @@ def replay(
     host: flags.WorkerHost = None,
     port: flags.Port = 0,
     advertise: flags.Advertise = None,
+    dump: flags.Dump = None,
+    start_from: Annotated[
+        Path | None, option("--start-from", "This machine's copy of a dump, in place of replay.start_from.")
+    ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
     tls_dir: flags.TlsDir = None,
@@ -143,7 +147,7 @@ def replay(
     with _worker("replay", evolver_host, evolver_port, state_dir, security) as (life, options):
         from replay import daemon
 
-        daemon.run(life, replace(options, host=host, port=port, advertise=advertise))
+        daemon.run(life, replace(options, host=host, port=port, advertise=advertise), dump, start_from)
 
 
 def actor(
@@ -156,6 +160,11 @@ def actor(
     noise: Annotated[
         float | None, option("--noise", "Exploration noise, in place of actor.noise.", min=0, max=100)
     ] = None,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    player_logs: Annotated[
+        Path | None, option("--player-logs", "A folder for Unity players' logs. Default: --state-dir.")
+    ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
     tls_dir: flags.TlsDir = None,
@@ -167,7 +176,7 @@ def actor(
     with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):
         from actor import daemon
 
-        daemon.run(life, options, copies, noise)
+        daemon.run(life, options, daemon.ActorOptions(copies, noise, unity_path, editor, player_logs))
 
 
 def dashboard(

@@ -60,3 +60,6 @@ CreateToken = Annotated[
 ]
 TlsDir = Annotated[Path | None, option("--tls-dir", "Use TLS, with the files that `covey certs` made there.")]
 Insecure = Annotated[bool, option("--insecure", "Listen beyond loopback without a token.")]
+Editor = Annotated[bool, option("--editor", "Wait for the Unity editor's Play button, instead of starting a build.")]
+UnityPath = Annotated[Path | None, option("--unity-path", "This machine's Unity build, in place of env.path.")]
+Dump = Annotated[Path | None, option("--dump", "At the end, write the replay table to this safetensors file.")]

@@ -9,11 +9,12 @@ from learner.algorithms.q_learning import QLearning
 from learner.batch import Batch, Tensors
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
+from learner.networks.trunk import Features
 
 
 class Dqn(QLearning):
-    def forward(self, batch: Batch) -> Losses:
-        return self.critic_losses(batch, self.features(batch))
+    def losses(self, batch: Batch, online: Features) -> Losses:
+        return self.critic_losses(batch, online)
 
     def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
         best = self.trunk.one_hot(self._choices(features, mask).greedy())

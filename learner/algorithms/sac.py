@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from common.config import Config
-from common.config.algorithms import SacConfig
+from common.config.algorithms import SoftConfig
 from common.spec import EnvSpec
 from learner import returns
 from learner.algorithms.base import Losses
@@ -30,8 +30,8 @@ class _Proposal(NamedTuple):
 class Sac(QLearning):
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__(config, spec, parts)
-        assert isinstance(config.algorithm, SacConfig)
-        self._corrected = config.algorithm.correction == "vtrace"
+        assert isinstance(config.algorithm, SoftConfig)
+        self._corrected = config.algorithm.needs_log_probs
         self.policy = StochasticPolicy(spec, parts, self.trunk.size)
         initial = math.log(config.algorithm.initial_temperature)
         kinds = [kind for kind, present in (("continuous", spec.continuous), ("discrete", spec.branches)) if present]
@@ -40,16 +40,15 @@ class Sac(QLearning):
     def groups(self) -> dict[str, list[nn.Module]]:
         return super().groups() | {"policy": [self.policy], "temperature": [self.log_temperatures]}
 
-    def forward(self, batch: Batch) -> Losses:
-        online = self.features(batch)
-        losses, metrics, feedback = self.critic_losses(batch, online)
+    def losses(self, batch: Batch, online: Features) -> Losses:
+        losses, metrics, feedback, _ = self.critic_losses(batch, online)
 
         features = online.trained.detach()  # only the critics shape the trunk
         policy = self.policy(features, batch.trained(batch.observations("mask")) if self.spec.masked else None)
         proposal = self._propose(policy)
         q = self.critics(features, proposal.action)
-        q = q.amin(0) if len(q) == self.config.algorithm.target_critics else q.mean(0)
-        losses["policy"] = -batch.mean(q + proposal.bonus)
+        q = q.amin(0) if len(q) == self.options.target_critics else q.mean(0)
+        losses |= self.policy_losses(batch, features, q + proposal.bonus)
 
         temperature_losses = []
         for kind, entropy in proposal.entropies.items():
@@ -62,6 +61,9 @@ class Sac(QLearning):
             metrics |= {f"{kind}_entropy": batch.mean(entropy), f"{kind}_temperature": log_temperature.detach().exp()}
         losses["temperature"] = sum(temperature_losses[1:], temperature_losses[0])
         return Losses(losses, metrics, feedback)
+
+    def policy_losses(self, batch: Batch, features: Tensor, soft_value: Tensor) -> Tensors:
+        return {"policy": -batch.mean(soft_value)}
 
     def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
         return self._soft_value(self.policy(features, mask), target_features)

@@ -104,7 +104,7 @@ def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Pat
 
 
 def _compare(engine: Engine, compiled: CompiledStep, columns: Tensors) -> None:
-    """Adam's first moment is the gradient, so agreeing on it means agreeing on the whole backward pass."""
+    """The optimiser's moments are the gradient and its square, so these cover the whole backward pass."""
     start = engine.state()
     engine.step(columns)
     expected = engine.state()
@@ -113,7 +113,7 @@ def _compare(engine: Engine, compiled: CompiledStep, columns: Tensors) -> None:
     tolerance = 1e-2 if engine.algorithm.config.learner.precision == "float32" else 0.3
     for name, found in engine.state().items():
         if (
-            name.endswith("/mean")
+            name.endswith(("/mean", "/square"))
             and not np.abs(found - expected[name]).max() <= tolerance * np.abs(expected[name]).max() + 1e-6
         ):
             raise RunError(f"the compiled update disagrees with the eager one on {name}")

@@ -10,12 +10,22 @@ from pathlib import Path
 import torch
 
 from common.config import Config
+from common.config.auxiliaries import AUXILIARIES
 from common.spec import EnvSpec
 from learner.batch import Tensors
 from learner.networks.parts import imported_by_user
 from learner.step import Result, Step
 
-_MATHS = ("algorithms/*.py", "networks/*.py", "compiling/build.py", "batch.py", "returns.py", "step.py")
+_MATHS = (
+    "algorithms/*.py",
+    "auxiliaries/*.py",
+    "networks/*.py",
+    "compiling/build.py",
+    "batch.py",
+    "gating.py",
+    "returns.py",
+    "step.py",
+)
 
 
 def cache_folder() -> Path:
@@ -31,6 +41,10 @@ def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Pa
 
     structure = {
         "algorithm": {name: "number" if is_input(name, value) else value for name, value in config.algorithm},
+        "auxiliaries": [
+            {name: value > 0 if isinstance(value, float) else value for name, value in getattr(config, section)}
+            for section in AUXILIARIES
+        ],
         "network": config.network.model_dump(exclude={"file"}),
         "replay": [config.replay.sampler == "uniform", config.replay.refresh_states],
         "window": config.window,

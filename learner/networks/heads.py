@@ -1,4 +1,4 @@
-"""The networks that read a trunk's features: the stochastic policy and the critics."""
+"""The networks that read a trunk's features: the stochastic policy, the critics and the values."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,6 +18,10 @@ class Action(NamedTuple):
     choices: Tensor | None
     """[N, choices]: one-hot for an action taken, or probabilities for the expectation over a policy."""
 
+    def beside(self, features: Tensor) -> Tensor:
+        parts = [part for part in self if part is not None]
+        return torch.cat([features, *parts], dim=1) if parts else features
+
 
 class Distribution(NamedTuple):
     continuous: SquashedGaussian | None
@@ -29,6 +33,12 @@ class Distribution(NamedTuple):
             parts.append(self.continuous.log_prob(pre_squash))
         if self.discrete and choices is not None:
             parts.append((self.discrete.log_probs * choices).sum(1))
+        return sum(parts[1:], parts[0])
+
+    def entropy(self) -> Tensor:
+        """The continuous part's is estimated from one sample."""
+        parts = [-self.continuous.sample()[1]] if self.continuous else []
+        parts += [self.discrete.entropy()] if self.discrete else []
         return sum(parts[1:], parts[0])
 
     def act(self, noise: Mapping[str, Tensor]) -> Tensors:
@@ -53,24 +63,42 @@ class StochasticPolicy(nn.Module):
         )
 
 
-class Critics(nn.Module):
+class Scaled(nn.Module):
+    scale: Tensor
+    """The unit of its networks' outputs, which is set once, from the first rewards."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+
+
+class Values(Scaled):
+    """V, as [N]."""
+
+    def __init__(self, parts: Parts, features: int) -> None:
+        super().__init__()
+        self.network = parts.critics(1, features, 1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.scale * self.network(features).float().reshape(-1)
+
+
+class Critics(Scaled):
     """An ensemble of Q networks. Each gives a base value and one advantage for each discrete choice.
 
     Q adds the chosen advantages to the base, so its expectation over independent branches is exact and cheap.
     """
 
-    scale: Tensor
-    """The unit of the networks' outputs."""
-
-    def __init__(self, spec: EnvSpec, parts: Parts, features: int, members: int) -> None:
+    def __init__(self, spec: EnvSpec, parts: Parts, features: int, members: int, outputs: int = 1) -> None:
         super().__init__()
-        self.register_buffer("scale", torch.ones(()))
-        self.network = parts.critics(members, features + spec.continuous, 1 + sum(spec.branches))
+        self.network = parts.critics(members, features + spec.continuous, outputs + sum(spec.branches))
+
+    def outputs(self, features: Tensor, action: Action) -> Tensor:
+        return self.network(action._replace(choices=None).beside(features)).float()
 
     def forward(self, features: Tensor, action: Action) -> Tensor:
         """[members, N]"""
-        inputs = features if action.continuous is None else torch.cat([features, action.continuous], dim=1)
-        outputs: Tensor = self.network(inputs).float()
+        outputs = self.outputs(features, action)
         if action.choices is None:
             return self.scale * outputs.squeeze(2)
         return self.scale * (outputs[..., 0] + (outputs[..., 1:] * action.choices).sum(2))

@@ -84,6 +84,7 @@ class Inputs(nn.Module):
         self._parts = {name: _Part(leaf.space, normalize) for name, leaf in spec.observations.items()}
         self.parts = nn.ModuleList(self._parts.values())
         self.shapes = {name: part.shape for name, part in self._parts.items()}
+        self.normalized = [name for name, part in self._parts.items() if part.normalizer]
 
     def observe(self, observed: Mapping[str, Tensor]) -> None:
         for name, part in self._parts.items():

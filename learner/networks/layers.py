@@ -1,11 +1,15 @@
 """Small layers that the rest are made of."""
 
+import copy
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+Network = TypeVar("Network", bound=nn.Module)
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool = False) -> nn.Sequential:
@@ -14,6 +18,10 @@ def mlp(inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool = Fal
     for before, after in pairwise([inputs, *hidden]):
         layers += [nn.Linear(before, after), *([nn.LayerNorm(after)] if layer_norm else []), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear([inputs, *hidden][-1], outputs))
+
+
+def frozen_copy(network: Network) -> Network:
+    return copy.deepcopy(network).requires_grad_(False)
 
 
 class StackedMlp(nn.Module):

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 
 class Memory(nn.Module):
@@ -9,11 +10,16 @@ class Memory(nn.Module):
 
     def __init__(self, inputs: int, state_size: int, kind: str = "gru") -> None:
         super().__init__()
+        self.spelled_out = False
+        """Take one step in elementary operations, for runtimes that lack recurrent layers."""
         self._width = state_size // 2 if kind == "lstm" else state_size
         self.embed = nn.Sequential(nn.Linear(inputs, self._width), nn.ReLU())
         self.cell = (nn.LSTM if kind == "lstm" else nn.GRU)(self._width, self._width)
 
     def forward(self, sequence: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self.spelled_out:
+            state = self._step(self.embed(sequence[:, 0]), state)
+            return state[:, None, : self._width], state
         by_time, state = self.embed(sequence).transpose(0, 1), state[None]
         if isinstance(self.cell, nn.LSTM):
             halves = state[..., : self._width].contiguous(), state[..., self._width :].contiguous()
@@ -22,3 +28,17 @@ class Memory(nn.Module):
         else:
             outputs, state = self.cell(by_time, state.contiguous())
         return outputs.transpose(0, 1), state[0]
+
+    def _step(self, inputs: Tensor, state: Tensor) -> Tensor:
+        input_weight, hidden_weight, input_bias, hidden_bias = self.cell.parameters()
+        hidden, width = state[:, : self._width], self._width
+        given, kept = (
+            functional.linear(inputs, input_weight, input_bias),
+            functional.linear(hidden, hidden_weight, hidden_bias),
+        )
+        gates = (given + kept).split(width, dim=1)
+        if isinstance(self.cell, nn.LSTM):
+            cell = gates[1].sigmoid() * state[:, width:] + gates[0].sigmoid() * gates[2].tanh()
+            return torch.cat([gates[3].sigmoid() * cell.tanh(), cell], dim=1)
+        candidate = (given[:, 2 * width :] + gates[0].sigmoid() * kept[:, 2 * width :]).tanh()
+        return candidate + gates[1].sigmoid() * (hidden - candidate)

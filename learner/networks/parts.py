@@ -1,6 +1,7 @@
 """Builds each part of a network: from the user's `network.file` if it supplies that part, or else the default."""
 
 import inspect
+import math
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -13,11 +14,13 @@ from torch import Tensor, nn
 from common.config.schema import NetworkConfig
 from common.errors import InputError, suggest
 from common.user_modules import describe_error
+from learner.networks.decoders import ImageDecoder
 from learner.networks.encoders import Encoder
 from learner.networks.layers import Ensemble, StackedMlp, mlp
 from learner.networks.memory import Memory
 
-_PARTS = ("encoder", "memory", "policy", "critic")
+_AUXILIARY_PARTS = ("rnd", "curiosity", "transition", "reward", "decoder", "projector", "augmentation")
+_PARTS = ("encoder", "memory", "policy", "critic", *_AUXILIARY_PARTS)
 _ROWS = 2  # in the trial inputs
 
 imported_by_user: set[str] = set()
@@ -55,9 +58,25 @@ class Parts:
         return memory, self._expect("memory", result[0], _ROWS, 3, None)
 
     def policy(self, inputs: int, outputs: int) -> nn.Module:
-        if "policy" in self._makers:
-            return self._head("policy", inputs, outputs)
-        return mlp(inputs, self._config.hidden, outputs)
+        return self.model("policy", inputs, outputs)
+
+    def model(self, part: str, inputs: int, outputs: int) -> nn.Module:
+        """[N, inputs] to [N, outputs]"""
+        return self._head(part, inputs, outputs) if part in self._makers else mlp(inputs, self._config.hidden, outputs)
+
+    def decoder(self, features: int, shape: tuple[int, ...]) -> nn.Module:
+        if (decoder := self._supplied("decoder", features, shape)) is not None:
+            self._expect("decoder", self._try("decoder", decoder, torch.zeros(_ROWS, features)), _ROWS, *shape)
+            return decoder
+        if len(shape) == 3:
+            return ImageDecoder(features, shape)
+        return nn.Sequential(mlp(features, self._config.hidden, math.prod(shape)), nn.Unflatten(1, shape))
+
+    def augmentation(self, shape: tuple[int, ...]) -> nn.Module | None:
+        """The user's, if there is one."""
+        if (augment := self._supplied("augmentation", shape)) is not None:
+            self._expect("augmentation", self._try("augmentation", augment, torch.zeros(_ROWS, *shape)), _ROWS, *shape)
+        return augment
 
     def critics(self, members: int, inputs: int, outputs: int) -> nn.Module:
         if "critic" in self._makers:

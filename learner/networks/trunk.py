@@ -6,6 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from common.errors import InputError
 from common.spec import EnvSpec
 from learner.batch import Batch, pick
 from learner.networks.inputs import Inputs
@@ -14,14 +15,24 @@ from learner.networks.parts import Parts
 
 
 class Trunk(nn.Module):
-    def __init__(self, spec: EnvSpec, inputs: Inputs, parts: Parts, recurrent: bool) -> None:
+    def __init__(self, spec: EnvSpec, shapes: dict[str, tuple[int, ...]], parts: Parts, recurrent: bool) -> None:
+        """`shapes` are those of the prepared observation's parts that it may see."""
         super().__init__()
+        self.shapes = shapes
         self.one_hot = OneHot(spec.branches)
-        self.encoder, self.size = parts.encoder(inputs.shapes)
-        self.memory = None
+        self.encoder, self.encoded_size = parts.encoder(shapes)
+        self.size, self.memory = self.encoded_size, None
         if recurrent:
-            self.memory, width = parts.memory(self.size + spec.continuous + sum(spec.branches))
+            self.memory, width = parts.memory(self.size + spec.action_size)
             self.size += width
+        self.learns = any(parameter.requires_grad for parameter in self.parameters())
+
+    def require_weights(self, section: str) -> None:
+        if not self.learns:
+            raise InputError(f"{section} trains the encoder and memory, but this network's have no weights")
+
+    def encode(self, observation: Mapping[str, Tensor]) -> Tensor:
+        return self.encoder({name: observation[name] for name in self.shapes})
 
     def remember(self, encoded: Tensor, previous: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """Features for [B, T] encoded observations and the actions before them, and the state after the last."""
@@ -32,7 +43,7 @@ class Trunk(nn.Module):
 
     def step(self, observation: Mapping[str, Tensor], carried: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         """One acting step. `carried` holds `state` and the previous action."""
-        encoded: Tensor = self.encoder(observation)
+        encoded = self.encode(observation)
         if self.memory is None:
             return encoded, None
         previous = {name: carried[f"previous_{name}"][:, None] for name in _ACTIONS if f"previous_{name}" in carried}
@@ -98,5 +109,4 @@ class Features:
         return self._encode(observed).unflatten(0, (len(self._batch.terminal), -1))
 
     def _encode(self, observed: Mapping[str, Tensor]) -> Tensor:
-        encoded: Tensor = self._trunk.encoder(self._inputs(observed))
-        return encoded
+        return self._trunk.encode(self._inputs(observed))

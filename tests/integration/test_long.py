@@ -26,3 +26,24 @@ def test_a_preset_solves_and_its_policy_scores_as_well_in_a_plain_loop(preset, t
     print(summary, score)
     assert summary.status == "solved"
     assert score > target
+
+
+@pytest.mark.parametrize(
+    "preset",
+    [
+        "pendulum-d4pg",
+        "pendulum-ddpg",
+        "pendulum-no-velocity-dpg",
+        "cartpole-a2c",
+        "cartpole-impala",
+        "cartpole-ppo",
+        "mountain-car-continuous",
+        "lunar-lander-continuous-apex",
+        "lunar-lander-continuous-d4pg",
+        "lunar-lander-ppo",
+    ],
+)
+def test_the_other_presets_solve(preset, seed):
+    if "lander" in preset:
+        pytest.importorskip("Box2D")
+    assert covey.train(preset, "run", seed=seed, quiet=True).status == "solved"

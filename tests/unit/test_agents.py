@@ -1,4 +1,7 @@
+import itertools
 import random
+import statistics
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 from actor.environments.gymnasium_spaces import describe
-from actor.pace import Pace
+from actor.pace import Stream
 from common.agents import Agents, Noise, random_actions
 from learner.networks.distributions import SquashedGaussian
 
@@ -55,12 +58,15 @@ def test_warm_up_actions_are_legal_and_carry_their_true_probability():
 
 
 def test_messages_grow_only_while_the_actor_is_never_held_back():
-    pace = Pace(least=64, most=500)
-    for _ in range(100):
-        pace.note_sent()
-    assert pace.steps == 500
-    for number in range(100):
-        if number % 4 == 0:
-            pace.note_held_back()
-        pace.note_sent()
-    assert pace.steps == 64
+    chunker, sizes = SimpleNamespace(steps=0, take=lambda: None), []
+
+    def send(*_):
+        sizes.append(chunker.steps)
+        chunker.steps = 0
+
+    pace, source = Stream(SimpleNamespace(chunker=chunker), send, 64, 500), SimpleNamespace(current=lambda: "policy")
+    for room, size in ((itertools.repeat(True), 500), (itertools.cycle([False, True, True, True]), 64)):
+        writer, sizes[:] = SimpleNamespace(has_room=room.__next__), []
+        while len(sizes) < 100:
+            chunker.steps += bool(pace.next_policy(writer, source))
+        assert statistics.mode(sizes[50:]) == size

@@ -19,10 +19,10 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 
     def train():
         engine.load(start)
-        offline.algorithm.settings.change_to(offline.config.algorithm)
+        offline.algorithm.settings.change_to(offline.config)
         engine.update(batches)
         offline.algorithm.settings.change_to(
-            offline.config.with_settings({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1}).algorithm
+            offline.config.with_settings({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1})
         )
         return engine.update(batches).feedback | engine.state()
 
@@ -41,6 +41,36 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     assert another.engine.faster_step, "other numbers should reuse the cached build"
 
 
+EVERY_AUXILIARY = {
+    "rnd": {"bonus": 0.1},
+    "curiosity": {"model": "inverse"},
+    "prediction": {"transition": True, "reward": True, "observation": True},
+    "views": {"method": "atc", "q_agreement": 0.5},
+}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("toy", "name", "settings"),
+    [
+        ("Masked", "apex_sac", {}),
+        ("Reach", "ddpg", {"algorithm__rescale_values": True, "algorithm__target_every": 2}),
+        ("Reach", "d4pg", {"algorithm__critics": 2}),
+        ("Masked", "a2c", {"algorithm__optimizer": "rmsprop"}),
+        ("Masked", "impala", {}),
+        ("Masked", "ppo", {}),
+        ("Lamp", "sac", EVERY_AUXILIARY),
+    ],
+)
+def test_every_other_update_compiles_too(toy, name, settings):
+    """A build is used only if its gradients equal the eager ones."""
+    offline = Offline(toy, algorithm__name=name, learner__compile="always", **settings).collect()
+    accelerator = Accelerator(offline.engine, None)
+    wait_for(lambda: accelerator.poll(0), "the build", seconds=600)
+    assert offline.engine.faster_step
+    assert all(metric.isfinite() for metric in offline.train(10).metrics.values())
+
+
 def test_another_structure_gets_another_build():
     spec = Offline("Reach").spec
     changes = [
@@ -49,6 +79,7 @@ def test_another_structure_gets_another_build():
         {"algorithm__n_step": 2},
         {"algorithm__batch_size": 8},
         {"network__layer_norm": False},
+        {"rnd__bonus": 0.1},
     ]
     assert len({library_path(toy_config("Reach", **change), spec, None) for change in changes}) == len(changes)
 

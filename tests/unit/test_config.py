@@ -98,7 +98,7 @@ def test_layers_are_defaults_then_extends_then_file_then_overrides():
 def test_switching_algorithm_drops_only_inherited_keys_that_it_lacks():
     source = {"env": {"id": "A-v0"}, "algorithm": {"gamma": 0.5, "target_entropy": -2}}
     assert load_config(source, {"algorithm.name": "dqn"}).algorithm.gamma == 0.5
-    with pytest.raises(InputError, match="belongs to sac, not to dqn"):
+    with pytest.raises(InputError, match="belongs to sac and apex_sac, not to dqn"):
         load_config(source, {"algorithm.name": "dqn", "algorithm.target_entropy": -2})
 
 

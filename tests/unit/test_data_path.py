@@ -27,7 +27,7 @@ class Scene:
 
     def __init__(self, actor, layout, rng, record, lengths):
         self.actor, self.rng, self.record, self.lengths = actor, rng, record, lengths
-        self.chunker, self.numbers, self.live = Chunker(layout), itertools.count(), {}
+        self.chunker, self.numbers, self.live = Chunker(toy_config("Tagged"), layout), itertools.count(), {}
 
     def rows(self, agents):
         tags = np.array([(self.actor, episode, t) for episode, t in agents], int).reshape(-1, 3)
@@ -53,7 +53,7 @@ class Scene:
                 continue
             del self.live[episode]
         rows = self.rows(deciding)
-        self.chunker.add_endings(Tick(rows, self.rows(ended) if ended else None, outcomes, lost))
+        self.chunker.add_endings(Tick(rows, self.rows(ended) if ended else None, outcomes, lost), {})
         t = rows.observed["observation"][:, 2:]
         self.chunker.add_decisions(rows, {"continuous": action_at(t), "state": t.astype(np.float32)})
 

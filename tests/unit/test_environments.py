@@ -152,7 +152,7 @@ class Idle:
 
 def test_evaluation_plays_just_its_episodes_and_cuts_off_endless_ones():
     config = toy_config("Tagged", env__kwargs={"lengths": [10**9]})
-    evaluation = Evaluation(open_environment(config.env, 3, fallback_limit=20), Idle(), 0, episodes=7, seed=0)
+    evaluation = Evaluation(open_environment(config.env, 3, fallback_limit=20), Idle(), config, episodes=7, seed=0)
     while not evaluation.done:
         tick = evaluation.advance()
     assert [outcome.length for outcome in evaluation.outcomes] == [20] * 7

@@ -71,3 +71,50 @@ def test_full_weights_give_the_n_step_target_and_none_the_one_step(weight, train
     plain = returns.n_step(reward, valid, terminal, GAMMA, n if weight else torch.tensor(1.0), trained)
     expected = plain.total + plain.discount * value.gather(1, plain.position)
     torch.testing.assert_close(found[valid[:, :trained]], expected[valid[:, :trained]])
+
+
+@seeded
+@given(steps=st.integers(2, 20), seed=st.integers(0, 99))
+def test_gae_and_vtrace_equal_their_definitions(steps, seed):
+    lengths, valid, terminal, reward, ratio = random_windows(steps, 1, seed, 2)
+    values, rho, c = torch.randn(6, steps + 1), (2 * ratio).clamp(max=1.5), 0.9 * (2 * ratio).clamp(max=1)
+    discounts = returns.step_discounts(valid, terminal, GAMMA)
+    gae = returns.gae(reward, values, discounts, valid, torch.tensor(0.8))
+    vtrace = returns.vtrace(reward, values, discounts, valid, rho, c)
+    for row, length in enumerate(lengths):
+        value = [*values[row, :length], 0 if terminal[row] else values[row, length]]
+        errors = [reward[row, t] + 0.9 * value[t + 1] - value[t] for t in range(length)]
+        targets = [
+            value[s] + sum(0.9 ** (t - s) * c[row, s:t].prod() * rho[row, t] * errors[t] for t in range(s, length))
+            for s in range(length + 1)
+        ]
+        for s in range(length):
+            advantage = sum((0.9 * 0.8) ** (t - s) * errors[t] for t in range(s, length))
+            corrected = rho[row, s] * (reward[row, s] + 0.9 * targets[s + 1] - value[s])
+            found = [each[row, s] for each in (*gae, *vtrace)]
+            np.testing.assert_allclose(found, [value[s] + advantage, advantage, targets[s], corrected], atol=1e-4)
+
+
+@pytest.mark.parametrize("atoms", [torch.linspace(-3, 3, 7), torch.linspace(-2, 2, 11).sinh()])
+def test_the_projection_equals_a_plain_loop_and_keeps_the_mean(atoms):
+    torch.manual_seed(0)
+    values, probs = 3 * torch.randn(40, 9), torch.randn(40, 9).softmax(1)
+    values[0, : len(atoms[:9])] = atoms[:9]  # those that fall exactly on an atom are often lost
+    expected = torch.zeros(40, len(atoms))
+    for row, column in np.ndindex(values.shape):
+        value = values[row, column].clamp(atoms[0], atoms[-1])
+        low = min(int((atoms <= value).sum()) - 1, len(atoms) - 2)
+        upward = (value - atoms[low]) / (atoms[low + 1] - atoms[low])
+        expected[row, low : low + 2] += probs[row, column] * torch.stack([1 - upward, upward])
+    found = returns.project(values, probs, atoms)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found @ atoms, (values.clamp(atoms[0], atoms[-1]) * probs).sum(1))
+
+
+def test_value_rescaling_is_the_papers_and_is_undone_in_float32():
+    sizes = torch.logspace(-4, 7, 200)
+    values = torch.cat([-sizes, torch.zeros(1), sizes])
+    exact = values.double().sign() * ((values.double().abs() + 1).sqrt() - 1) + 0.001 * values.double()
+    torch.testing.assert_close(returns.rescale(values), exact.float(), rtol=1e-5, atol=0)
+    torch.testing.assert_close(returns.unscale(returns.rescale(values)), values, rtol=1e-5, atol=0)
+    torch.testing.assert_close(returns.rescale(returns.unscale(values)), values, rtol=1e-5, atol=0)

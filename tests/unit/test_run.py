@@ -18,6 +18,7 @@ from common.v1.data_pb2 import PolicyVersion
 from evolver.daemon import _carry_out_births
 from evolver.preparation import plan_run
 from evolver.run import Run
+from evolver.state import Score
 
 PBT = {
     "evolution": {
@@ -278,3 +279,33 @@ def test_a_resume_takes_deletions_and_edits_within_a_rule():
     config = plan_run("task.yaml", {}, Path("run"), resume=True).config
     assert (config.seed, config.stop.return_, list(config.evolution.search)) == (3, None, ["algorithm.tau"])
     assert config.evolution.search["algorithm.tau"].normal.mean == 0.2
+
+
+def test_noise_decays_with_the_steps_taken():
+    stage = Stage({"actor.noise": 0.4, "actor.noise_half_life": 100, "evaluation.every_steps": 10**6})
+    stage.steps[0] = 205
+    stage.wait()
+    assert stage.orders("actor-0").actor.noise == pytest.approx(0.1)
+
+
+@pytest.mark.parametrize(("best_by", "winner"), [("return", 1), ("success", 2)])
+def test_the_best_checkpoint_is_chosen_by_return_or_by_success(best_by, winner):
+    stage = Stage({"evaluation.best_by": best_by})
+    for number, (mean, rate) in enumerate([(9, 0.2), (5, 0.8), (4, 0.8)], start=1):
+        saved = stage.run.population.reserve_checkpoint(0)
+        saved.path.write_bytes(b"")
+        stage.run.shelf.add(saved)
+        fields = {"member": 0, "epoch": 1, "env_steps": 0, "standard_error": 0, "episodes": 10}
+        stage.run.population.take_score(Score(checkpoint=number, mean=mean, success_rate=rate, **fields))
+    assert stage.run.state.best.checkpoint == winner
+
+
+def test_a_queue_is_never_sharded_and_its_spare_server_takes_over():
+    stage = Stage({"algorithm.name": "ppo"}, replays=2, actors=2)
+    assert [shard.name for shard in stage.orders("learner-0").learner.shards] == ["replay-0"]
+    stage.beating.remove("replay-0")
+    stage.wait(8)
+    assert stage.orders("actor-1").actor.shard.name == "replay-1"
+    stage.beating.add("replay-0")
+    stage.wait()
+    assert len(stage.orders("learner-0").learner.shards) == 1

@@ -17,7 +17,7 @@ async function call(path, options = { signal: AbortSignal.timeout(8000) }) {
   return body;
 }
 
-const curves = (name) => (name ? call(`series/${name}?thin=true&limit=600`) : []);
+const curves = (name) => (name ? call(`series/${encodeURIComponent(name)}?thin=true&limit=600`) : []);
 
 async function readLineage() {
   for (let page; (page = await call(`lineage?skip=${lineageRead}&limit=5000`)).length; ) {

@@ -1,0 +1,136 @@
+"""One conversation with a player or the editor: the handshake, resets, steps and side channels."""
+
+import logging
+import math
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from mlagents_envs.communicator_objects.command_pb2 import RESET, STEP
+from mlagents_envs.communicator_objects.unity_input_pb2 import UnityInputProto
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.side_channel_manager import SideChannelManager
+from mlagents_envs.side_channel.stats_side_channel import StatsAggregationMethod, StatsSideChannel
+
+from actor.environments.group import SimulatorError
+from actor.environments.interface import Launch, Statistic, StoppedError
+from actor.environments.unity.communicator import GO_ON, Communicator
+from actor.environments.unity.player import Player, find_executable
+from common.config.environments import UnityConfig
+from common.errors import InputError
+
+PROTOCOL = "1.5.0"
+_CAPABILITIES = (
+    "baseRLCapabilities concatenatedPngObservations compressedChannelMapping hybridActions "
+    "variableLengthObservation multiAgentGroups"
+)
+_AGGREGATIONS = {StatsAggregationMethod.MOST_RECENT: "latest", StatsAggregationMethod.SUM: "sum"}
+_POLL_SECONDS = 0.1
+_QUIT_SECONDS = 3
+
+# A scene's own side channels are none of our business, and each of their messages would get a warning.
+logging.getLogger(SideChannelManager.__module__).disabled = True
+
+
+class Connection:
+    def __init__(self, config: UnityConfig, launch: Launch, seed: int, log: Path | None) -> None:
+        self._config, self._launch = config, launch
+        self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
+        self._statistics = StatsSideChannel()
+        self._channels = SideChannelManager([self._engine, self._parameters, self._statistics])
+        executable = None if config.editor else find_executable(config)
+        self._communicator = Communicator(0 if executable else config.editor_port)
+        self._player: Player | None = None
+        self._answering = False
+        try:
+            if executable:
+                self._player = Player(executable, config, self._communicator.port, log)
+            else:
+                print(f"Press Play in the Unity editor; it connects on port {config.editor_port}.", file=sys.stderr)
+            self._shake_hands(seed)
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self) -> Any:
+        for name, value in self._config.parameters.items():
+            self._parameters.set_float_parameter(name, value)
+        return self._exchange(RESET, {}, self._config.start_timeout)
+
+    def step(self, actions: Mapping[str, Sequence[dict[str, Any]]]) -> Any:
+        """Takes each behaviour's actions in the order of its decisions, and gives a UnityOutputProto."""
+        return self._exchange(STEP, actions, self._config.step_timeout)
+
+    def take_statistics(self) -> list[Statistic]:
+        return [
+            Statistic(name, value, _AGGREGATIONS.get(method, "mean"))
+            for name, entries in self._statistics.get_and_reset_stats().items()
+            for value, method in entries
+        ]
+
+    def close(self) -> None:
+        self._communicator.close()
+        player, self._player = self._player, None
+        if player:
+            player.close(_QUIT_SECONDS if self._answering else 0)
+
+    def _shake_hands(self, seed: int) -> None:
+        hello = self._receive(self._config.start_timeout).rl_initialization_output
+        if hello.communication_version.split(".")[0] != PROTOCOL.split(".")[0]:
+            raise InputError(
+                f"Unity speaks protocol {hello.communication_version}, but Covey speaks {PROTOCOL}; "
+                "use version 1.0 or later of the ML-Agents package"
+            )
+        major = hello.package_version.split(".")[0]
+        self.channels_first = major.isdigit() and int(major) >= 3
+        """How this player lays out an image, where the image itself does not say."""
+        reply = {
+            "seed": seed % 2**31,
+            "communication_version": PROTOCOL,
+            "package_version": version("mlagents-envs"),
+            "capabilities": dict.fromkeys(_CAPABILITIES.split(), True),
+            "num_areas": self._config.areas,
+        }
+        self._communicator.send(UnityInputProto(rl_initialization_input=reply))
+        self._receive(self._config.start_timeout)  # empty, and answered by the first reset
+        width, height = self._config.resolution
+        self._engine.set_configuration_parameters(
+            width, height, time_scale=self._config.time_scale, target_frame_rate=-1, capture_frame_rate=60
+        )
+
+    def _exchange(self, command: int, actions: Mapping[str, Sequence[dict[str, Any]]], timeout: float) -> Any:
+        orders = {
+            "command": command,
+            "agent_actions": {name: {"value": rows} for name, rows in actions.items()},
+            "side_channel": bytes(self._channels.generate_side_channel_messages()),
+        }
+        self._communicator.send(UnityInputProto(rl_input=orders))
+        output = self._receive(timeout)
+        if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
+            raise SimulatorError("the editor started again")
+        self._channels.process_side_channel_message(output.rl_output.side_channel)
+        return output
+
+    def _receive(self, timeout: float) -> Any:
+        """The editor has no time limit, since someone may have paused it."""
+        self._answering, player = False, self._player
+        started, polls = time.monotonic(), 0
+        while (message := self._communicator.receive(_POLL_SECONDS)) is None:
+            polls += 1  # counted, so that an actor that was frozen does not blame its player
+            if polls > 10 and not self._launch.keep_waiting():
+                raise StoppedError
+            if player and (status := player.exit_status()) is not None:
+                raise SimulatorError(f"the Unity player ended with status {status}; {player.log_tail()}")
+            if min(polls * _POLL_SECONDS, time.monotonic() - started) > (timeout if player else math.inf):
+                raise SimulatorError(
+                    f"the Unity player did not answer within {timeout:g} s (see env.start_timeout and "
+                    f"env.step_timeout; an agent's Behavior Type must be Default); {player and player.log_tail()}"
+                )
+        self._answering = True
+        if message.header.status != GO_ON:
+            raise SimulatorError(f"the Unity player quit; {player.log_tail()}" if player else "the editor stopped")
+        return message.unity_output

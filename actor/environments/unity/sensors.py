@@ -1,0 +1,70 @@
+"""One of an agent's observations: its space, and how its values are read."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+from mlagents_envs.rpc_utils import process_pixels
+
+from common.codec import Array
+from common.config.environments import UnityConfig
+from common.errors import InputError
+from common.spaces import Space
+
+_TRANSLATIONAL = 2  # among a sensor's dimension properties
+
+
+class Sensor:
+    """A grid becomes [height, width, channels] whichever way it came, so that builds of any version agree."""
+
+    def __init__(self, index: int, example: Any, config: UnityConfig, channels_first: bool) -> None:
+        self.name: str = example.name or f"obs_{index}"
+        self.aliases = {self.name, f"obs_{index}"}
+        self._shape = shape = tuple(example.shape)
+        self._channels_first = len(shape) == 3 and _is_channels_first(example, channels_first)
+        if self._channels_first:
+            shape = (*shape[1:], shape[0])
+        self.space = Space(kind="box", shape=shape)
+        if width := next((config.rays[name] for name in self.aliases & config.rays.keys()), None):
+            if len(shape) != 1 or shape[0] % width:
+                raise InputError(f"env.rays: {self.name} has the shape {list(shape)}, which is not rays of {width}")
+            self.space = Space(kind="box", shape=(shape[0] // width, width), layout="rays")
+        elif len(shape) == 3 and not self.aliases.intersection(config.plain_sensors):
+            self.space = Space(kind="box", shape=shape, dtype="uint8", layout="channels_last", low=(0,), high=(255,))
+
+    def read(self, observations: list[Any]) -> Array:
+        """One row for each ObservationProto."""
+        rows = np.empty((len(observations), *self.space.shape), np.float32)
+        for row, observation in enumerate(observations):
+            rows[row] = self._values(observation)
+        if not self.space.is_image:
+            return rows
+        if rows.size and not -0.01 <= rows.min() <= rows.max() <= 1.01:
+            raise InputError(
+                f"{self.name} gives values outside 0 to 1, so it is no image; list it in env.plain_sensors"
+            )
+        return (rows.clip(0, 1) * 255).round().astype(np.uint8)
+
+    def _values(self, observation: Any) -> Array:
+        if observation.compression_type:
+            mapping = list(observation.compressed_channel_mapping)
+            values = process_pixels(observation.compressed_data, self.space.shape[-1], mapping)
+        else:
+            values = np.array(observation.float_data.data, np.float32)
+        if values.size != math.prod(self._shape):
+            raise InputError(f"{self.name} has the shape {list(self._shape)}, but an agent gave {values.size} values")
+        if self._channels_first and not observation.compression_type:
+            return values.reshape(self._shape).transpose(1, 2, 0)
+        return values.reshape(self.space.shape)
+
+
+def _is_channels_first(example: Any, presumed: bool) -> bool:
+    """The protocol has one version for both orders, so this goes by the picture's size, then by the sensor's word."""
+    first = last = False
+    if example.compression_type:
+        width, height = struct.unpack_from(">II", example.compressed_data, 16)
+        first, last = (tuple(sides) == (height, width) for sides in (example.shape[1:], example.shape[:2]))
+    if first == last and len(example.dimension_properties) == 3:
+        last, _, first = (each == _TRANSLATIONAL for each in example.dimension_properties)
+    return presumed if first == last else first

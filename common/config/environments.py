@@ -1,0 +1,139 @@
+"""The `env` section, whose keys depend on its `kind`."""
+
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
+
+from common.config.values import Copies, Count, Name, Number, OneOrMany, Positive, Section
+from common.errors import InputError
+
+BUILT_IN_PLAYERS = ("zero", "random")
+_PLATFORMS = {"linux": "linux", "windows": "windows", "win32": "windows", "macos": "macos", "darwin": "macos"}
+
+
+class WrapperConfig(Section):
+    name: Name
+    """A class in `gymnasium.wrappers`, `KeepObservations`, or `my_module:MyWrapper`."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Its keyword arguments."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class EnvConfig(Section):
+    kind: str
+    reward_scale: Positive = 1.0
+    """The learner multiplies rewards by this. Reported returns stay unscaled."""
+    max_steps: Count | None = None
+    """Truncate episodes after this many of the environment's own steps, in place of its registered limit."""
+    step_timeout: Positive = 60
+    """Seconds after which a step or reset counts as hung, and its environment is rebuilt."""
+
+
+class GymnasiumConfig(EnvConfig):
+    kind: Literal["gymnasium"] = "gymnasium"
+    """A Gymnasium environment. This is the default."""
+    id: Name
+    """Its id. `my_module:MyEnv-v0` first imports the module that registers it."""
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    """Keyword arguments for `gymnasium.make`."""
+    copies: Copies = 8
+    """Copies that each actor steps together."""
+    wrappers: Annotated[list[WrapperConfig], OneOrMany] = Field(default_factory=list)
+    """Wrappers to apply, innermost first: each a name, or `{name: ..., kwargs: ...}`."""
+    reset_options: dict[str, JsonValue] | None = None
+    """The `options` passed to every reset."""
+    action_repeat: Annotated[Count, Field(le=1000)] = 1
+    """Take each action this many times and sum the rewards. That counts as one step."""
+    subprocess: bool = False
+    """Step each copy in a process of its own, for slow simulators or those with global state."""
+
+
+def _as_word(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
+class UnityConfig(EnvConfig):
+    kind: Literal["unity"] = "unity"
+    """A Unity ML-Agents scene."""
+    id: str = ""
+    """A name to show. Default: the build's."""
+    path: Any = None
+    """The build, or one for each of `linux`, `windows` and `macos`. Relative to the config that names it."""
+    editor: bool = False
+    """Wait for the editor's Play button, instead of starting a build."""
+    editor_port: Annotated[Count, Field(le=65_535)] = 5004
+    """The port that the editor dials."""
+    copies: Copies = 1
+    """Players that each actor steps together."""
+    args: Annotated[list[Annotated[str, BeforeValidator(_as_word)]], OneOrMany] = Field(default_factory=list)
+    """Further arguments for the player."""
+    scene: Name | None = None
+    """Passed as `--mlagents-scene-name`, for a build with several scenes."""
+    graphics: bool = False
+    """Let the player render, which cameras need."""
+    time_scale: Annotated[Positive, Field(le=100)] = 20
+    """How much faster than real time the scene runs."""
+    resolution: tuple[Annotated[Count, Field(le=16_384)], Annotated[Count, Field(le=16_384)]] = (84, 84)
+    """The width and height of the player's window."""
+    areas: Copies = 1
+    """How many training areas a Training Area Replicator makes."""
+    parameters: dict[str, Annotated[Number, Field(ge=-1e38, le=1e38)]] = Field(default_factory=dict)
+    """Environment parameters, sent before each reset."""
+    behavior: Name | None = None
+    """The behaviour to train, if there are several. All its teams share the policy, unless it ends in `?team=N`."""
+    others: dict[str, Name] = Field(default_factory=dict)
+    """How each other behaviour acts: `zero` (the default), `random`, or a run directory or checkpoint."""
+    group_reward: Number = 1.0
+    """The weight with which a group's reward is added to each of its agents' own."""
+    rays: dict[str, Count] = Field(default_factory=dict)
+    """Ray sensors to read with a 1-D convolution, each with its values for one ray: its tags + 2."""
+    plain_sensors: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
+    """Sensors of three dimensions that hold plain numbers, and not an image."""
+    start_timeout: Positive = 120
+    """Seconds that a player may take to connect, or to reset."""
+
+    @field_validator("path")
+    @classmethod
+    def _one_or_by_platform(cls, path: Any) -> str | dict[str, str] | None:
+        if path is None or (isinstance(path, str) and path.strip()):
+            return path
+        if not isinstance(path, dict) or not all(isinstance(each, str) for each in path.values()):
+            raise ValueError("must be a path, or a path for each platform")
+        for unknown in (name for name in path if str(name).lower() not in _PLATFORMS):
+            raise ValueError(f"the platforms are linux, windows and macos, not {unknown!r}")
+        return {_PLATFORMS[name.lower()]: each for name, each in path.items()}
+
+    @model_validator(mode="after")
+    def _name_it(self) -> Self:
+        path = next(iter(self.path.values()), None) if isinstance(self.path, dict) else self.path
+        self.id = self.id or (PurePath(path).stem if path else "Unity")
+        return self
+
+
+ENVIRONMENTS: dict[str, type[EnvConfig]] = {"gymnasium": GymnasiumConfig, "unity": UnityConfig}
+
+
+def environment_kind(section: Any) -> str:
+    kind = section.get("kind", "gymnasium") if isinstance(section, dict) else getattr(section, "kind", "gymnasium")
+    return str(kind).strip().lower()
+
+
+AnyEnvironment = Annotated[
+    Annotated[GymnasiumConfig, Tag("gymnasium")] | Annotated[UnityConfig, Tag("unity")], Discriminator(environment_kind)
+]
+
+
+def for_this_machine(config: AnyEnvironment, unity_path: PurePath | None, editor: bool) -> AnyEnvironment:
+    """With a worker's or a command's own flags in place of the run's settings."""
+    if not (unity_path or editor):
+        return config
+    if not isinstance(config, UnityConfig):
+        raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a Gymnasium id")
+    if unity_path and editor:
+        raise InputError("give --unity-path or --editor, not both")
+    return config.model_copy(update={"editor": editor, "path": unity_path and str(unity_path)})

@@ -1,0 +1,27 @@
+"""`covey export`: a policy as one ONNX file."""
+
+from pathlib import Path
+
+from common.checkpoint import Checkpoint
+from common.errors import InputError
+from common.files import write_atomically
+from common.run_directory import RunDirectory, find_checkpoint
+
+
+def export(run: Path, out: Path, which: str = "best", unity: bool = False, sample: bool = False) -> None:
+    path = find_checkpoint(run, which)
+    if out.suffix.lower() != ".onnx":
+        raise InputError(f"--out {out}: the name must end in .onnx")
+    checkpoint = Checkpoint.read(path)
+    try:
+        from learner.deploy import load_deployed, to_onnx
+    except ModuleNotFoundError as error:
+        raise InputError(f"exporting needs {error.name}, but this is an install for actors") from error
+    named, own_copy = checkpoint.description.config.network.file, RunDirectory(path.absolute().parents[1]).network
+    network_file = None if named is None else own_copy if own_copy.exists() else Path(named)
+    file = to_onnx(load_deployed(checkpoint, network_file, unity, sample), sample)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(out, file)
+    except OSError as error:
+        raise InputError(f"cannot write {out}: {error.strerror}") from error

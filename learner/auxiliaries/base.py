@@ -1,0 +1,55 @@
+"""What an auxiliary gives the update."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from torch import Tensor, nn
+
+from learner.algorithms.base import Shaping
+from learner.batch import Batch, Tensors
+from learner.networks.trunk import Features
+
+if TYPE_CHECKING:
+    from learner.algorithms.q_learning import QLearning
+
+_LARGEST_BONUS = 20  # as a multiple of the mean
+
+
+class Addition(NamedTuple):
+    losses: Tensors
+    """By group. One for a group of the algorithm's is added to that group's own."""
+    metrics: Tensors
+    bonus: Tensor | None = None
+    """[B, T], added to the rewards."""
+    shaping: Mapping[str, Shaping] = {}
+
+
+class Auxiliary(nn.Module, ABC):
+    """It is handed its algorithm at each call, since a module must not hold its own parent."""
+
+    @abstractmethod
+    def forward(self, algorithm: "QLearning", batch: Batch, online: Features) -> Addition: ...
+
+    @abstractmethod
+    def groups(self) -> dict[str, list[nn.Module]]:
+        """Each name starts with the auxiliary's section, whose learning rate it then takes."""
+
+    def targets(self) -> list[tuple[nn.Module, nn.Module]]:
+        return []
+
+    def choose(
+        self, algorithm: "QLearning", observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]
+    ) -> Tensors | None:
+        """An acting step to take in place of the algorithm's."""
+        return None
+
+
+def as_bonus(error: Tensor, batch: Batch, strength: Tensor) -> Tensor:
+    """[B, T] errors as rewards whose mean is `strength`, so that it needs no tuning as a model improves."""
+    error = error.detach() * batch.valid
+    return strength * (error / (error.sum() / batch.valid.sum() + 1e-12)).clamp(max=_LARGEST_BONUS)
+
+
+def every_step(steps: Tensor) -> Tensor:
+    return steps.flatten(0, 1)

@@ -1,0 +1,82 @@
+"""Random network distillation (Burda et al. 2019): what a predictor has not learned to imitate yet is novel."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from learner.auxiliaries.base import Addition, Auxiliary, as_bonus, every_step
+from learner.batch import Batch, Tensors
+from learner.networks.encoders import Encoder
+from learner.networks.heads import Action
+from learner.networks.parts import Parts
+from learner.networks.trunk import Features
+
+if TYPE_CHECKING:
+    from learner.algorithms.q_learning import QLearning
+
+_OUTPUTS = 32
+_HE_GAIN = 6**0.5  # from torch's own initialisation, with which a random network is all but linear
+
+
+class _Network(nn.Module):
+    """It has its own encoder, since the trunk's features drift, and would make everything seem new."""
+
+    def __init__(self, algorithm: "QLearning", parts: Parts) -> None:
+        super().__init__()
+        shapes = algorithm.trunk.shapes
+        self.encoder = Encoder(shapes, algorithm.config.network.cnn)
+        features = self.encoder({name: torch.zeros(1, *shape) for name, shape in shapes.items()}).shape[1]
+        self.head = parts.model("rnd", features + algorithm.spec.action_size, _OUTPUTS)
+
+    def forward(self, observation: Tensors, action: Action, repeats: int = 1) -> Tensor:
+        return self.head(action.beside(_repeated(self.encoder(observation), repeats))).float()
+
+
+class Rnd(Auxiliary):
+    def __init__(self, algorithm: "QLearning", parts: Parts) -> None:
+        super().__init__()
+        self.predictor, self.fixed = _Network(algorithm, parts), _Network(algorithm, parts).requires_grad_(False)
+        for weight in (each for each in self.fixed.parameters() if each.dim() > 1):
+            weight.mul_(_HE_GAIN)
+
+    def groups(self) -> dict[str, list[nn.Module]]:
+        return {"rnd": [self.predictor]}
+
+    def novelty(self, observation: Tensors, action: Action, repeats: int = 1) -> Tensor:
+        """[N]. There may be `repeats` actions in a row for each observation."""
+        error = self.predictor(observation, action, repeats) - self.fixed(observation, action, repeats)
+        return (error * error).mean(1)
+
+    def forward(self, algorithm: "QLearning", batch: Batch, online: Features) -> Addition:
+        rewards = algorithm.config.rnd.bonus > 0
+        rows = every_step if rewards else batch.trained
+        observation = algorithm.inputs(
+            {name: rows(batch.observations(name)[:, :-1]) for name in algorithm.inputs.shapes}
+        )
+        novelty = self.novelty(observation, algorithm.taken(batch, rows)).view(len(batch.valid), -1)
+        bonus = as_bonus(novelty, batch, algorithm.settings["rnd_bonus"]) if rewards else None
+        return Addition({"rnd": batch.mean(batch.trained(novelty))}, {}, bonus)
+
+    def choose(
+        self, algorithm: "QLearning", observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]
+    ) -> Tensors | None:
+        count, spec = algorithm.config.rnd.candidates, algorithm.spec
+        if not inputs.keys() & {"more_normal", "more_gumbel"}:
+            return None
+        each = {
+            name: _repeated(inputs[name], count) for name in ("mask", "noise_scale", "deterministic") if name in inputs
+        }
+        for name, size in (("normal", spec.continuous), ("gumbel", sum(spec.branches))):
+            if size:
+                each[name] = torch.cat([inputs[name], inputs[f"more_{name}"]], dim=1).reshape(-1, size)
+        decided = algorithm.decide(_repeated(features, count), each)
+        choices = algorithm.trunk.one_hot(decided["discrete"]) if spec.branches else None
+        novelty = self.novelty(observation, Action(decided.get("continuous"), choices), count).reshape(-1, count)
+        best = novelty.argmax(1) + count * torch.arange(novelty.shape[0], device=novelty.device)
+        return {name: values.index_select(0, best) for name, values in decided.items()}
+
+
+def _repeated(rows: Tensor, count: int) -> Tensor:
+    return rows if count == 1 else torch.cat([rows] * count, dim=1).reshape(-1, rows.shape[1])

@@ -1,0 +1,208 @@
+"""What the stand-in can play. A scene gives each behaviour's AgentInfoProtos, as dicts, and takes their actions."""
+
+import io
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def floats(values, name="", **more):
+    values = np.asarray(values, np.float32)
+    return {"shape": values.shape, "float_data": {"data": values.ravel().tolist()}, "name": name, **more}
+
+
+def behavior(name, continuous=0, branches=()):
+    sizes = {"num_continuous_actions": continuous, "num_discrete_actions": len(branches)}
+    return {"brain_name": name, "action_spec": sizes | {"discrete_branch_sizes": branches}}
+
+
+class Balancer:
+    """Keeps a ball on a beam with its continuous action, and names the lamp that is lit with its discrete one."""
+
+    decisions = 30
+
+    def __init__(self, number, rng, ids):
+        self.period, self.phase, self.keeps_id = 1 + number % 3, number, number % 2
+        self.rng, self.ids, self.id = rng, ids, next(ids)
+        self.begin()
+
+    def begin(self):
+        self.id = self.id if self.keeps_id else next(self.ids)
+        self.ball, self.speed, self.taken, self.reward = self.rng.uniform(-0.3, 0.3), 0.0, 0, 0.0
+        self.lamp, self.forbidden = self.rng.permutation(3)[:2]
+
+    def act(self, tilt, choice):
+        assert -1 <= tilt <= 1
+        assert choice != self.forbidden, "a masked action was taken"
+        self.speed += 0.2 * (2 * self.ball + 2 * tilt)
+        self.ball += 0.2 * self.speed
+        self.taken, self.reward = self.taken + 1, (1 - min(1, abs(self.ball)) + (choice == self.lamp)) / 2
+        self.lamp, self.forbidden = self.rng.permutation(3)[:2]
+
+    def info(self):
+        fell = abs(self.ball) > 1
+        return {
+            "id": self.id,
+            "reward": self.reward,
+            "done": fell or self.taken == self.decisions,
+            "max_step_reached": not fell and self.taken == self.decisions,
+            "action_mask": [choice == self.forbidden for choice in range(3)],
+            "observations": [floats([self.ball, self.speed], "Ball"), floats(np.eye(3)[self.lamp], "Lamps")],
+        }
+
+
+class Balance:
+    """A dozen agents in two teams, each at its own pace. The best return is just under 30, and a random one near 5."""
+
+    statistics = (("Beam/Friction", 0.25, 0), ("Beam/Ticks", 1, 2))
+
+    def __init__(self, rng):
+        ids = itertools.count()
+        self.teams = {f"Balance?team={team}": [Balancer(6 * team + n, rng, ids) for n in range(6)] for team in (0, 1)}
+
+    def parameters(self, name):
+        return behavior(name, 1, [3])
+
+    def reset(self):
+        self.tick, self.waiting = 0, {}
+        for agent in itertools.chain(*self.teams.values()):
+            agent.begin()
+        return self.step({})
+
+    def step(self, actions):
+        for name, agents in self.waiting.items():
+            for agent, action in zip(agents, actions.get(name, []), strict=True):
+                agent.act(*action.continuous_actions, *action.discrete_actions)
+        self.tick, infos = self.tick + 1, {name: [] for name in self.teams}
+        for name, team in self.teams.items():
+            self.waiting[name] = [agent for agent in team if (self.tick + agent.phase) % agent.period == 0]
+            for agent in team:
+                if (info := agent.info())["done"]:
+                    infos[name].append(info)
+                    agent.begin()
+            infos[name] += [agent.info() for agent in self.waiting[name]]
+        return infos
+
+
+class Rivals(Balance):
+    """The second team is a behaviour of its own, which reports how it does."""
+
+    def __init__(self, rng):
+        super().__init__(rng)
+        self.teams = {"Balance?team=0": self.teams["Balance?team=0"], "Rival?team=1": self.teams["Balance?team=1"]}
+
+    def step(self, actions):
+        infos = super().step(actions)
+        self.statistics = [("Rival/Reward", info["reward"], 0) for info in infos["Rival?team=1"]]
+        self.statistics += [
+            ("Rival/Tilt", abs(each.continuous_actions[0]), 0) for each in actions.get("Rival?team=1", [])
+        ]
+        return infos
+
+
+class Cameras:
+    """One agent, which sees the same five channels in every form that a player can send them in."""
+
+    statistics = ()
+    picture = np.random.default_rng(0).integers(256, size=(12, 16, 5), dtype=np.uint8)
+
+    def __init__(self, channels_first):
+        self.channels_first = channels_first
+
+    def parameters(self, name):
+        return behavior(name, 0, [2, 3])
+
+    def reset(self):
+        return self.step({})
+
+    def step(self, actions):
+        padded = np.dstack([self.picture, self.picture[..., :1] * 0])
+        grid = self.picture.transpose(2, 0, 1) if self.channels_first else self.picture
+        observations = [
+            floats(grid / 255, "Raw"),
+            self.png([padded[..., :3], padded[..., 3:]], 5, [0, 1, 2, 3, 4, -1]),
+            self.png([self.picture[..., :1].repeat(3, axis=2)], 1, [0, 0, 0]),
+            floats(np.arange(21), "RayPerceptionSensor"),
+            floats(grid, "Grid"),
+            floats(np.ones((2, 3)), "Buffer"),
+        ]
+        return {"Cameras?team=0": [{"id": 0, "observations": observations}]}
+
+    def png(self, parts, channels, mapping):
+        data = b""
+        for part in parts:
+            Image.fromarray(np.ascontiguousarray(part)).save(file := io.BytesIO(), "png")
+            data += file.getvalue()
+        shape = (channels, 12, 16) if self.channels_first else (12, 16, channels)
+        return {"shape": shape, "compression_type": 1, "compressed_data": data, "compressed_channel_mapping": mapping}
+
+
+class Script:
+    """Plays the messages in a JSON file: for each, a list of agents whose one observation is `sees`."""
+
+    statistics = ()
+
+    def __init__(self, path):
+        self.messages = json.loads(Path(path).read_text())
+
+    def parameters(self, name):
+        return behavior(name, 1)
+
+    def reset(self):
+        self.left = iter(self.messages)
+        return self.step({})
+
+    def step(self, actions):
+        infos = {}
+        for agent in next(self.left, []):
+            fields = {name: value for name, value in agent.items() if name not in ("sees", "of")}
+            infos.setdefault(agent.get("of", "Script"), []).append(fields | {"observations": [floats([agent["sees"]])]})
+        return infos
+
+
+class Recording:
+    """A .demo file that a real player wrote. It ignores actions, and the player quits at its end."""
+
+    statistics = ()
+
+    def __init__(self, path):
+        from mlagents_envs.communicator_objects import agent_info_action_pair_pb2, brain_parameters_pb2
+
+        first, *records = self.messages(Path(path).read_bytes(), 33)
+        self.brain = brain_parameters_pb2.BrainParametersProto.FromString(first)
+        self.infos = [
+            agent_info_action_pair_pb2.AgentInfoActionPairProto.FromString(each).agent_info for each in records
+        ]
+
+    @staticmethod
+    def messages(data, at):
+        while at < len(data):
+            length = 0
+            for shift in itertools.count(0, 7):
+                length, at = length | (data[at] & 127) << shift, at + 1
+                if data[at - 1] < 128:
+                    break
+            yield data[at : (at := at + length)]
+
+    def parameters(self, name):
+        return self.brain
+
+    def reset(self):
+        self.left = iter(self.infos)
+        return self.step({})
+
+    def step(self, actions):
+        info = next(self.left, None)
+        return None if info is None else {self.brain.brain_name: [info]}
+
+
+def make(options, rng):
+    if options.recording:
+        return (Script if options.recording.endswith(".json") else Recording)(options.recording)
+    if options.mlagents_scene_name == "Cameras":
+        return Cameras(channels_first=options.package.startswith("3"))
+    return getattr(sys.modules[__name__], options.mlagents_scene_name)(rng)
