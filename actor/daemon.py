@@ -53,10 +53,14 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
             return
         config = link.config()
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
+        if own.noise and isinstance(config.algorithm, RoundsConfig):
+            raise InputError(f"{config.algorithm.name} cannot correct for --noise")
         limit = config.evaluation.max_steps if config.env.kind == "unity" else None
         if config.env.kind == "gymnasium":
             watchdog.start(config.env.step_timeout)
-        launch = Launch(link.welcome.seed, own.player_logs or options.state_dir, link.welcome.id, link.running)
+        launch = Launch(
+            link.welcome.seed, own.player_logs or options.state_dir, link.welcome.id, link.running, link.report
+        )
         with closing(open_environment(config.env, own.copies or config.env.copies, limit, launch)) as environment:
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))

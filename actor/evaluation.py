@@ -22,7 +22,7 @@ class Evaluation:
         self._environment, self._policy, self._wanted, self._seed = environment, policy, episodes, seed
         self._in_rounds = config.env.kind == "unity"
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
-        self._lost = 0
+        self._lost, self._most_under_way = 0, 0
         self._begin_round()
 
     @property
@@ -31,7 +31,7 @@ class Evaluation:
 
     @property
     def is_hopeless(self) -> bool:
-        return self._lost > 10 + 3 * max(self._wanted, len(self._under_way))
+        return self._lost > 10 + 3 * max(self._wanted, self._most_under_way)
 
     def advance(self) -> Tick:
         rows = self._tick.deciding
@@ -39,6 +39,7 @@ class Evaluation:
             if episode not in self._under_way and self._counts_next():
                 self._counting.add(episode)
             self._under_way.add(episode)
+        self._most_under_way = max(self._most_under_way, len(self._under_way) * self._in_rounds)
         actions = self._agents.act(self._policy, rows.episodes, rows.observed) if len(rows.episodes) else {}
         tick = self._tick = self._environment.step(actions)
         self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counting]

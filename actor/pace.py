@@ -69,8 +69,8 @@ class Rollouts:
             if (chunks := collector.take_rollout()) and chunks.steps:
                 self._delivered = (writer, collector.oldest_version)
             self._send(writer, chunks)
-        # A round's rollouts are acknowledged once the learner has moved on.
-        if self._in_rounds and not (writer.is_idle() and (is_central or (writer, source.version) != self._delivered)):
+        # A rollout that began now would only grow stale behind the last. In a round, the wait is for the learner.
+        if not writer.is_idle() or (self._in_rounds and not is_central and (writer, source.version) == self._delivered):
             return None
         self._policy = source.current()
         return self._policy

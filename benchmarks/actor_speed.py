@@ -25,16 +25,17 @@ def main(arguments: argparse.Namespace) -> None:
             "env.copies": _COPIES,
             "network.hidden": hidden,
             "replay.samples_per_insert": 0.1,  # the policy keeps changing, but the learner holds nobody back
-            "replay.slack": 10**6,
+            "replay.slack": 10**4,
             "learner.compile": "never",
         }
-        with cluster(env_id, settings, LAST_CORE) as running:
+        with on_core(LAST_CORE), cluster(env_id, settings) as running:
             running.start("learner", LAST_CORE)
             running.start("replay", LAST_CORE)
             actor = running.start("actor", FIRST_CORE)
             running.until(lambda status: status["run"]["updates"] > 10)
             rates: dict[str, list[float]] = {"Covey": [], "random": [], "policy": []}
             for _ in range(_REPEATS):  # in turn, since a shared machine's speed drifts
+                running.rate(lambda status: status["run"]["env_steps"], _SECONDS)  # it reconnects after being stopped
                 rates["Covey"].append(running.rate(lambda status: status["run"]["env_steps"], _SECONDS))
                 actor.process.send_signal(signal.SIGSTOP)
                 with on_core(FIRST_CORE):

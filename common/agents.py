@@ -110,7 +110,7 @@ class Agents:
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """The graph's outputs, and the `state` that each agent held before this step."""
-        if (numbers := episodes.tolist()) != self._numbers:
+        if (numbers := episodes.tolist()) != self._numbers or self._ended:
             self._rearrange(numbers)
         noise = self._noise.draw(len(numbers), self._carried)
         decisions = policy.run({**observed, **self._carried, **noise, **self._switch_inputs(len(numbers))})

@@ -138,8 +138,6 @@ class _Supervisor:
         self._progress.say(
             f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
         )
-        if config.env.kind == "unity" and config.env.editor:
-            self._progress.say(f"Press Play in the Unity editor; it connects on port {config.env.editor_port}.")
         if self._dashboard_port:
             self._progress.say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
         return evolver

@@ -21,7 +21,8 @@ from learner.engine import Engine, to_tensors
 from learner.export import ActingStep, trace
 from learner.networks.memory import Memory
 
-OPSET = 15  # the newest that Unity loads
+OPSET = 15
+UNITY_OPSET = 11  # Barracuda, in ML-Agents 2, cannot read Split as opset 13 has it
 _UNITY_MODEL_VERSION = 3
 
 
@@ -155,7 +156,7 @@ def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
     example = deployed.example(2, random)
     names = list(deployed.outputs(to_tensors(example)))
     fixed = [name for name in names if name in ("version_number", "memory_size") or name.endswith("_output_shape")]
-    model = trace(deployed, example, names, OPSET, fixed)
+    model = trace(deployed, example, names, UNITY_OPSET if isinstance(deployed, ForUnity) else OPSET, fixed)
     kept = [node for node in model.graph.input if node.name in example]
     del model.graph.input[:]  # the weights are listed there too
     model.graph.input.extend(kept)

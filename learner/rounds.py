@@ -18,7 +18,8 @@ def into_batches(round_: Tensors, config: Config) -> Tensors:
         )
         order = torch.cat(list(deals))
     else:
-        order = _padded(torch.arange(windows), max(windows, size))[None]
+        order = _padded(torch.arange(windows), max(windows, size))
+        order = order[torch.randperm(len(order))][None]  # so that each rank has its share too
     order = order.to(round_["valid"].device)
     batches = {name: column[0][order].contiguous() for name, column in round_.items()}
     batches["valid"] = batches["valid"] & (order >= 0)[..., None]

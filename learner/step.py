@@ -61,11 +61,12 @@ class Step:
         ]
         self._trunk: list[Tensor] = [each for each in algorithm.trunk.parameters() if each.requires_grad]
         self._uses_rmsprop = getattr(algorithm.config.algorithm, "optimizer", "adam") == "rmsprop"
+        self._since_copy = algorithm.settings["gamma"].new_zeros(())
         self._targets: list[Tensor] = [target for target, _ in pairs]
         self._followed: list[Tensor] = [followed for _, followed in pairs]
 
     def optimiser_state(self) -> Tensors:
-        return {
+        return {"optimiser/since_copy": self._since_copy} | {
             f"optimiser/{name}/{kind}": tensor
             for group in self.groups.values()
             for kind, tensors in (("mean", group.means), ("square", group.squares), ("count", list(group.counts)))
@@ -75,7 +76,7 @@ class Step:
     def tensors(self) -> list[Tensor]:
         """All that an update reads or changes, in a fixed order."""
         adam_state = (each for group in self.groups.values() for each in (*group.means, *group.squares, group.counts))
-        return [*self._algorithm.parameters(), *self._algorithm.buffers(), *adam_state]
+        return [*self._algorithm.parameters(), *self._algorithm.buffers(), *adam_state, self._since_copy]
 
     def __call__(self, columns: Tensors) -> Result:
         algorithm, settings = self._algorithm, self._algorithm.settings
@@ -115,7 +116,8 @@ class Step:
         settings = self._algorithm.settings
         if not hasattr(settings, "target_every"):
             return settings["tau"]
-        return (self.groups["critic"].counts[0] % settings["target_every"] == 0).float()
+        self._since_copy.copy_((self._since_copy + 1) % settings["target_every"])
+        return (self._since_copy == 0).float()
 
     def _precision(self) -> AbstractContextManager[object]:
         if self._algorithm.config.learner.precision == "float32":

@@ -1,7 +1,8 @@
 """Tables that are read once, for on-policy algorithms. They cut each rollout into windows as it arrives."""
 
+import math
 import time
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from common.layout import Layout
 from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin
 
 _BATCHES_HELD = 2  # more would only be staler
+_ROOM = MAX_MESSAGE_BYTES // 8 * 7
 
 
 @dataclass
@@ -83,8 +85,11 @@ class Queue(BaseTable):
         """As replay's windows are, but none reaches past its own rollout."""
         trained, lengths = self._window.trained, chunks.length.astype(np.int64)
         counts = -(-lengths // trained)
-        if counts.sum() * self._window.rows * self.layout.step_bytes > MAX_MESSAGE_BYTES // 2:
-            raise MessageError("a rollout's windows do not fit in a message; lower algorithm.rollout_steps")
+        if counts.sum() * self._window.rows * self.layout.step_bytes > _ROOM:
+            raise MessageError(
+                "a rollout's windows do not fit in a message; "
+                "lower algorithm.rollout_steps, or for short episodes sequence_length"
+            )
         chunk = np.repeat(np.arange(len(lengths)), counts)
         starts = (np.arange(len(chunk)) - (np.cumsum(counts) - counts)[chunk]) * trained
         offsets, length = starts[:, None] + np.arange(trained + 1), lengths[chunk, None]
@@ -126,15 +131,18 @@ class Queue(BaseTable):
 class Rounds(Queue):
     """Gives the reader one rollout of its current policy from each writer, all at once.
 
-    A writer is not waited for once its stream has closed, nor after missing a round until it delivers again. Rollouts
-    are kept, unacknowledged, until the reader has moved on, so that no lost message leaves both sides waiting.
+    A writer is not waited for once its stream has closed. After missing a round it is not waited for until it
+    delivers again, and then only after a pause that doubles with each miss in a row.
+
+    Rollouts are kept, unacknowledged, until the reader has moved on, so that no lost message leaves both sides waiting.
     """
 
     def __init__(self, config: Config, layout: Layout, patience: float) -> None:
         super().__init__(config, layout, max_lag=0)
         self._patience, self._opened_at = patience, time.monotonic()
         self._closes_at: float | None = None
-        self._absent: set[str] = set()
+        self._misses: Counter[str] = Counter()
+        self._excused_until: dict[str, float] = {}
 
     def may_insert(self) -> bool:
         return self.rows < self.capacity
@@ -143,7 +151,13 @@ class Rounds(Queue):
         return not any(rollout.writer == writer for rollout in self._rollouts)
 
     def may_sample(self, reader: int) -> bool:
-        return self._closes_at is not None and (time.monotonic() >= self._closes_at or not self._awaited())
+        if self._closes_at is None:
+            return False
+        return time.monotonic() >= self._closes_at or not (self._awaited() and self.may_insert())
+
+    def close_episodes(self, name: str) -> None:
+        super().close_episodes(name)
+        self._forgive(name)
 
     def patience(self) -> float | None:
         return None if self._closes_at is None else self._closes_at - time.monotonic()
@@ -156,8 +170,9 @@ class Rounds(Queue):
 
     def sample(self, reader: int, batches: int) -> Columns:
         self.counters["missed_rounds"] += len(awaited := self._awaited())
-        self._absent = (self._absent | awaited) & self.connected.keys()
-        taken, room = [], MAX_MESSAGE_BYTES - (1 << 20)
+        self._misses.update(awaited)
+        self._excused_until |= dict.fromkeys(awaited, math.inf)
+        taken, room = [], MAX_MESSAGE_BYTES - (1 << 19)
         for rollout in self._current():
             if (room := room - sum(column.nbytes for column in rollout.windows.values())) > 0:
                 rollout.was_read = True
@@ -166,8 +181,15 @@ class Rounds(Queue):
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:
         super()._store(name, chunks, origin)
-        self._absent.discard(name)
+        if origin >= self._reader:
+            self._forgive(name)
+        elif self._excused_until.get(name) == math.inf:
+            self._excused_until[name] = time.monotonic() + self._patience * (2 ** min(self._misses[name], 7) - 2)
         self._start_clock()
+
+    def _forgive(self, name: str) -> None:
+        self._excused_until.pop(name, None)
+        del self._misses[name]
 
     def _start_clock(self) -> None:
         if self._closes_at is None and self._current():
@@ -179,7 +201,8 @@ class Rounds(Queue):
         return [rollout for rollout in self._rollouts if rollout.origin == self._reader]
 
     def _awaited(self) -> set[str]:
-        return self.connected.keys() - self._absent - {rollout.writer for rollout in self._current()}
+        excused = {name for name, until in self._excused_until.items() if until > time.monotonic()}
+        return self.connected.keys() - excused - {rollout.writer for rollout in self._current()}
 
 
 def _steps(windows: Columns) -> int:

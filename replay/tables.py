@@ -23,7 +23,7 @@ def make_table(config: Config, layout: Layout, seed: int) -> BaseTable:
     if isinstance(config.algorithm, RoundsConfig):
         return Rounds(config, layout, config.algorithm.round_seconds)
     if isinstance(config.algorithm, ImpalaConfig):
-        return Queue(config, layout, config.algorithm.max_lag)
+        return Queue(config, layout, config.algorithm.max_lag or 1)
     return Table(config, layout, seed)
 
 
@@ -40,7 +40,6 @@ class Tables:
         table = make_table(config, layout, self._seed + number)
         if not isinstance(table, Table):  # what a queue holds would be stale after a restart
             return table
-        self._tables[number] = table
         snapshot = Snapshot(table, self._folder / f"table-{number}") if self._folder else None
         if snapshot:
             await asyncio.to_thread(snapshot.restore)
@@ -48,6 +47,7 @@ class Tables:
             steps = await asyncio.to_thread(load_dump, table, Path(config.replay.start_from))
             log.info("loaded %d steps from %s", steps, config.replay.start_from)
         self._snapshots += [snapshot] if snapshot else []
+        self._tables[number] = table  # only now, so that a start that fails dumps nothing over an earlier dump
         return table
 
     async def save(self) -> None:

@@ -1,5 +1,6 @@
 """What the acting loop needs of a simulator."""
 
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -80,6 +81,8 @@ class Launch:
     """Starts the names of its log files."""
     keep_waiting: Callable[[], bool] = lambda: True
     """Asked now and then during a long wait, which ends in StoppedError if it says no."""
+    say: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
+    """Asks the user to do something."""
 
 
 class StoppedError(CoveyError):

@@ -239,8 +239,13 @@ class ImpalaConfig(OnPolicyConfig):
     """The cap on the weight of each step's own error."""
     c_bar: Positive = 1.0
     """The cap on the weights that carry later errors back."""
-    max_lag: Count = 64
-    """A rollout whose policy is more updates behind than this is discarded, and counted."""
+    max_lag: Count | None = None
+    """A rollout that is more updates behind is discarded, and counted. Default: the updates in 128 rollouts."""
+
+    def fill_defaults(self, recurrent: bool, agents: int, actors: int) -> None:
+        super().fill_defaults(recurrent, agents, actors)
+        batch_steps = self.sequence_length * (self.batch_size or 1)
+        self.max_lag = self.max_lag or max(16, 128 * (self.rollout_steps or 1) // batch_steps)
 
 
 ALGORITHMS: dict[str, type[AlgorithmConfig]] = {

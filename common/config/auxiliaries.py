@@ -18,7 +18,7 @@ class RndConfig(AuxiliaryConfig):
     candidates: Annotated[Count, Field(le=256)] = 1
     """Actors draw this many actions, and take the most novel."""
     bonus: NonNegative = 0.0
-    """The mean reward that novelty adds to a step, in training only."""
+    """The reward, in training only, for a step that is twice as novel as the mean."""
 
     @property
     def is_on(self) -> bool:
@@ -29,7 +29,7 @@ class CuriosityConfig(AuxiliaryConfig):
     model: Literal["none", "forward", "inverse"] = "none"
     """Predict the next features from an action, or the action from them."""
     strength: NonNegative = 0.1
-    """The mean reward that its error adds to a step, in training only."""
+    """The reward, in training only, for a step with twice the mean error."""
 
     @property
     def is_on(self) -> bool:

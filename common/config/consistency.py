@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
 
-from common.config.algorithms import ALGORITHMS, CriticConfig, DeterministicConfig
+from common.config.algorithms import ALGORITHMS, CriticConfig, DeterministicConfig, RoundsConfig
 from common.config.auxiliaries import AUXILIARIES
 from common.errors import suggest
 
@@ -41,7 +41,7 @@ def _in_search(config: "Config") -> Iterator[str]:
             yield f"evolution.search: {key} changes shapes, so members could not take each other's state"
         if key not in searchable:
             yield f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}"
-        if key in ("rnd.bonus", "views.q_agreement") and not rule.bounds[0]:
+        if key in ("rnd.bonus", "views.noise", "views.q_agreement") and not rule.bounds[0]:
             yield f"evolution.search: {key} must stay above 0, which would switch it off"
         section, name = getattr(config, key.partition(".")[0]), key.partition(".")[2]
         for value in rule.choice or rule.bounds:
@@ -93,6 +93,8 @@ def _in_noise(config: "Config") -> Iterator[str]:
         yield "importance correction needs independent noise, so set actor.noise_correlation to 0"
     if config.rnd.candidates > 1 and algorithm.needs_log_probs:
         yield "importance correction needs each action's density, which rnd.candidates hides; use rnd.bonus"
+    if isinstance(algorithm, RoundsConfig) and (actor.noise or "actor.noise" in config.evolution.search):
+        yield f"{algorithm.name} explores by algorithm.entropy_weight; set actor.noise to 0, or use impala"
     if actor.noise_kind == "ou" and not isinstance(algorithm, DeterministicConfig):
         yield f"actor.noise_kind: ou is for deterministic policies; {_use_one_of(DeterministicConfig)}"
     if actor.noise_kind == "ou" and actor.noise_correlation:

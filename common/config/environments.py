@@ -73,7 +73,7 @@ class UnityConfig(EnvConfig):
     args: Annotated[list[Annotated[str, BeforeValidator(_as_word)]], OneOrMany] = Field(default_factory=list)
     """Further arguments for the player."""
     scene: Name | None = None
-    """Passed as `--mlagents-scene-name`, for a build with several scenes."""
+    """Passed as `--mlagents-scene-name`, which a script in the build must read, as the examples' Startup does."""
     graphics: bool = False
     """Let the player render, which cameras need."""
     time_scale: Annotated[Positive, Field(le=100)] = 20
@@ -94,6 +94,8 @@ class UnityConfig(EnvConfig):
     """Ray sensors to read with a 1-D convolution, each with its values for one ray: its tags + 2."""
     plain_sensors: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
     """Sensors of three dimensions that hold plain numbers, and not an image."""
+    raw_order: Literal["channels_last", "as_declared"] = "channels_last"
+    """The order of an uncompressed image's values. Unity writes them channels-last, whatever shape it declares."""
     start_timeout: Positive = 120
     """Seconds that a player may take to connect, or to reset."""
 

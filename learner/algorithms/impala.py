@@ -4,11 +4,14 @@ import torch
 from torch import Tensor
 
 from learner import returns
-from learner.algorithms.a2c import A2c
+from learner.algorithms.actor_critic import ActorCritic
 from learner.batch import Batch
 
 
-class Impala(A2c):
+class Impala(ActorCritic):
+    def objective(self, log_prob: Tensor, ratio: Tensor, advantage: Tensor) -> Tensor:
+        return log_prob * advantage
+
     def estimate(self, batch: Batch, values: Tensor, discounts: Tensor, ratio: Tensor) -> returns.Estimate:
         rho, c = (torch.minimum(ratio, self.settings[cap]) for cap in ("rho_bar", "c_bar"))
         c = self.settings["trace_lambda"] * c

@@ -46,9 +46,16 @@ class Auxiliary(nn.Module, ABC):
 
 
 def as_bonus(error: Tensor, batch: Batch, strength: Tensor) -> Tensor:
-    """[B, T] errors as rewards whose mean is `strength`, so that it needs no tuning as a model improves."""
-    error = error.detach() * batch.valid
-    return strength * (error / (error.sum() / batch.valid.sum() + 1e-12)).clamp(max=_LARGEST_BONUS)
+    """[B, T] errors as rewards, relative to their mean, so that `strength` needs no tuning as a model improves.
+
+    They average zero. Otherwise they would pay for staying alive, and the agent would learn to avoid its goal.
+    """
+
+    def mean(values: Tensor) -> Tensor:
+        return (values * batch.valid).sum() / batch.valid.sum()
+
+    relative = (error.detach() / (mean(error.detach()) + 1e-12)).clamp(max=_LARGEST_BONUS)
+    return strength * (relative - mean(relative))
 
 
 def every_step(steps: Tensor) -> Tensor:

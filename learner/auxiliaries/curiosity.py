@@ -23,7 +23,9 @@ class Curiosity(Auxiliary):
         super().__init__()
         self._spec, self._is_forward = algorithm.spec, algorithm.config.curiosity.model == "forward"
         features, actions = algorithm.trunk.size, algorithm.spec.action_size
-        sizes = (features + actions, features) if self._is_forward else (2 * features, actions)
+        # Only the encoder's change counts, since a memory has been told the action.
+        self._encoded = encoded = algorithm.trunk.encoded_size
+        sizes = (features + actions, encoded) if self._is_forward else (features + encoded, actions)
         self.model = parts.model("curiosity", *sizes)
 
     def groups(self) -> dict[str, list[nn.Module]]:
@@ -32,7 +34,7 @@ class Curiosity(Auxiliary):
     def forward(self, algorithm: "QLearning", batch: Batch, online: Features) -> Addition:
         with torch.no_grad():
             features = online.everywhere().unflatten(0, (len(batch.valid), -1)).detach()
-        before, change = every_step(features[:, :-1]), every_step(features[:, 1:] - features[:, :-1])
+        before, change = every_step(features[:, :-1]), every_step(features[..., : self._encoded].diff(dim=1))
         error = self._error(before, change, algorithm.taken(batch, every_step)).view_as(batch.valid)
         bonus = as_bonus(error, batch, algorithm.settings["curiosity_strength"])
         return Addition({"curiosity": batch.mean(batch.trained(error))}, {}, bonus)

@@ -74,7 +74,8 @@ def test_real_recordings_are_read_right(name, shapes, actions, ended, interrupte
         assert sum(not tick.deciding.observed["mask"].all() for tick in played) == 14
 
 
-def test_a_player_gets_its_settings_and_quits_when_told():
+def test_a_player_gets_its_settings_and_quits_when_told(monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     settings = {"args": ["--level", 3], "scene": "Balance", "resolution": [100, 50], "parameters": {"gravity": 9.5}}
     with opened(time_scale=7, **settings) as environment:
         played = first(3, environment)
@@ -98,6 +99,14 @@ def test_every_form_of_sensor_gives_the_same_values(package):
     np.testing.assert_array_equal(grey, Cameras.picture[..., :1])
     assert (raw.dtype, png.dtype, grid.dtype) == (np.uint8, np.uint8, np.float32)
     assert (rays.shape, rays[1].tolist(), buffer.shape) == ((7, 3), [3, 4, 5], (2, 3))
+
+
+def test_raw_images_can_be_read_as_they_are_declared():
+    with opened(scene="Cameras", args=["--package", "3.0.0"], plain_sensors="Grid", raw_order="as_declared") as scene:
+        raw, png, *_ = scene.reset(0).deciding.observed.values()
+    np.testing.assert_array_equal(
+        [raw[0], png[0]], [Cameras.picture.reshape(5, 12, 16).transpose(1, 2, 0), Cameras.picture]
+    )
 
 
 def test_agents_that_come_go_and_change_id(monkeypatch):
@@ -157,6 +166,12 @@ def test_other_behaviours_take_legal_default_actions(source, tilts):
         played = first(100, environment)
     assert not any(tick.problems for tick in played)
     assert any(value for tick in played for name, value, _ in tick.statistics if name == "Rival/Tilt") == tilts
+
+
+def test_a_misspelt_other_behaviour_is_reported():
+    with opened(scene="Rivals", behavior="Balance", others={"Rivel": "random"}) as environment:
+        (problem,) = environment.reset(0).problems
+    assert problem == "env.others says nothing of Rival?team=1, so it stands still; did you mean 'Rival' by 'Rivel'?"
 
 
 @pytest.mark.parametrize(

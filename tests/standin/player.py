@@ -49,13 +49,13 @@ def play(options):
     import actor.environments.unity  # noqa: F401 (makes the messages importable)
 
     message = sys.modules["mlagents_envs.communicator_objects.unity_message_pb2"].UnityMessageProto
-    channel = grpc.insecure_channel(f"localhost:{options.mlagents_port}", [("grpc.enable_http_proxy", 0)])
+    channel = grpc.insecure_channel(f"localhost:{options.mlagents_port}")
     call = channel.unary_unary(
         "/communicator_objects.UnityToExternalProto/Exchange", message.SerializeToString, message.FromString
     )
 
     def exchange(output, status=200):
-        reply = call(message(header={"status": status}, unity_output=output), wait_for_ready=True)
+        reply = call(message(header={"status": status}, unity_output=output))
         if reply.header.status != 200:
             note(quit=True)
             sys.exit(0)

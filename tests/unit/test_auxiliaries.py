@@ -95,7 +95,11 @@ def test_a_bonus_reaches_the_targets_but_no_stored_reward_and_no_evaluation(sett
     offline = Offline("Constant", algorithm__gamma=0, algorithm__n_step=1, **settings).collect()
     batches = offline.batches()
     given = batches["reward"].clone()
-    assert offline.engine.update(batches).metrics["q"] == pytest.approx(1.5, abs=0.01)
+    targets, target = [], offline.algorithm.target
+    offline.algorithm.target = lambda *arguments: targets.append(target(*arguments)) or targets[-1]
+    offline.engine.update(batches)
+    assert targets[0].std() > 0.1
+    assert targets[0].mean() == pytest.approx(1, abs=1e-4)
     assert batches["reward"].equal(given)
     assert set(offline.table.storage.episodes().columns["reward"]) == {1}
     assert offline.score(10) == 5
@@ -108,7 +112,8 @@ def test_curiosity_is_drawn_to_steps_that_break_the_usual_dynamics(model):
     batch, curiosity = first_batch(offline), offline.algorithm.auxiliaries.parts["curiosity"]
     batch.columns["continuous"][:8] *= -1
     bonus = curiosity(offline.algorithm, batch, offline.algorithm.features(batch)).bonus
-    assert bonus[:8].mean() > 20 * bonus[8:].mean()
+    assert bonus[:8].mean() > 0.5
+    assert bonus[8:].max() < 0
 
 
 @pytest.mark.parametrize("method", ["byol", "atc"])

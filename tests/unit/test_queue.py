@@ -138,6 +138,19 @@ def test_an_actor_that_stalls_holds_one_round_briefly_and_none_after_it_until_it
     assert not rounds.ask(4)
 
 
+def test_an_actor_that_is_always_too_slow_is_waited_for_ever_more_rarely(rounds, clock):
+    held = 0
+    for update in range(1, 1000):
+        if not rounds.ask(update):
+            held, clock.now = held + 1, clock.now + rounds.table.patience()
+        rounds.read()
+        rounds.ask(update + 1)
+        clock.now += 0.1
+        for writer, version in (("c", update), ("a", update + 1), ("b", update + 1)):
+            rounds.deliver(writer, version, ticks=1)
+    assert 3 < held < 8
+
+
 def test_ppo_passes_over_each_window_once_an_epoch():
     config = toy_config("Reach", algorithm__name="ppo", algorithm__batch_size=4, algorithm__epochs=3)
     batches = into_batches({"valid": torch.ones(1, 9, 5, dtype=bool), "tag": torch.arange(9)[None]}, config)

@@ -1,7 +1,7 @@
 """Translates between one behaviour's agents, as the protocol has them, and rows of columns."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import ValidationError
@@ -19,9 +19,18 @@ def is_named(behavior: str, name: str | None) -> bool:
     return name in (behavior, behavior.partition("?")[0])
 
 
+class Sighting(NamedTuple):
+    """What the first message about a behaviour says."""
+
+    parameters: Any
+    example: Any
+    """The AgentInfoProto of one of its agents."""
+    channels_first: bool
+
+
 class Behavior:
-    def __init__(self, parameters: Any, example: Any, config: UnityConfig, channels_first: bool) -> None:
-        """`parameters` is a BrainParametersProto, and `example` any of its agents' AgentInfoProto."""
+    def __init__(self, sighting: Sighting, config: UnityConfig) -> None:
+        parameters, example, channels_first = sighting
         self.name: str = parameters.brain_name
         self.sensors = [Sensor(index, each, config, channels_first) for index, each in enumerate(example.observations)]
         self.continuous, self.branches = _action_sizes(parameters)

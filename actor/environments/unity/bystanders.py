@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from actor.environments.unity.behaviors import Behavior, is_named
+from actor.environments.unity.behaviors import Behavior, Sighting
 from common.agents import Agents, Noise, random_actions
 from common.checkpoint import Checkpoint
 from common.codec import Columns
@@ -15,30 +15,51 @@ from common.policy import OnnxRuntime
 from common.run_directory import find_checkpoint
 
 
-class Bystanders:
-    def __init__(self, behavior: Behavior, config: UnityConfig, random: np.random.Generator) -> None:
-        self._behavior = behavior
-        names = sorted((name for name in config.others if is_named(behavior.name, name)), key=len)
-        source = config.others[names[-1]] if names else "zero"
-        self._noise = None if source == "zero" else Noise(behavior.describe(), random)
-        self._spec = behavior.describe() if self._noise else None
-        self._policy: tuple[Agents, OnnxRuntime] | None = None
-        if self._spec and source != "random":
-            saved = Checkpoint.read(find_checkpoint(source), with_state=False)
-            if differences := saved.description.spec.differences(self._spec):
-                raise InputError(f"env.others: {source} cannot play {behavior.name}: its {'; its '.join(differences)}")
-            self._policy = Agents.of(saved.description.config, self._spec, random), OnnxRuntime(saved.policy)
+class Idle:
+    def __init__(self, sighting: Sighting, sensors: UnityConfig | None = None) -> None:
+        self.behavior = Behavior(sighting, sensors or UnityConfig())
 
     def act(self, ended: Sequence[Any], deciding: Sequence[Any]) -> Columns:
-        if self._policy:
-            self._policy[0].forget([agent.id for agent in ended])
-        if not (deciding and self._noise and self._spec):
-            return self._behavior.idle(deciding)
-        if self._policy:
-            agents, runtime = self._policy
-            return agents.act(runtime, np.array([agent.id for agent in deciding]), self._behavior.observe(deciding))
-        return random_actions(self._spec, self._noise.draw(len(deciding)), self._behavior.legal(deciding))
+        return self.behavior.idle(deciding)
 
     def reset(self) -> None:
-        if self._policy:
-            self._policy[0].forget_all()
+        pass
+
+
+class Random(Idle):
+    def __init__(self, sighting: Sighting, random: np.random.Generator) -> None:
+        super().__init__(sighting)
+        self._spec = self.behavior.describe()
+        self._noise = Noise(self._spec, random)
+
+    def act(self, ended: Sequence[Any], deciding: Sequence[Any]) -> Columns:
+        if not deciding:
+            return self.behavior.idle(deciding)
+        return random_actions(self._spec, self._noise.draw(len(deciding)), self.behavior.legal(deciding))
+
+
+class Trained(Idle):
+    """Its sensors are read as they were when it was trained."""
+
+    def __init__(self, sighting: Sighting, source: str, random: np.random.Generator) -> None:
+        saved = Checkpoint.read(find_checkpoint(source), with_state=False)
+        config, spec = saved.description.config, saved.description.spec
+        super().__init__(sighting, config.env if isinstance(config.env, UnityConfig) else None)
+        if differences := spec.differences(self.behavior.describe()):
+            raise InputError(f"env.others: {source} cannot play {self.behavior.name}: its {'; its '.join(differences)}")
+        self._agents, self._policy = Agents.of(config, spec, random), OnnxRuntime(saved.policy)
+
+    def act(self, ended: Sequence[Any], deciding: Sequence[Any]) -> Columns:
+        self._agents.forget([agent.id for agent in ended])
+        if not deciding:
+            return self.behavior.idle(deciding)
+        return self._agents.act(self._policy, np.array([each.id for each in deciding]), self.behavior.observe(deciding))
+
+    def reset(self) -> None:
+        self._agents.forget_all()
+
+
+def make_bystanders(sighting: Sighting, source: str, random: np.random.Generator) -> Idle:
+    if source == "zero":
+        return Idle(sighting)
+    return Random(sighting, random) if source == "random" else Trained(sighting, source, random)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -50,7 +49,7 @@ class Connection:
             if executable:
                 self._player = Player(executable, config, self._communicator.port, log)
             else:
-                print(f"Press Play in the Unity editor; it connects on port {config.editor_port}.", file=sys.stderr)
+                launch.say(f"Press Play in the Unity editor; it connects on port {config.editor_port}.")
             self._shake_hands(seed)
         except BaseException:
             self.close()
@@ -87,7 +86,7 @@ class Connection:
             )
         major = hello.package_version.split(".")[0]
         self.channels_first = major.isdigit() and int(major) >= 3
-        """How this player lays out an image, where the image itself does not say."""
+        """How this player declares an image's shape, where the image itself does not say."""
         reply = {
             "seed": seed % 2**31,
             "communication_version": PROTOCOL,
@@ -111,7 +110,7 @@ class Connection:
         self._communicator.send(UnityInputProto(rl_input=orders))
         output = self._receive(timeout)
         if output.rl_initialization_output.communication_version and not output.HasField("rl_output"):
-            raise SimulatorError("the editor started again")
+            raise SimulatorError("the editor had gone without a word, so this Play was turned away")
         self._channels.process_side_channel_message(output.rl_output.side_channel)
         return output
 

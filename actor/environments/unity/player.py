@@ -49,6 +49,7 @@ class Player:
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,
+            env=os.environ | {"no_grpc_proxy": "localhost,127.0.0.1"},  # or it would dial through http_proxy
             start_new_session=True,  # so that it outlasts a signal to the actor's whole group
         )
 

@@ -1,5 +1,6 @@
 """A Unity scene as an environment: one behaviour's agents are trained, and the rest are acted for."""
 
+import difflib
 import logging
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from actor.environments.interface import Launch, Rows, Tick
-from actor.environments.unity.behaviors import Behavior, is_named
-from actor.environments.unity.bystanders import Bystanders
+from actor.environments.unity.behaviors import Behavior, Sighting, is_named
+from actor.environments.unity.bystanders import Idle, make_bystanders
 from actor.environments.unity.connection import Connection
 from actor.environments.unity.episodes import Episodes, Report
 from common.codec import Columns
@@ -31,8 +32,9 @@ class Scene:
         log: Path | None,
     ) -> None:
         self._config, self._fallback_limit, self._random = config, fallback_limit, seeds
-        self._behaviors: dict[str, Behavior] = {}
-        self._bystanders: dict[str, Bystanders] = {}
+        self._sightings: dict[str, Sighting] = {}
+        self._notes: list[str] = []
+        self._bystanders: dict[str, Idle] = {}
         self._teams: dict[str, Behavior] = {}
         self._actions: dict[str, list[dict[str, Any]]] = {}
         self._connection = Connection(config, launch, int(seeds.integers(2**31)), log)
@@ -66,52 +68,60 @@ class Scene:
         wanted, output = self._config.behavior, self._connection.reset()
         for tick in range(_LONGEST_SURVEY):
             self._meet(output)
-            found = any(is_named(name, wanted) for name in self._behaviors)
-            if found or (wanted is None and self._behaviors and tick >= _SURVEY_TICKS):
+            found = any(is_named(name, wanted) for name in self._sightings)
+            if found or (wanted is None and self._sightings and tick >= _SURVEY_TICKS):
                 break
-            deciding = {name: _split(output, name)[1] for name in self._behaviors}
-            output = self._connection.step({name: self._idle(name, agents) for name, agents in deciding.items()})
+            idle = {name: _idle(Idle(each).behavior, _split(output, name)[1]) for name, each in self._sightings.items()}
+            output = self._connection.step(idle)
         self._connection.take_statistics()
-        names = sorted({name.partition("?")[0] for name in self._behaviors})
+        names = sorted({name.partition("?")[0] for name in self._sightings})
         if not names:
             raise InputError("no agent in the scene asks for a decision; give one a Decision Requester")
         if wanted is None and len(names) > 1:
             raise InputError(f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior")
         if wanted is not None and not found:
             raise InputError(
-                f"env.behavior: the scene has no {wanted!r}; {suggest(wanted, [*names, *self._behaviors])}"
+                f"env.behavior: the scene has no {wanted!r}; {suggest(wanted, [*names, *self._sightings])}"
             )
         return wanted or names[0]
 
     def _meet(self, output: Any) -> None:
         for parameters in output.rl_initialization_output.brain_parameters:
-            agents = output.rl_output.agentInfos[parameters.brain_name].value
-            if agents and parameters.brain_name not in self._behaviors:
-                behavior = Behavior(parameters, agents[0], self._config, self._connection.channels_first)
-                self._behaviors[behavior.name] = behavior
+            if agents := output.rl_output.agentInfos[parameters.brain_name].value:
+                sighting = Sighting(parameters, agents[0], self._connection.channels_first)
+                self._sightings.setdefault(parameters.brain_name, sighting)
 
-    def _cast(self) -> list[str]:
-        """Gives each new behaviour its part. Returns what the user should hear of that."""
-        notes = []
-        for name, behavior in self._behaviors.items():
+    def _cast(self) -> None:
+        """Gives each new behaviour its part."""
+        for name, sighting in self._sightings.items():
             if name in self._teams or name in self._bystanders:
                 continue
             if not is_named(name, self._trained):
-                self._bystanders[name] = Bystanders(behavior, self._config, self._random)
-                if self._config.behavior is None:
-                    notes.append(f"the behaviour {name} appeared late; only {self._trained} is trained (env.behavior)")
+                self._bystanders[name] = make_bystanders(sighting, self._source_for(name), self._random)
                 continue
+            behavior = Behavior(sighting, self._config)
             if not self._teams:
                 self.spec = behavior.describe()
                 self._check_sensors(behavior)
             elif differences := self.spec.differences(behavior.describe()):
                 raise InputError(f"{name} cannot share a policy with its other teams: its {'; its '.join(differences)}")
             self._teams[name] = behavior
-        return notes
+
+    def _source_for(self, name: str) -> str:
+        others, plain = self._config.others, name.partition("?")[0]
+        if source := others.get(name) or others.get(plain):
+            return source
+        unused = [key for key in others if not any(is_named(known, key) for known in self._sightings)]
+        for near in difflib.get_close_matches(plain, unused, n=1):
+            self._notes.append(
+                f"env.others says nothing of {name}, so it stands still; did you mean {plain!r} by {near!r}?"
+            )
+        if self._config.behavior is None:
+            self._notes.append(f"the behaviour {name} appeared late; only {self._trained} is trained (env.behavior)")
+        return "zero"
 
     def _check_sensors(self, behavior: Behavior) -> None:
-        config = self._config
-        known = sorted(name for each in self._behaviors.values() for sensor in each.sensors for name in sensor.aliases)
+        config, known = self._config, sorted(name for sensor in behavior.sensors for name in sensor.aliases)
         for key, names in (("rays", config.rays), ("plain_sensors", config.plain_sensors)):
             for name in sorted(set(names).difference(known)):
                 raise InputError(f"env.{key}: {behavior.name} has no sensor {name!r}; {suggest(name, known)}")
@@ -119,19 +129,18 @@ class Scene:
             log.warning("%s observes images, but cameras are blind unless env.graphics is true", behavior.name)
 
     def _tick(self, output: Any) -> Tick:
-        notes = []
         if output.rl_initialization_output.brain_parameters:
             self._meet(output)
-            notes = self._cast()
+            self._cast()
         self._actions = {}
         for name, bystanders in self._bystanders.items():
             ended, deciding = _split(output, name)
-            self._actions[name] = self._behaviors[name].encode(bystanders.act(ended, deciding), len(deciding))
+            self._actions[name] = bystanders.behavior.encode(bystanders.act(ended, deciding), len(deciding))
 
         reports, parts, self._slots = [], [], list[dict[str, Any]]()
         for name, team in self._teams.items():
             ended, deciding = _split(output, name)
-            self._actions[name] = self._idle(name, deciding)  # which an agent with a bad value is left with
+            self._actions[name] = _idle(team, deciding)  # which an agent with a bad value is left with
             self._slots += [*({} for _ in ended), *self._actions[name]]
             agents, share = [*ended, *deciding], self._config.group_reward
             reports += [
@@ -140,10 +149,12 @@ class Scene:
             ]
             parts.append(Rows.blank(self.spec)._replace(observed=team.observe(agents)))
         tick, self._positions = self._episodes.advance(reports, Rows.joined(parts).observed)
+        notes, self._notes = self._notes, []
         return tick._replace(problems=[*tick.problems, *notes], statistics=self._connection.take_statistics())
 
-    def _idle(self, name: str, agents: list[Any]) -> list[dict[str, Any]]:
-        return self._behaviors[name].encode(self._behaviors[name].idle(agents), len(agents))
+
+def _idle(behavior: Behavior, agents: list[Any]) -> list[dict[str, Any]]:
+    return behavior.encode(behavior.idle(agents), len(agents))
 
 
 def _split(output: Any, behavior: str) -> tuple[list[Any], list[Any]]:

@@ -22,9 +22,9 @@ class Sensor:
         self.name: str = example.name or f"obs_{index}"
         self.aliases = {self.name, f"obs_{index}"}
         self._shape = shape = tuple(example.shape)
-        self._channels_first = len(shape) == 3 and _is_channels_first(example, channels_first)
-        if self._channels_first:
-            shape = (*shape[1:], shape[0])
+        self._in_planes = False
+        if len(shape) == 3 and _is_channels_first(example, channels_first):
+            shape, self._in_planes = (*shape[1:], shape[0]), config.raw_order == "as_declared"
         self.space = Space(kind="box", shape=shape)
         if width := next((config.rays[name] for name in self.aliases & config.rays.keys()), None):
             if len(shape) != 1 or shape[0] % width:
@@ -54,8 +54,9 @@ class Sensor:
             values = np.array(observation.float_data.data, np.float32)
         if values.size != math.prod(self._shape):
             raise InputError(f"{self.name} has the shape {list(self._shape)}, but an agent gave {values.size} values")
-        if self._channels_first and not observation.compression_type:
+        if self._in_planes and not observation.compression_type:
             return values.reshape(self._shape).transpose(1, 2, 0)
+        # A player that declares its channels first still writes raw values channels-last (TensorExtensions.Index).
         return values.reshape(self.space.shape)
 
 
