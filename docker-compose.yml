@@ -20,7 +20,9 @@ x-environment: &environment
   PYTHONPATH: /project
 
 x-service: &service
-  build: { <<: *build, target: full }
+  # The evolver's build makes it for all three servers.
+  image: ${COVEY_IMAGE:-covey}
+  pull_policy: never
   environment: *environment
   init: true
   # A run that has ended exits with 0, and stays down.
@@ -38,6 +40,7 @@ x-service: &service
 services:
   evolver:
     <<: *service
+    build: { <<: *build, target: full }
     command: [evolver, "${COVEY_CONFIG:-pendulum}", --continue, --host, 0.0.0.0, --dashboard-port, "8080", --linger, "15"]
     ports:
       - ${COVEY_PUBLISH:-61000}:61000
@@ -53,6 +56,7 @@ services:
 
   actor:
     <<: *service
+    image: ${COVEY_IMAGE:-covey}-actor
     build: { <<: *build, target: actor }
     # An actor serves nothing. Its health is its lease, which the dashboard shows.
     healthcheck: { disable: true }

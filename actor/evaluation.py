@@ -58,7 +58,7 @@ class Evaluation:
         self._under_way: set[int] = set()
         self._vacancies = 0
         self._agents.forget_all()
-        self._tick = self._environment.reset(self._seed, self._wanted)
+        self._tick: Tick = self._environment.reset(self._seed, self._wanted)
 
     def _counts_next(self) -> bool:
         if not self._in_rounds:

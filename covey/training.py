@@ -72,14 +72,14 @@ def train(
         raise InputError("the Unity editor is one instance, so it serves one actor and one member")
     if not resume:
         check_start(plan.config, layout)
-    if dump := Path(dump).expanduser() if dump else None:
-        check_writable(dump)
+    if dump_file := Path(dump).expanduser() if dump else None:
+        check_writable(dump_file)
     if dashboard_port:
         rpc.listen("127.0.0.1", dashboard_port).close()
     plan.write()
     plan.directory.summary.unlink(missing_ok=True)
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet)) as progress:
-        return _Supervisor(plan, launcher, progress, device, dashboard_port, dump).run()
+        return _Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
 
 
 class _Supervisor:

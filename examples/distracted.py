@@ -49,4 +49,4 @@ class Distracted(gymnasium.Env[NDArray[np.uint8], NDArray[np.float32]]):
         return picture
 
 
-gymnasium.register("Distracted-v0", Distracted, max_episode_steps=20)
+gymnasium.register("Distracted-v0", f"{__name__}:Distracted", max_episode_steps=20)

@@ -72,10 +72,13 @@ def gae(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, decay:
 
 
 def vtrace(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, rho: Tensor, c: Tensor) -> Estimate:
-    """Espeholt et al. 2018, with the truncated importance weights rho and c. values: [B, T + 1]. The rest: [B, T]."""
+    """Espeholt et al. 2018, with the truncated importance weights rho and c. values: [B, T + 1]. The rest: [B, T].
+
+    The advantage is not weighted by rho yet.
+    """
     error = (reward + discounts * values[:, 1:] - values[:, :-1]) * valid
     correction = discounted_sums(rho * error, discounts * c)
-    return Estimate(values[:, :-1] + correction, rho * (error + discounts * _later(correction, 1)))
+    return Estimate(values[:, :-1] + correction, error + discounts * _later(correction, 1))
 
 
 def discounted_sums(terms: Tensor, decays: Tensor) -> Tensor:

@@ -53,6 +53,7 @@ class Project:
         self._command = [*compose_command(), "--project-name", f"covey-test-{uuid.uuid4().hex[:8]}"]
         self.variables = {
             "COVEY_BASE_IMAGE": STAND_IN,
+            "COVEY_IMAGE": "covey-test",
             "COVEY_BUILD_NETWORK": "host",
             "COVEY_PUBLISH": f"127.0.0.1:{port}",
             "COVEY_PUBLISH_DASHBOARD": f"127.0.0.1:{dashboard_port}",

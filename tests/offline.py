@@ -62,7 +62,7 @@ class Offline:
         if self.config.on_policy:
             self.table.hear_reader(Origin(update=self._sequence + 1))
             while not self.table.may_sample(0):
-                self._collect(self.config.algorithm.rollout_steps // self.config.env.copies)
+                self._collect(self.config.algorithm.rollout_steps // self.config.env.copies + (not self._sequence))
         columns = self.table.sample(0, count)
         del columns["key"]
         return to_tensors(columns)

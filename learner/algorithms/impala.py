@@ -10,7 +10,8 @@ from learner.batch import Batch
 
 class Impala(ActorCritic):
     def objective(self, log_prob: Tensor, ratio: Tensor, advantage: Tensor) -> Tensor:
-        return log_prob * advantage
+        # Weighted only after it was standardised, or actions that the policy would never take would count again.
+        return torch.minimum(ratio.detach(), self.settings["rho_bar"]) * log_prob * advantage
 
     def estimate(self, batch: Batch, values: Tensor, discounts: Tensor, ratio: Tensor) -> returns.Estimate:
         rho, c = (torch.minimum(ratio, self.settings[cap]) for cap in ("rho_bar", "c_bar"))

@@ -1,6 +1,6 @@
 """Exploration bonuses and representation losses, which plug into any algorithm that uses replay."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,7 +20,12 @@ from learner.networks.trunk import Features
 if TYPE_CHECKING:
     from learner.algorithms.q_learning import QLearning
 
-_KINDS = {"rnd": Rnd, "curiosity": Curiosity, "prediction": Prediction, "views": Views}
+_KINDS: dict[str, Callable[["QLearning", Parts], Auxiliary]] = {
+    "rnd": Rnd,
+    "curiosity": Curiosity,
+    "prediction": Prediction,
+    "views": Views,
+}
 
 
 class Auxiliaries(nn.Module):

@@ -46,7 +46,8 @@ class Rnd(Auxiliary):
 
     def novelty(self, observation: Tensors, action: Action, repeats: int = 1) -> Tensor:
         """[N]. There may be `repeats` actions in a row for each observation."""
-        error = self.predictor(observation, action, repeats) - self.fixed(observation, action, repeats)
+        # Without the sine, one network of ReLUs extrapolates another well, and far places would not seem new.
+        error = self.predictor(observation, action, repeats) - self.fixed(observation, action, repeats).sin()
         return (error * error).mean(1)
 
     def forward(self, algorithm: "QLearning", batch: Batch, online: Features) -> Addition:

@@ -30,7 +30,8 @@ class CategoricalCritics(Critics):
             support, prior = positions.sinh(), -2 * positions.abs()
         else:
             edges = torch.tensor([config.v_min, config.v_max], dtype=torch.float64)
-            support = torch.linspace(*(returns.rescale(edges) if config.rescale_values else edges), config.atoms)
+            low, high = returns.rescale(edges) if config.rescale_values else edges
+            support = torch.linspace(low, high, config.atoms)
             support = (returns.unscale(support) if config.rescale_values else support).float()
             prior = torch.zeros(config.atoms)
         self.register_buffer("support", support)

@@ -25,6 +25,7 @@ def summary(compose):
 
 
 def test_up_trains_the_preset_and_every_container_ends_by_itself(compose):
+    subprocess.run(["docker", "rmi", "--force", "--no-prune", "covey-test", "covey-test-actor"], capture_output=True)
     compose("up")
     ended = [
         (each["State"]["Status"], each["State"]["ExitCode"], each["RestartCount"]) for each in compose.containers()

@@ -10,7 +10,7 @@ import psutil
 import pytest
 import standin
 from harness import is_running, wait_for
-from standin.scenes import Cameras
+from standin.scenes import Cameras, Recording
 
 from actor.environments import open_environment
 from actor.environments.group import SimulatorError
@@ -71,7 +71,10 @@ def test_real_recordings_are_read_right(name, shapes, actions, ended, interrupte
     assert not outcomes or statistics.fmean(each.total_reward for each in outcomes) == pytest.approx(mean, abs=1e-3)
     if name == "Grid":
         assert played[0].deciding.observed["observation/0"].dtype == np.uint8
-        assert sum(not tick.deciding.observed["mask"].all() for tick in played) == 14
+        masked = [info for info in Recording(config.args[1]).infos if any(info.action_mask)]
+        found = [mask for tick in played for mask in tick.deciding.observed["mask"] if not mask.all()]
+        assert len(masked) == 14
+        assert np.logical_not(found).tolist() == [info.action_mask for info in masked if not info.done]
 
 
 def test_a_player_gets_its_settings_and_quits_when_told(monkeypatch):

@@ -172,13 +172,17 @@ class Recording:
     statistics = ()
 
     def __init__(self, path):
-        from mlagents_envs.communicator_objects import agent_info_action_pair_pb2, brain_parameters_pb2
+        from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
+        from mlagents_envs.communicator_objects.brain_parameters_pb2 import BrainParametersProto
+        from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
 
-        first, *records = self.messages(Path(path).read_bytes(), 33)
-        self.brain = brain_parameters_pb2.BrainParametersProto.FromString(first)
-        self.infos = [
-            agent_info_action_pair_pb2.AgentInfoActionPairProto.FromString(each).agent_info for each in records
-        ]
+        data = Path(path).read_bytes()
+        steps, records = (
+            DemonstrationMetaProto.FromString(next(self.messages(data, 0))).number_steps,
+            self.messages(data, 33),
+        )
+        self.brain = BrainParametersProto.FromString(next(records))
+        self.infos = [AgentInfoActionPairProto.FromString(each).agent_info for each in itertools.islice(records, steps)]
 
     @staticmethod
     def messages(data, at):

@@ -68,5 +68,6 @@ def test_messages_grow_only_while_the_actor_is_never_held_back():
     for room, size in ((itertools.repeat(True), 500), (itertools.cycle([False, True, True, True]), 64)):
         writer, sizes[:] = SimpleNamespace(has_room=room.__next__), []
         while len(sizes) < 100:
-            chunker.steps += bool(pace.next_policy(writer, source))
+            if pace.next_policy(writer, source):
+                chunker.steps += 1
         assert statistics.mode(sizes[50:]) == size

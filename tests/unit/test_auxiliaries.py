@@ -33,8 +33,8 @@ def first_batch(offline):
 def test_novelty_falls_on_visited_states_and_stays_high_elsewhere():
     offline = Offline("Reach", rnd__bonus=0.1).collect()
     offline.train(10)
-    rnd, action = offline.algorithm.auxiliaries.parts["rnd"], Action(torch.randn(500, 3).tanh(), None)
-    visited = 100.1 + 0.8 * torch.rand(500, 2)
+    rnd, batch = offline.algorithm.auxiliaries.parts["rnd"], first_batch(offline)
+    visited, action = batch.trained(batch.observations("observation")), offline.algorithm.taken(batch, batch.trained)
 
     def novelty():
         return [

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from common.config import Config, yaml_text
 from common.config.algorithms import ALGORITHMS
+from common.config.environments import ENVIRONMENTS
 from common.config.layers import load_config, parse_assignments, preset_names
 from common.errors import InputError
 
@@ -116,13 +117,20 @@ def test_memory_alone_gives_a_window():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_a_resolved_config_reads_back_the_same(preset):
-    config = load_config(preset, {"env.kwargs": {"text": "1e3", "word": "no", "small": 1e-7}})
+    config = load_config(
+        preset, {"network": {"file": "a.py", "arguments": {"text": "1e3", "word": "no", "small": 1e-7}}}
+    )
     assert load(yaml_text.dump(config.model_dump(mode="json"))) == config
     assert load(json.dumps(config.model_dump()), "config.json") == config
 
 
 def test_every_key_is_described():
-    sections = [Config, *ALGORITHMS.values(), *(field.annotation for field in Config.model_fields.values())]
+    sections = [
+        Config,
+        *ALGORITHMS.values(),
+        *ENVIRONMENTS.values(),
+        *(field.annotation for field in Config.model_fields.values()),
+    ]
     sections = [section for section in sections if isinstance(section, type) and issubclass(section, BaseModel)]
     assert len(sections) > 10
     assert not [name for section in sections for name, field in section.model_fields.items() if not field.description]

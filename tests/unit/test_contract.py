@@ -45,13 +45,14 @@ def test_it_bootstraps_through_a_time_limit_but_not_through_a_termination(name, 
     fields = ALGORITHMS[name].model_fields
     settings = {"gamma": 0.9, "learning_rate": 0.01, "tau": 0.2, "n_step": 5, "trace_lambda": 1, "entropy_weight": 0}
     settings |= {"initial_temperature": 1e-9, "temperature_learning_rate": 1e-9}
+    settings |= {"sequence_length": 5, "rollout_steps": 40, "batch_size": 8} if "rollout_steps" in fields else {}
     learner = Offline(
         "Constant",
         env__kwargs={"also_terminates": also_terminates, "discrete": name == "dqn"},
         algorithm__name=name,
         **{f"algorithm__{key}": value for key, value in settings.items() if key in fields},
     )
-    metrics = learner.collect(100).train(400).metrics
+    metrics = learner.collect(100).train(300).metrics
     value = metrics["value" if learner.config.on_policy else "q"]
     # With termination it is a mean over the steps left: 2.6 by whole returns, and at most 1 / (1 - 0.9 * 0.8).
     assert 2 < value < 4 if also_terminates else value == pytest.approx(10, abs=0.5)

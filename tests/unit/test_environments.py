@@ -95,7 +95,7 @@ def test_images_are_recognised(shape, layout):
 def test_action_repeat_sums_rewards_and_the_step_limit_truncates():
     ticks = play("Constant", 3, copies=1, env__action_repeat=3, env__max_steps=7)
     assert [(tick.ended or tick.deciding).reward[0] for tick in ticks[1:]] == [3, 3, 1]
-    assert [outcome[1:] for outcome in ticks[-1].outcomes] == [(False, 7, 3)]
+    assert [outcome[1:] for outcome in ticks[-1].outcomes] == [(False, 7, 3, None)]
 
 
 def test_wrappers_and_reset_options_reach_the_environment():

@@ -57,7 +57,7 @@ def offline():
 
 def test_inserts(offline):
     table, original, insert = offline.table, InsertRequest(), offline.table.insert
-    table.insert = lambda _, __, chunks: codec.encode(chunks.flattened(), original.columns)
+    table.insert = lambda _, __, chunks, origin: codec.encode(chunks.flattened(), original.columns)
     offline.collect(3)
 
     def handle(message):

@@ -90,7 +90,7 @@ def test_gae_and_vtrace_equal_their_definitions(steps, seed):
         ]
         for s in range(length):
             advantage = sum((0.9 * 0.8) ** (t - s) * errors[t] for t in range(s, length))
-            corrected = rho[row, s] * (reward[row, s] + 0.9 * targets[s + 1] - value[s])
+            corrected = reward[row, s] + 0.9 * targets[s + 1] - value[s]
             found = [each[row, s] for each in (*gae, *vtrace)]
             np.testing.assert_allclose(found, [value[s] + advantage, advantage, targets[s], corrected], atol=1e-4)
 

@@ -31,7 +31,7 @@ class Report(NamedTuple):
 class _Episode:
     number: int
     heard: int
-    total_reward: float = 0.0
+    total_reward: float
     length: int = 0
 
 
@@ -58,6 +58,8 @@ class Episodes:
             if row in faults:
                 lost += [episode.number] if episode else []
                 continue
+            # What came before the first action is no step's reward, but Unity counts it in the episode's return.
+            opening_reward = 0 if episode else report.reward
             if episode:
                 episode.total_reward += report.reward
                 episode.length += 1
@@ -68,7 +70,9 @@ class Episodes:
                     ended.append(row)
                     episode = None
             if not report.done:
-                self._open[report.agent] = episode = episode or _Episode(next(self._numbers), self._clock)
+                self._open[report.agent] = episode = episode or _Episode(
+                    next(self._numbers), self._clock, opening_reward
+                )
                 deciding.append(row)
                 numbers.append(episode.number)
         final = rows.select(np.array(ended, int))._replace(episodes=np.array([each.episode for each in outcomes]))
