@@ -31,8 +31,8 @@ def first_batch(offline):
 
 
 def test_novelty_falls_on_visited_states_and_stays_high_elsewhere():
-    offline = Offline("Reach", rnd__bonus=0.1).collect()
-    offline.train(10)
+    offline = Offline("Reach", rnd__bonus=0.1, network__hidden=[96]).collect()
+    offline.engine.prepare(offline.batches(10))  # which fits the normaliser
     rnd, batch = offline.algorithm.auxiliaries.parts["rnd"], first_batch(offline)
     visited, action = batch.trained(batch.observations("observation")), offline.algorithm.taken(batch, batch.trained)
 
