@@ -15,7 +15,7 @@ class Distracted(gymnasium.Env[NDArray[np.uint8], NDArray[np.float32]]):
     An episode's return is the share of the way that was covered, so 1 for arriving and about 0 at random.
     """
 
-    def __init__(self, distractors: int = 4) -> None:
+    def __init__(self, distractors: int = 10) -> None:
         self.observation_space = gymnasium.spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
         self.action_space = gymnasium.spaces.Box(-1, 1, (2,))
         self._distractors = distractors
@@ -42,7 +42,7 @@ class Distracted(gymnasium.Env[NDArray[np.uint8], NDArray[np.float32]]):
 
     def _picture(self) -> NDArray[np.uint8]:
         picture = self.np_random.integers(0, 40, (SIDE, SIDE, 3), np.uint8)
-        colours = [*self.np_random.integers([0, 0, 150], 256, (self._distractors, 3)), (0, 255, 0), (255, 0, 0)]
+        colours = [*self.np_random.integers([0, 0, 80], 256, (self._distractors, 3)), (0, 255, 0), (255, 0, 0)]
         for position, colour in zip([*self._others, self._goal, self._agent], colours, strict=True):
             row, column = (position * (SIDE - 4)).round().astype(int)
             picture[row : row + 4, column : column + 4] = colour
