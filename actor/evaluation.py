@@ -23,6 +23,7 @@ class Evaluation:
         self._in_rounds = config.env.kind == "unity"
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
         self._lost, self._most_under_way = 0, 0
+        self._tick: Tick
         self._begin_round()
 
     @property
@@ -58,7 +59,7 @@ class Evaluation:
         self._under_way: set[int] = set()
         self._vacancies = 0
         self._agents.forget_all()
-        self._tick: Tick = self._environment.reset(self._seed, self._wanted)
+        self._tick = self._environment.reset(self._seed, self._wanted)
 
     def _counts_next(self) -> bool:
         if not self._in_rounds:
