@@ -116,8 +116,8 @@ class Population:
                 member.new_scores = [*member.new_scores, score][-config.evolution.scores :]
         who = f"member {score.member}: " if config.evolution.population > 1 else ""
         kind = "fresh episodes" if score.confirming else "episodes"
-        kind += "" if score.success_rate is None else f" ({score.success_rate:.0%} successes)"
-        self._metrics.event(f"{who}return {score.mean:,.1f} over {score.episodes} {kind} at step {score.env_steps:,}")
+        text = f"{who}return {score.mean:,.1f} over {score.episodes} {kind} at step {score.env_steps:,}"
+        self._metrics.event(text if score.success_rate is None else f"{text}; {score.success_rate:.0%} were successes")
         if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
             return
         by = config.evaluation.best_by
