@@ -10,6 +10,7 @@ from common.checkpoint import Checkpoint, Description
 from common.codec import Columns
 from common.config import Config
 from common.errors import RunError
+from common.layout import LARGEST_VALUE
 from common.policy import ExportedPolicy, Version
 from common.spec import EnvSpec
 from learner.algorithms import build_algorithm
@@ -22,8 +23,8 @@ from learner.ranks import Ranks, SharedEngine
 class DivergedError(RunError):
     def __init__(self, what: str, update: int) -> None:
         super().__init__(
-            f"training diverged by update {update:,}: {what} is no longer finite. Nothing since the last checkpoint "
-            "was kept; try a lower algorithm.learning_rate or env.reward_scale"
+            f"training diverged by update {update:,}: {what} is no longer finite, or nearly so. Nothing since the "
+            "last checkpoint was kept; try a lower algorithm.learning_rate or env.reward_scale"
         )
 
 
@@ -61,7 +62,7 @@ class Member:
 
     def policy(self) -> ExportedPolicy:
         policy = self._exporter.snapshot(self.version, warm_up=self.engine.untrained and not self._config.on_policy)
-        self.check_finite(policy.variables)
+        self.check_finite(policy.variables, LARGEST_VALUE)  # finite ones that large would still give NaN actions
         return policy
 
     def checkpoint(self) -> Checkpoint:
@@ -78,7 +79,7 @@ class Member:
         torch.manual_seed(own + 1)
         return algorithm
 
-    def check_finite(self, arrays: Columns) -> None:
+    def check_finite(self, arrays: Columns, limit: float = np.inf) -> None:
         for name, array in arrays.items():
-            if not np.isfinite(array).all():
+            if not (np.abs(array) < limit).all():
                 raise DivergedError(name, self.engine.updates)

@@ -191,6 +191,14 @@ def test_a_nan_loss_is_never_published_or_saved():
             leak()
 
 
+def test_weights_that_are_finite_but_would_give_nan_actions_are_not_published_either():
+    offline = Offline("Reach", algorithm__learning_rate=1e30).collect()
+    offline.engine.update(offline.batches())
+    assert all(parameter.isfinite().all() for parameter in offline.algorithm.policy.parameters())
+    with pytest.raises(DivergedError):
+        offline.member.policy()
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 @pytest.mark.parametrize("graphed", [False, True])
 def test_cuda_learns_the_same_values(graphed):
