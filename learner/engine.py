@@ -98,12 +98,13 @@ class Engine:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 
     def prepare(self, batches: Tensors, most: int | None = None) -> Tensors:
-        """What is done once for all of a message's batches: the normaliser, reward scale and importance weights."""
+        """What is done once for all of a message's batches: the normaliser, rates, reward scale and weights."""
         columns = {name: column[:most].to(self.device, non_blocking=True) for name, column in batches.items()}
         config, inputs = self.algorithm.config, self.algorithm.inputs
         trained = slice(config.window.burn_in, config.window.burn_in + config.window.trained)
         real = columns["valid"][:, :, 1:][:, :, trained] if config.window.trained > 1 else slice(None)
         inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
+        self.algorithm.settings.anneal(self.updates)
         if config.env.reward_scale != 1:
             columns["reward"] = columns["reward"] * config.env.reward_scale
         if self.untrained:

@@ -23,6 +23,8 @@ class AlgorithmConfig(Section):
     """The discount."""
     learning_rate: Positive = 1e-3
     """The optimiser's step size."""
+    anneal_updates: Count | None = None
+    """Updates over which every step size falls, in a line, to a twentieth. It steadies the final policy."""
     max_gradient_norm: Positive | None = None
     """Scale down each network's gradient when it is longer than this."""
 

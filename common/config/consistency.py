@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from common.config.schema import Config
 
 _SHAPING = "batch_size sequence_length critics target_critics target_every atoms v_min v_max epochs rollout_steps"
-_FIXED = "max_lag round_seconds"
+_FIXED = "max_lag round_seconds anneal_updates"
 
 
 def contradictions(config: "Config") -> Iterator[str]:

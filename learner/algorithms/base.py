@@ -16,6 +16,8 @@ from learner.networks.inputs import Inputs
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features, Trunk
 
+_ANNEALED_SHARE = 0.05
+
 
 class Shaping(NamedTuple):
     """How a loss also trains the trunk, besides its own group."""
@@ -41,7 +43,8 @@ class Settings(nn.Module):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        for name, value in self._numbers(config).items():
+        self._given = self._numbers(config)
+        for name, value in self._given.items():
             self.register_buffer(name, torch.tensor(value), persistent=False)
 
     def __getitem__(self, name: str) -> Tensor:
@@ -49,8 +52,15 @@ class Settings(nn.Module):
         return value
 
     def change_to(self, config: Config) -> None:
-        for name, value in self._numbers(config).items():
+        self._given = self._numbers(config)
+        for name, value in self._given.items():
             self[name].fill_(value)
+
+    def anneal(self, updates: int) -> None:
+        if length := self._given.get("anneal_updates"):
+            share = 1 - (1 - _ANNEALED_SHARE) * min(1, updates / length)
+            for name in (name for name in self._given if name.endswith("learning_rate")):
+                self[name].fill_(share * self._given[name])
 
     @staticmethod
     def _numbers(config: Config) -> dict[str, float]:

@@ -37,7 +37,8 @@ def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Pa
     """Named by all that the code depends on. Settings such as the learning rate are inputs, so they do not count."""
 
     def is_input(name: str, value: object) -> bool:
-        return isinstance(value, float) or config.is_whole(f"algorithm.{name}")
+        is_schedule = name == "anneal_updates" and value is not None
+        return isinstance(value, float) or is_schedule or config.is_whole(f"algorithm.{name}")
 
     structure = {
         "algorithm": {name: "number" if is_input(name, value) else value for name, value in config.algorithm},
