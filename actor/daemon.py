@@ -55,7 +55,7 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
         if own.noise and isinstance(config.algorithm, RoundsConfig):
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
-        limit = config.evaluation.max_steps if config.env.kind == "unity" else None
+        limit = config.evaluation.max_steps if config.env.is_scene else None
         if config.env.kind == "gymnasium":
             watchdog.start(config.env.step_timeout)
         launch = Launch(
@@ -91,7 +91,7 @@ class Actor:
         self._life, self._link, self._config, self._own_noise = life, link, config, noise
         layout = Layout.of(config, environment.spec)
         self._collector = Collector(environment, config, link.welcome.seed)
-        self._evaluator = Evaluator(link, config, self._lend_scene if config.env.kind == "unity" else None)
+        self._evaluator = Evaluator(link, config, self._lend_scene if config.env.is_scene else None)
         self._environment, self._statistics = environment, Statistics()
         self._pace: Stream | Rollouts
         if isinstance(algorithm := config.algorithm, OnPolicyConfig):

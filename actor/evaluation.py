@@ -20,7 +20,7 @@ class Evaluation:
     ) -> None:
         self.outcomes: list[Outcome] = []
         self._environment, self._policy, self._wanted, self._seed = environment, policy, episodes, seed
-        self._in_rounds = config.env.kind == "unity"
+        self._in_rounds = config.env.is_scene
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
         self._lost, self._most_under_way = 0, 0
         self._tick: Tick

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 from common.codec import Columns
 from common.config import Config
 from common.errors import InputError
+from common.files import check_format
 from common.policy import ExportedPolicy, Version
 from common.spec import EnvSpec
 
@@ -42,6 +43,8 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, with_state: bool = True) -> "Checkpoint":
+        if path.suffix.lower() == ".onnx":
+            raise InputError(f"{path} is an exported policy, for onnxruntime; give a run directory or a checkpoint")
         try:
             with safetensors.safe_open(path, framework="numpy") as file:
                 description = _describe(path, (file.metadata() or {})["covey"])
@@ -59,6 +62,5 @@ class Checkpoint:
 
 
 def _describe(path: Path, text: str) -> Description:
-    if (found := json.loads(text)["format"]) > FORMAT:
-        raise InputError(f"{path} has format {found}, but this Covey reads up to {FORMAT}; upgrade it")
+    check_format(path, json.loads(text)["format"], FORMAT)
     return Description.model_validate_json(text)

@@ -1,4 +1,4 @@
-"""Writes that a crash or a full disk cannot tear."""
+"""Writes that a crash or a full disk cannot tear, and checks on files."""
 
 import os
 import shutil
@@ -35,6 +35,11 @@ def check_writable(path: Path) -> None:
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write the file {path}")
+
+
+def check_format(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise InputError(f"{path} has format {found}, but this Covey reads up to {newest}; upgrade it")
 
 
 def link_atomically(path: Path, original: Path) -> None:

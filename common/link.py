@@ -135,7 +135,8 @@ class Link:
                         f"the evolver at {self._address} refused this process: {error.details()}"
                     ) from None
                 if not complained and not self._leaving.is_set():
-                    log.info("waiting for the evolver at %s%s", self._address, "" if self._welcome else _hint(error))
+                    hint = "" if self._welcome else _hint(error) or rpc.advice_on_port(self._address)
+                    log.info("waiting for the evolver at %s%s", self._address, hint)
                 complained = True
             finally:
                 connected.clear()

@@ -56,6 +56,8 @@ _REFUSALS = (
     grpc.StatusCode.UNIMPLEMENTED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
 )
+# One that fails with these may do better once the peer is back.
+_OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
 
 Message = TypeVar("Message")
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -72,6 +74,12 @@ class RefusalError(CoveyError):
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"
+
+
+def advice_on_port(address: str) -> str:
+    """The end of a message that nothing answers there."""
+    is_default = address in ("localhost:61000", "127.0.0.1:61000")
+    return "; for a run of `covey train`, give the port that it printed as --evolver-port" if is_default else ""
 
 
 def open_channel(address: str, security: Security, metadata: Metadata = ()) -> grpc.Channel:
@@ -101,6 +109,10 @@ def is_serving(channel: grpc.Channel, name: str = "", timeout: float = 1) -> boo
 
 def is_refusal(error: grpc.RpcError) -> bool:
     return error.code() in _REFUSALS
+
+
+def is_outage(error: grpc.RpcError) -> bool:
+    return error.code() in _OUTAGES
 
 
 def answering_errors(method: Method) -> Method:
@@ -158,11 +170,15 @@ async def serving(
     except RuntimeError as error:
         with_keys = f" with the keys in {security.tls_dir}" if security.tls_dir else ""
         raise InputError(f"cannot listen on {host} port {port}{with_keys}") from error
+    earlier = asyncio.all_tasks()
     await server.start()
     try:
         yield bound
     finally:
         await asyncio.shield(server.stop(grace=0.2))
+        # The calls that it cancelled may not have unwound yet, and gRPC logs a traceback if the loop closes on one.
+        if calls := asyncio.all_tasks() - earlier:
+            await asyncio.wait(calls, timeout=0.2)
 
 
 def listen(host: str, port: int) -> socket.socket:

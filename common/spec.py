@@ -80,6 +80,10 @@ class EnvSpec(BaseModel):
             if getattr(other, name) != getattr(self, name)
         ]
 
+    def require_same(self, other: "EnvSpec", problem: str) -> None:
+        if differences := self.differences(other):
+            raise InputError(f"{problem}: its {'; its '.join(differences)}")
+
     def check_trainable(self, config: Config) -> None:
         kind = "discrete" if not self.continuous else "continuous" if not self.branches else "hybrid"
         if (takes := config.algorithm.actions) not in ("any", kind):

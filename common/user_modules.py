@@ -23,7 +23,9 @@ def import_user_module(name: str, key: str) -> ModuleType:
         return importlib.import_module(name)
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise InputError(f"{key}: no module {name!r} is installed, in {Path.cwd()} or on PYTHONPATH") from None
+            raise InputError(
+                f"{key}: there is no module {name!r} in {Path.cwd()}, on PYTHONPATH or installed"
+            ) from None
         raise InputError(f"{key}: importing {name} failed: {describe_error(error)}") from error
 
 

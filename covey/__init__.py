@@ -11,15 +11,19 @@ from covey.name_clashes import refuse_name_clashes
 
 if TYPE_CHECKING:
     from common.errors import CoveyError, InputError, RunError
+    from common.summary import Summary
     from covey.policy import Policy, load_policy
-    from covey.training import Summary, train
+    from covey.scoring import Results, score
+    from covey.training import train
 
-__all__ = ["CoveyError", "InputError", "Policy", "RunError", "Summary", "load_policy", "train"]
+__all__ = ["CoveyError", "InputError", "Policy", "Results", "RunError", "Summary", "load_policy", "score", "train"]
 
 _HOMES = {
     "Policy": "covey.policy",
     "load_policy": "covey.policy",
-    "Summary": "covey.training",
+    "Results": "covey.scoring",
+    "score": "covey.scoring",
+    "Summary": "common.summary",
     "train": "covey.training",
 }
 

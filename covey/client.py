@@ -50,11 +50,9 @@ class Client:
         try:
             yield
         except grpc.RpcError as error:
-            if error.code() in (
-                grpc.StatusCode.UNAVAILABLE,
-                grpc.StatusCode.DEADLINE_EXCEEDED,
-                grpc.StatusCode.CANCELLED,
-            ):
-                raise UnreachableError(f"no evolver answers at {self._address}") from None
+            if rpc.is_outage(error):
+                raise UnreachableError(
+                    f"no evolver answers at {self._address}{rpc.advice_on_port(self._address)}"
+                ) from None
             kind = InputError if error.code() == grpc.StatusCode.UNAUTHENTICATED else RunError
             raise kind(str(error.details())) from None

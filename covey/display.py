@@ -5,8 +5,9 @@ import re
 import shlex
 import sys
 import time
+from collections import deque
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -14,8 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-if TYPE_CHECKING:
-    from covey.training import Summary
+from common.summary import Summary, show_return
 
 Status = dict[str, Any]
 
@@ -30,22 +30,25 @@ class _Console(Console):
 
 
 class Progress:
-    def __init__(self, quiet: bool) -> None:
+    def __init__(self, quiet: bool, advice: bool = True) -> None:
         self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live = (
             Live(console=self._console, auto_refresh=False, transient=True) if self._console.is_terminal else None
         )
         self._since, self._last_event, self._next_line = time.time(), 0, 0.0
+        self._advice, self._lost_episodes = advice, 0
+        self._recent_warnings: deque[str] = deque(maxlen=8)
 
     def say(self, text: str, style: str = "") -> None:
         self._console.print(_printable(text), style=style)
 
     def show(self, status: Status) -> None:
         run = status["run"]
+        self._lost_episodes = int(run["counters"].get("environment_failures", 0))
         for event in status["events"]:
             if event["id"] > self._last_event and event["time"] >= self._since:
                 if event["level"] == "warning":
-                    self.say(f"{event['source']}: {event['text']}", "yellow")
+                    self._warn(f"{event['source']}: {event['text']}")
                 elif event["source"] == "evolver":
                     self.say(event["text"])
             self._last_event = max(self._last_event, event["id"])
@@ -58,21 +61,35 @@ class Progress:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self.say(headline(status))
 
-    def finish(self, summary: "Summary") -> None:
+    def finish(self, summary: Summary) -> None:
         self.close()
-        score = "no evaluation" if summary.eval_return is None else f"return {summary.eval_return:,.1f}"
-        where = shlex.quote(str(summary.run_dir))
+        score = (
+            "no evaluation"
+            if summary.eval_return is None
+            else f"return {show_return(summary.eval_return)} at its best,"
+        )
         self.say(
             f"{summary.status.capitalize()}: {score} after {summary.env_steps:,} steps, {summary.updates:,} updates "
             f"and {summary.seconds:,.1f} s of training",
             "bold",
         )
-        command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
-        self.say(f"The run is in {summary.run_dir}. Next: covey {command} {where}")
+        if self._lost_episodes:
+            logs = summary.run_dir / "logs"
+            self.say(
+                f"The environment failed in {self._lost_episodes:,} episodes; see the actors' logs in {logs}", "yellow"
+            )
+        if self._advice:
+            command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
+            self.say(f"The run is in {summary.run_dir}. Next: covey {command} {shlex.quote(str(summary.run_dir))}")
 
     def close(self) -> None:
         if self._live:
             self._live.stop()
+
+    def _warn(self, text: str) -> None:
+        if text not in self._recent_warnings:
+            self._recent_warnings.append(text)
+            self.say(text, "yellow")
 
 
 def headline(status: Status) -> str:
@@ -82,7 +99,7 @@ def headline(status: Status) -> str:
     parts = [
         f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)",
         f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)",
-        run["eval_return"] is not None and f"return {run['eval_return']:,.1f}",
+        run["eval_return"] is not None and f"return {show_return(run['eval_return'])}",
         run["generation"] and f"generation {run['generation']}",
         run["seconds_left"] is not None and f"at most {timedelta(seconds=round(min(run['seconds_left'], 1e9)))} left",
         run["bottleneck"] and f"bottleneck: {run['bottleneck']}",
@@ -126,7 +143,7 @@ def _table(headings: str, rows: list[list[Any]]) -> Table:
 
 def _cell(value: Any) -> str:
     if isinstance(value, int | float):
-        return f"{value:,.1f}" if isinstance(value, float) else f"{value:,}"
+        return show_return(value) if isinstance(value, float) else f"{value:,}"
     return "-" if value is None else _printable(value)
 
 

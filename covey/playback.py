@@ -44,11 +44,10 @@ def evaluate(
         elif render:
             environment = open_in_window(config.env, limit)
         else:
-            copies = 1 if config.env.kind == "unity" else min(episodes, config.evaluation.copies)
+            copies = 1 if config.env.is_scene else min(episodes, config.evaluation.copies)
             environment = open_environment(config.env, copies, limit, Launch(seed))
         cleanup.enter_context(closing(environment))
-        if differences := checkpoint.description.spec.differences(environment.spec):
-            raise InputError(f"{config.env.id} has changed since this run: its {'; its '.join(differences)}")
+        checkpoint.description.spec.require_same(environment.spec, f"{config.env.id} has changed since this run")
         if video and config.env.kind == "gymnasium":
             speed = rendered.metadata.get("render_fps", 30) / config.env.action_repeat
             recording = cleanup.enter_context(closing(Recording(video, speed)))

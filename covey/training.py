@@ -1,19 +1,17 @@
 """`covey train`: the cluster, small."""
 
-import json
 import signal
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Literal
-
-from pydantic import BaseModel
+from typing import Any
 
 from common import rpc
 from common.budget import check_table_fits
 from common.config.layers import ConfigSource
 from common.errors import CoveyError, InputError
-from common.files import check_writable, write_atomically
+from common.files import check_writable
+from common.summary import Outcome, Summary
 from covey.client import Client, UnreachableError
 from covey.display import Progress
 from covey.inspection import check_environment, check_start
@@ -22,25 +20,6 @@ from evolver.preparation import Plan, plan_run
 
 _POLL_SECONDS = 0.5
 _STOP_SECONDS, _DUMP_SECONDS = 8, 600
-
-
-class Summary(BaseModel):
-    """A run's summary.json, and where it is."""
-
-    run_dir: Path
-    status: Literal["solved", "finished", "interrupted", "failed"]
-    env_steps: int = 0
-    updates: int = 0
-    seconds: float = 0
-    eval_return: float | None = None
-    """The score of the best checkpoint, which is the one that `load_policy` gives."""
-    eval_episodes: int | None = None
-    success_rate: float | None = None
-    best_env_steps: int | None = None
-    error: str | None = None
-
-    def __getitem__(self, key: str) -> Any:
-        return dict(self)[key]
 
 
 def train(
@@ -56,11 +35,13 @@ def train(
     dashboard_port: int | None = None,
     dump: str | Path | None = None,
     quiet: bool = False,
+    advice: bool = True,
 ) -> Summary:
     """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
 
     `config` is a YAML file, a preset's name, an environment id or a mapping. `overrides` has dotted keys.
     On KeyboardInterrupt the run is checkpointed and stopped before the interrupt goes on.
+    `quiet` prints nothing. Without `advice`, the output does not end with the command that comes next.
     """
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else Path(run_dir).expanduser()
@@ -78,7 +59,7 @@ def train(
         rpc.listen("127.0.0.1", dashboard_port).close()
     plan.write()
     plan.directory.summary.unlink(missing_ok=True)
-    with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet)) as progress:
+    with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet, advice)) as progress:
         return _Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
 
 
@@ -158,10 +139,9 @@ class _Supervisor:
         for child in self._launcher.children:
             child.process.send_signal(signal.SIGTERM)
 
-    def _summary(self, fallback: str, error: str | None = None) -> Summary:
+    def _summary(self, fallback: Outcome, error: str | None = None) -> Summary:
         """The evolver writes it, unless it was stopped before it could."""
         directory = self._plan.directory
         if not directory.summary.exists():
-            blank = Summary.model_validate({"run_dir": directory.path, "status": fallback, "error": error})
-            write_atomically(directory.summary, blank.model_dump_json(indent=2, exclude={"run_dir"}) + "\n")
-        return Summary(run_dir=directory.path, **json.loads(directory.summary.read_text()))
+            Summary(run_dir=directory.path, status=fallback, error=error).write()
+        return Summary.read(directory)

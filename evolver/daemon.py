@@ -14,11 +14,12 @@ from common.errors import InputError, RunError
 from common.lifecycle import Lifecycle
 from common.logs import also_log_to
 from common.security import Security
+from common.summary import Outcome
 from common.v1.evolver_pb2_grpc import add_EvolverServicer_to_server
 from evolver import status
 from evolver.preparation import Plan, locked, network_digest
 from evolver.relay import Relay
-from evolver.run import Outcome, Run
+from evolver.run import Run
 from evolver.service import EvolverService
 
 _TICK_SECONDS = 0.1

@@ -11,6 +11,7 @@ from common.files import write_atomically
 from common.policy import Version
 from common.rpc import RefusalError
 from common.run_directory import SavedCheckpoint
+from common.summary import show_return
 from evolver.checkpoints import INITIAL, Shelf
 from evolver.evaluations import Evaluations
 from evolver.evolution import Birth, Evolution
@@ -49,7 +50,7 @@ class Population:
 
     def evolve(self) -> None:
         if generation := self.evolution.advance():
-            ranking = ", ".join(f"{member} ({fitness:,.1f})" for member, fitness in generation.fitness.items())
+            ranking = ", ".join(f"{member} ({show_return(fitness)})" for member, fitness in generation.fitness.items())
             self._metrics.event(f"generation {generation.number} ranks members {ranking}")
 
     def reserve_checkpoint(self, member: int) -> SavedCheckpoint:
@@ -116,7 +117,7 @@ class Population:
                 member.new_scores = [*member.new_scores, score][-config.evolution.scores :]
         who = f"member {score.member}: " if config.evolution.population > 1 else ""
         kind = "fresh episodes" if score.confirming else "episodes"
-        text = f"{who}return {score.mean:,.1f} over {score.episodes} {kind} at step {score.env_steps:,}"
+        text = f"{who}return {show_return(score.mean)} over {score.episodes} {kind} at step {score.env_steps:,}"
         self._metrics.event(text if score.success_rate is None else f"{text}; {score.success_rate:.0%} were successes")
         if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
             return

@@ -21,6 +21,7 @@ from common.errors import InputError
 from common.files import replacing, write_atomically
 from common.run_directory import RunDirectory, find_checkpoint
 from common.spec import EnvSpec
+from common.summary import has_finished
 
 RUNS = Path("runs")
 
@@ -47,8 +48,7 @@ class Plan:
                 known = Checkpoint.read(path, with_state=False).description.spec
             except InputError:
                 return  # the evolver reports a damaged checkpoint, passes over it, and checks the spec itself
-            if differences := known.differences(spec):
-                raise InputError(f"{path} is for another environment: now the {'; the '.join(differences)}")
+            known.require_same(spec, f"{path} is for another environment")
 
     def write(self) -> None:
         directory = self.directory
@@ -77,14 +77,15 @@ def plan_run(
     reload_network: bool = False,
 ) -> Plan:
     if source is None and not (resume and run_dir):
-        raise InputError("give a CONFIG: a YAML file, a preset such as pendulum, or an environment id")
+        kinds = "the run to resume as --run-dir, or its CONFIG" if resume else "a CONFIG"
+        raise InputError(f"give {kinds}: a YAML file, a preset such as pendulum, or an environment id")
+    if resume and not run_dir and _names_a_run(source):
+        source, run_dir = None, Path(str(source)).expanduser()
     given = Layer() if source is None else read_source(source)
     if resume:
-        return _plan_resume(
-            given, overrides, RunDirectory(run_dir or _newest_run(_name(source, given))), reload_network
-        )
+        return _plan_resume(given, overrides, RunDirectory(run_dir or _newest_run(run_name(source))), reload_network)
     config = given.then(override_layer(overrides)).resolve()
-    directory = RunDirectory(run_dir or _unused_path(_name(source, given)))
+    directory = RunDirectory(run_dir or _unused_path(run_name(source)))
     if directory.path.exists() and (not directory.path.is_dir() or any(_contents(directory))):
         advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"
         raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
@@ -95,11 +96,10 @@ def find_unfinished(source: ConfigSource, run_dir: Path | None) -> Path | None:
     """What a restarted evolver carries on with: `run_dir`, or else this config's newest run if that is unfinished."""
     if run_dir:
         return run_dir if RunDirectory(run_dir).config.exists() else None
-    newest = max(_runs_of(_name(source, read_source(source))), default=None)
+    newest = max(_runs_of(run_name(source)), default=None)
     if newest is None or not (directory := RunDirectory(newest)).config.exists():
         return None
-    done = directory.summary.exists() and json.loads(directory.summary.read_text())["status"] in ("solved", "finished")
-    return None if done else newest
+    return None if has_finished(directory) else newest
 
 
 def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirectory, reload_network: bool) -> Plan:
@@ -185,8 +185,9 @@ def _flat(layer: Layer) -> dict[str, Any]:
     return flat
 
 
-def _name(source: ConfigSource | None, given: Layer) -> str:
-    name = str(_flat(given).get("env.id", "run")) if isinstance(source, Mapping) else Path(str(source)).name
+def run_name(source: ConfigSource | None) -> str:
+    is_mapping = isinstance(source, Mapping)
+    name = str(_flat(read_source(source)).get("env.id", "run")) if source and is_mapping else Path(str(source)).name
     return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(ya?ml|json)$", "", name, flags=re.IGNORECASE))
 
 
@@ -197,6 +198,13 @@ def _unused_path(name: str) -> Path:
 
 def _runs_of(name: str) -> list[Path]:
     return [path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-\d{{6}}(-\d+)?", path.name)]
+
+
+def _names_a_run(source: ConfigSource | None) -> bool:
+    """A run directory can also serve as the CONFIG of later runs, and then stands for those."""
+    if not isinstance(source, str | Path):
+        return False
+    return RunDirectory(Path(source).expanduser()).source.is_file() and not _runs_of(run_name(source))
 
 
 def _newest_run(name: str) -> Path:

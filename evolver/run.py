@@ -1,16 +1,15 @@
 """The run itself: a plain object that is told what happened and what time it is, and decides what comes next."""
 
-import json
 from typing import Literal
 
 import grpc
 
 from common.config import Config
 from common.errors import InputError
-from common.files import write_atomically
 from common.rpc import RefusalError
 from common.run_directory import RunDirectory
 from common.spec import EnvSpec
+from common.summary import Outcome, Summary
 from common.v1 import evolver_pb2 as pb
 from evolver import placement
 from evolver.checkpoints import Shelf
@@ -22,7 +21,6 @@ from evolver.state import Member, Process, Role
 from evolver.store import Store
 
 Phase = Literal["running", "paused", "finishing", "stopping", "ended"]
-Outcome = Literal["solved", "finished", "interrupted", "failed"]
 
 _STOPPING_SECONDS = 6.0
 _STALL_SECONDS = 2.0
@@ -108,6 +106,8 @@ class Run:
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
         if self.outcome is None:
+            if self.training:
+                self.metrics.record()  # the learners' last losses leave with them
             self.phase, self.outcome, self.failure = "stopping", outcome, failure
             self.state.paused = False
             self._stop_by = self._now + _STOPPING_SECONDS
@@ -143,18 +143,19 @@ class Run:
         self.metrics.close()
         self.store.save(state)
         self.store.close()
-        summary = {
-            "status": self.outcome,
-            "env_steps": state.env_steps,
-            "updates": state.updates,
-            "seconds": round(state.seconds, 3),
-            "eval_return": state.best and state.best.mean,
-            "eval_episodes": state.best and state.best.episodes,
-            "success_rate": state.best and state.best.success_rate,
-            "best_env_steps": state.best and state.best.env_steps,
-            "error": self.failure,
-        }
-        write_atomically(self.directory.summary, json.dumps(summary, indent=2) + "\n")
+        best = state.best
+        Summary(
+            run_dir=self.directory.path,
+            status=self.outcome or "failed",
+            env_steps=state.env_steps,
+            updates=state.updates,
+            seconds=round(state.seconds, 3),
+            eval_return=best.mean if best else None,
+            eval_episodes=best.episodes if best else None,
+            success_rate=best.success_rate if best else None,
+            best_env_steps=best.env_steps if best else None,
+            error=self.failure,
+        ).write()
 
     def _organise(self) -> None:
         state, config = self.state, self.config

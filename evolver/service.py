@@ -61,7 +61,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             run_id=run.state.id,
             id=process.id,
             seed=process.seed,
-            config_json=run.config.model_dump_json(),
+            config_json=run.config.for_workers(),
             network_digest=self._network_digest,
         )
 

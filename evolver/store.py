@@ -11,6 +11,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from common.errors import InputError
+from common.files import check_format
 from evolver.state import Cause, RunState
 
 FORMAT = 1
@@ -84,8 +85,7 @@ class Store:
                 f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}", uri=True
             )
             (found,) = self._database.execute("PRAGMA user_version").fetchone()
-            if found > FORMAT:
-                raise InputError(f"{path} has format {found}, but this Covey reads up to {FORMAT}; upgrade it")
+            check_format(path, found, FORMAT)
             if not read_only:
                 self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
             if not found:

@@ -78,11 +78,7 @@ class Uploader:
         try:
             self._link.evolver.UploadCheckpoint(_pieces(checkpoint, request), timeout=_TRANSFER_SECONDS)
         except grpc.RpcError as error:
-            if error.code() in (
-                grpc.StatusCode.UNAVAILABLE,
-                grpc.StatusCode.DEADLINE_EXCEEDED,
-                grpc.StatusCode.CANCELLED,
-            ):
+            if rpc.is_outage(error):
                 return False
             log.warning("the evolver did not keep a checkpoint: %s", error.details())
         return True

@@ -11,7 +11,7 @@ import safetensors.numpy
 from common.chunks import PER_CHUNK, RUNNING, TRUNCATED, Chunks
 from common.codec import Columns
 from common.errors import InputError, MessageError
-from common.files import replacing
+from common.files import check_format, replacing
 from common.layout import Layout
 from common.spec import EnvSpec
 from replay.table import Table
@@ -28,7 +28,10 @@ def write_dump(table: Table, path: Path) -> None:
     header = {"format": FORMAT, "spec": table.layout.spec.model_dump(mode="json", exclude_defaults=True)}
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors would leave the file to its owner alone
         safetensors.numpy.save_file(columns, scratch, {"covey_replay": json.dumps(header)})
+        scratch.chmod(usual_mode)
 
 
 def check_dump(path: Path, layout: Layout | None) -> None:
@@ -36,16 +39,16 @@ def check_dump(path: Path, layout: Layout | None) -> None:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header, names = json.loads((file.metadata() or {})["covey_replay"]), set(file.keys())
-        if header["format"] > FORMAT:
-            raise InputError(f"{path} has format {header['format']}, but this Covey reads up to {FORMAT}; upgrade it")
+        check_format(path, header["format"], FORMAT)
         spec = EnvSpec.from_json(json.dumps(header["spec"]))
     except OSError as error:
         raise InputError(f"replay.start_from: cannot read {path}: {error.strerror or error}") from error
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, MessageError) as error:
         raise InputError(f"replay.start_from: {path} is damaged, or not a Covey replay dump") from error
-    if layout and (differences := layout.spec.differences(spec)):
-        raise InputError(f"replay.start_from: {path} is of another environment: its {'; its '.join(differences)}")
-    if layout and (missing := {*PER_CHUNK, *layout.columns} - names - _STAND_INS.keys()):
+    if layout is None:
+        return
+    layout.spec.require_same(spec, f"replay.start_from: {path} is of another environment")
+    if missing := {*PER_CHUNK, *layout.columns} - names - _STAND_INS.keys():
         raise InputError(f"replay.start_from: this run needs {' and '.join(sorted(missing))}, which {path} lacks")
 
 

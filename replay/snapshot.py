@@ -15,8 +15,8 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from common.codec import Columns
-from common.errors import InputError, MessageError
-from common.files import remove_partial_files, write_atomically
+from common.errors import MessageError
+from common.files import check_format, remove_partial_files, write_atomically
 from replay.base_table import Writer
 from replay.table import Table
 
@@ -72,10 +72,7 @@ class Snapshot:
             shutil.rmtree(aside, ignore_errors=True)
             self._folder.rename(aside)
             return
-        if manifest.format > FORMAT:
-            raise InputError(
-                f"{self._manifest} has format {manifest.format}, but this Covey reads up to {FORMAT}; upgrade it"
-            )
+        check_format(self._manifest, manifest.format, FORMAT)
         self._segment_rows, self._saved = manifest.segment_rows, manifest.model_copy(deep=True)
         first = self._load_rows(manifest)
         self._table.resume(first, manifest.written, manifest.inserted, manifest.writers)

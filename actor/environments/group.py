@@ -9,7 +9,7 @@ import numpy as np
 from actor.environments.interface import Environment, Rows, Tick
 from actor.environments.recovery import Backoff
 from common.codec import Columns
-from common.errors import InputError, RunError
+from common.errors import RunError
 
 
 class SimulatorError(RunError):
@@ -81,8 +81,7 @@ class Restarting:
 
     def _begin(self) -> Tick:
         self._simulator = self._simulator or self._open()
-        if differences := self.spec.differences(self._simulator.spec):
-            raise InputError(f"the environment has changed since it first started: its {'; its '.join(differences)}")
+        self.spec.require_same(self._simulator.spec, "the environment has changed since it first started")
         return self._simulator.reset(int(self._seeds.integers(2**63)), self._episodes_left)
 
     def _attempt(self, advance: Callable[[], Tick]) -> Tick:

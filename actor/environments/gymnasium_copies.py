@@ -177,6 +177,8 @@ class GymnasiumCopies:
         return {row: BadValueError(problem) for row, problem in enumerate(problems) if problem}
 
     def _fail(self, copy: _Copy, error: Exception) -> str:
+        if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+            raise InputError("step() gives 4 values, as in the old Gym; give terminated and truncated in place of done")
         problem = copy.backoff.note_failure(error, copy.length, self._proven)
         self._discard(copy)
         copy.seed = self._new_seed()

@@ -1,12 +1,18 @@
 """When to try a failed simulator again, and when to give up on it."""
 
+import logging
 import time
 
 from common.errors import CoveyError
+from common.user_modules import describe_error
 
 _PATIENCE = 12
 _PATIENCE_UNPROVEN = 3
 _STEPS_THAT_FORGIVE = 1000
+_MOST_TRACEBACKS = 20
+
+log = logging.getLogger(__name__)
+_traced: set[str] = set()
 
 
 class BadValueError(CoveyError):
@@ -27,8 +33,16 @@ class Backoff:
         if self.failures >= (_PATIENCE if proven else _PATIENCE_UNPROVEN):
             raise error
         self._retry_at = time.monotonic() + min(0.01 * 2**self.failures, 2.0)
-        cause = error if isinstance(error, CoveyError) else f"{type(error).__name__}: {error}"
+        cause = error if isinstance(error, CoveyError) else _traced_once(error)
         return f"an episode was lost, and its environment will be rebuilt: {cause}"
 
     def seconds_left(self) -> float:
         return max(0.0, self._retry_at - time.monotonic()) if self.failures else 0.0
+
+
+def _traced_once(error: Exception) -> str:
+    cause = describe_error(error)
+    if cause not in _traced and len(_traced) < _MOST_TRACEBACKS:
+        _traced.add(cause)
+        log.warning("the environment failed", exc_info=error)
+    return cause

@@ -1,7 +1,7 @@
 """The `env` section, whose keys depend on its `kind`."""
 
 from pathlib import PurePath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
@@ -25,6 +25,9 @@ class WrapperConfig(Section):
 
 
 class EnvConfig(Section):
+    is_scene: ClassVar[bool] = False
+    """One copy holds many agents, and is too costly to start again just for evaluations."""
+
     kind: str
     reward_scale: Positive = 1.0
     """The learner multiplies rewards by this. Reported returns stay unscaled."""
@@ -58,6 +61,8 @@ def _as_word(value: Any) -> Any:
 
 
 class UnityConfig(EnvConfig):
+    is_scene = True
+
     kind: Literal["unity"] = "unity"
     """A Unity ML-Agents scene."""
     id: str = ""
@@ -130,12 +135,16 @@ AnyEnvironment = Annotated[
 ]
 
 
-def for_this_machine(config: AnyEnvironment, unity_path: PurePath | None, editor: bool) -> AnyEnvironment:
-    """With a worker's or a command's own flags in place of the run's settings."""
-    if not (unity_path or editor):
-        return config
-    if not isinstance(config, UnityConfig):
-        raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a Gymnasium id")
+def unity_settings(unity_path: PurePath | None, editor: bool) -> dict[str, Any]:
+    """The keys of `env` that --unity-path and --editor stand for."""
     if unity_path and editor:
         raise InputError("give --unity-path or --editor, not both")
-    return config.model_copy(update={"editor": editor, "path": unity_path and str(unity_path)})
+    return {"editor": True} if editor else {"path": str(unity_path), "editor": False} if unity_path else {}
+
+
+def for_this_machine(config: AnyEnvironment, unity_path: PurePath | None, editor: bool) -> AnyEnvironment:
+    """With a worker's or a command's own flags in place of the run's settings."""
+    settings = unity_settings(unity_path, editor)
+    if settings and not isinstance(config, UnityConfig):
+        raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a Gymnasium id")
+    return config.model_copy(update=settings)

@@ -52,6 +52,8 @@ def read_source(source: ConfigSource, folder: Path = Path(), parents: tuple[Path
         return _extended(_layer(source, {}, folder), folder, parents)
     name = str(source)
     path = folder / Path(name).expanduser()
+    if path.suffix == ".py":
+        raise InputError(f"{name} is Python, and no config; name the id that it registers, as in {path.stem}:MyEnv-v0")
     names_a_file = isinstance(source, Path) or path.suffix.lower() in (".yaml", ".yml", ".json")
     if names_a_file or (path.exists() and not path.is_dir()):
         return _read_file(path, parents)

@@ -16,6 +16,8 @@ from common.window import Window
 Width = Annotated[Count, Field(le=16_384)]
 Episodes = Annotated[Count, Field(le=100_000)]
 
+_LATER_ALGORITHM_KEYS = ("anneal_updates",)
+
 
 class NetworkConfig(Section):
     hidden: Annotated[list[Width], Field(max_length=64), OneOrMany] = [128, 128]
@@ -92,7 +94,7 @@ class LearnerConfig(Section):
     threads: Annotated[Count, Field(le=1024)] | None = None
     """Compute threads. Default: the cores that other Covey processes leave free, if the network can use them."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """`auto` compiles the update in the background once a run has trained for a while. `always` does it first."""
+    """On a CPU, `auto` compiles the update once a run has lasted a while, and `always` first. A GPU gets a graph."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` runs the networks' layers in half precision, for GPUs that are faster at it."""
 
@@ -181,7 +183,7 @@ class Config(Section):
         return self
 
     def _fill_dependent_defaults(self) -> None:
-        algorithm, actor, in_scene = self.algorithm, self.actor, self.env.kind == "unity"
+        algorithm, actor, in_scene = self.algorithm, self.actor, self.env.is_scene
         algorithm.fill_defaults(self.network.memory != "none", self.env.copies * (8 if in_scene else 1), actor.count)
         if in_scene and "every_steps" not in self.evaluation.model_fields_set:
             self.evaluation.every_steps = 50_000
@@ -217,6 +219,11 @@ class Config(Section):
         if (changed.actor.lowest_noise or 0) > (changed.actor.noise or 0):
             changed.actor.lowest_noise = None
         return changed
+
+    def for_workers(self) -> str:
+        """As JSON, without the later releases' keys that are not in use, since an older worker would refuse them."""
+        unused = {name for name in _LATER_ALGORITHM_KEYS if getattr(self.algorithm, name) is None}
+        return self.model_dump_json(exclude={"algorithm": unused})
 
     def is_whole(self, key: str) -> bool:
         return key in ("algorithm.n_step", "algorithm.burn_in")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -39,6 +39,11 @@ def _command(summary: str, act: Callable[["Client"], None]) -> Callable[..., Non
     return command
 
 
+def _stop(client: "Client") -> None:
+    client.stop()
+    print("The run is stopping, after a checkpoint. It can be resumed.")
+
+
 def status(
     evolver_host: flags.EvolverHost = "localhost",
     evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
@@ -57,7 +62,10 @@ def status(
         print_status(report)
 
 
-def health(port: flags.Port = flags.EVOLVER_PORT, tls_dir: flags.TlsDir = None) -> None:
+def health(
+    port: Annotated[int, flags.option("--port", "The daemon's port.", min=0, max=65535)] = flags.EVOLVER_PORT,
+    tls_dir: flags.TlsDir = None,
+) -> None:
     """Exit with 0 if the daemon on this port answers, as a container's health check needs."""
     from common import rpc
     from common.security import Security
@@ -73,6 +81,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "checkpoint": _command(
         "Save a checkpoint now, and print where it is.", lambda client: print(*client.save_checkpoint(), sep="\n")
     ),
-    "stop": _command("Checkpoint and end a run.", lambda client: client.stop()),
+    "stop": _command("Checkpoint and end a run.", _stop),
     "health": health,
 }

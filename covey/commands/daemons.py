@@ -1,5 +1,6 @@
 """Commands that serve until they are stopped."""
 
+import gc
 import logging
 import socket
 from collections.abc import Callable, Iterator
@@ -46,6 +47,17 @@ def _worker(
             state_dir = cleanup.enter_context(claimed(state_dir, role))
             also_log_to(state_dir / f"{role}.log")
         yield life, WorkerOptions(with_port(evolver_host, evolver_port), security, state_dir)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are never garbage, yet looking through torch's for some takes a fifth of a learner's start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _listen_for_dashboard(host: str, port: int | None) -> socket.socket:
@@ -120,7 +132,8 @@ def learner(
         options = replace(options, host=host, port=port, advertise=advertise)
         security.check_host(options.listening_host)
         try:
-            from learner import daemon
+            with _importing():
+                from learner import daemon
         except ModuleNotFoundError as error:
             raise InputError(f"a learner needs {error.name}, but this is an install for actors") from error
         daemon.run(life, options, device, network_file)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ def test_check_prints_only_json_though_the_environment_prints():
         (["train", "pendulum", "--set", "replay.capacity=1e12"], "needs 63,329.9 GiB of memory, but"),
         (["train", "pendulum", "--set", "network.file=absent.py"], "network.file: cannot read"),
         (["train", "pendulum", "--resume", "--run-dir", "wrong"], "wrong: it is not a run directory"),
+        (["train", "--resume"], "give the run to resume as --run-dir"),
+        (["train", "corridor.py"], "as in corridor:MyEnv-v0"),
         (["eval", "wrong"], "wrong is not a run directory"),
         (["probe", "pendulum", "--gif", "out"], "has none"),
     ],
@@ -77,3 +80,18 @@ def test_probe_reports_and_saves_each_camera():
 def test_probe_finds_bad_values():
     done = covey("probe", "toys:Faulty-v0", "--steps", 300, "--set", "env.kwargs={fault: nan, chance: 0.1}", expect=1)
     assert "observation holds nan" in done.stdout
+
+
+def test_an_environments_own_error_is_traced_once_and_the_old_step_is_named():
+    done = covey(
+        "probe", "toys:Faulty-v0", "--steps", 300, "--set", "env.kwargs={fault: raise, chance: 0.05}", expect=1
+    )
+    assert re.search(r"the simulator broke \(.*toys.py, line \d+\) \(x\d+\)", done.stdout)
+    assert done.stderr.count("Traceback") == 1
+    Path("old.py").write_text(
+        "import gymnasium, toys\n"
+        "class Old(toys.Reach):\n"
+        "    def step(self, action): return super().step(action)[:4]\n"
+        "gymnasium.register('Old-v0', Old)"
+    )
+    assert "terminated and truncated in place of done" in refusal("probe", "old:Old-v0")

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.parametrize(
 def test_its_run_plays_and_resumes_with_its_replay(stored):
     before = json.loads((shutil.copytree(stored / "run", Path("run")) / "summary.json").read_text())
     assert play(covey.load_policy("run"), gymnasium.make("Pendulum-v1"), 1) < 0
-    after = covey.train(run_dir="run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 100}, quiet=True)
+    after = covey.train("run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 100}, quiet=True)
     assert after.status == "finished"
     assert after.updates > before["updates"] > 0
     assert f"from update {before['updates']}" in Path("run/logs/learner-0.log").read_text()

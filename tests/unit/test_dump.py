@@ -32,6 +32,8 @@ def test_a_loaded_dump_gives_the_same_windows(capacity, piece, monkeypatch):
     other = Offline("Tagged", algorithm__name="apex_sac", **TAGGED).table
     assert dump.load_dump(other, PATH) == original.table.size == safetensors.numpy.load_file(PATH)["length"].sum()
     np.testing.assert_equal(windows(other), windows(original.table))
+    Path("ordinary").touch()
+    assert PATH.stat().st_mode == Path("ordinary").stat().st_mode
 
 
 def test_a_dump_larger_than_the_table_leaves_its_last_steps_and_a_memory_starts_blank():

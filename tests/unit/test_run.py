@@ -309,3 +309,14 @@ def test_a_queue_is_never_sharded_and_its_spare_server_takes_over():
     stage.beating.add("replay-0")
     stage.wait()
     assert len(stage.orders("learner-0").learner.shards) == 1
+
+
+def test_losses_reported_in_a_runs_last_second_are_kept():
+    stage = Stage({})
+    stage.steps[0] = 10
+    stage.wait()
+    stage.say("learner-0", gauges={"critic_loss": 3})
+    stage.run.stop("solved")
+    stage.say("learner-0", leaving=True)
+    (series,) = (each for each in stage.run.store.series() if each.name == "learner/critic_loss")
+    assert [value for *_, value in stage.run.store.points(series, list(range(series.points)))] == [3]

@@ -10,7 +10,6 @@ from common.agents import Agents, Noise, random_actions
 from common.checkpoint import Checkpoint
 from common.codec import Columns
 from common.config.environments import UnityConfig
-from common.errors import InputError
 from common.policy import OnnxRuntime
 from common.run_directory import find_checkpoint
 
@@ -45,8 +44,7 @@ class Trained(Idle):
         saved = Checkpoint.read(find_checkpoint(source), with_state=False)
         config, spec = saved.description.config, saved.description.spec
         super().__init__(sighting, config.env if isinstance(config.env, UnityConfig) else None)
-        if differences := spec.differences(self.behavior.describe()):
-            raise InputError(f"env.others: {source} cannot play {self.behavior.name}: its {'; its '.join(differences)}")
+        spec.require_same(self.behavior.describe(), f"env.others: {source} cannot play {self.behavior.name}")
         self._agents, self._policy = Agents.of(config, spec, random), OnnxRuntime(saved.policy)
 
     def act(self, ended: Sequence[Any], deciding: Sequence[Any]) -> Columns:

@@ -103,8 +103,8 @@ class Scene:
             if not self._teams:
                 self.spec = behavior.describe()
                 self._check_sensors(behavior)
-            elif differences := self.spec.differences(behavior.describe()):
-                raise InputError(f"{name} cannot share a policy with its other teams: its {'; its '.join(differences)}")
+            else:
+                self.spec.require_same(behavior.describe(), f"{name} cannot share a policy with its other teams")
             self._teams[name] = behavior
 
     def _source_for(self, name: str) -> str:

@@ -26,7 +26,7 @@ export function showFigures({ run, members }) {
     figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "", run.progress),
     figure("Updates", number(run.updates), moving ? `${number(run.updates_per_second)} a second` : ""),
     figure("Time", duration(run.seconds), left),
-    figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "full", run.replay_fill),
+    figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "of its capacity", run.replay_fill),
     figure("Bottleneck", (moving && run.bottleneck) || "–", moving ? (ADVICE[run.bottleneck] ?? "measuring") : waiting),
   );
 }
