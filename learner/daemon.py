@@ -49,6 +49,8 @@ log = logging.getLogger(__name__)
 
 def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", network_file: Path | None = None) -> None:
     device = choose_device(device_name)
+    if device.index is not None:
+        torch.cuda.set_device(device)  # where streams and graphs are made
     keep_freed_memory()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Adam's decaying moments otherwise slow a CPU several times over
@@ -174,6 +176,7 @@ class Learner:
         if started >= self._next_look:
             self._next_look = started + _LOOK_SECONDS
             self._look_over(member.engine.algorithm, delivery.batches)
+            self._link.beat_now()  # a short run may be over before the next is due
         return True
 
     def _look_over(self, algorithm: Algorithm, batches: Tensors) -> None:

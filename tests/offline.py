@@ -24,6 +24,12 @@ SMALL = {
     "learner.compile": "never",
 }
 SMALL_ON_POLICY = {"algorithm.batch_size": 32, "algorithm.sequence_length": 4, "algorithm.rollout_steps": 96}
+EVERY_AUXILIARY = {
+    "rnd": {"bonus": 0.1},
+    "curiosity": {"model": "inverse"},
+    "prediction": {"transition": True, "reward": True, "observation": True},
+    "views": {"method": "atc", "q_agreement": 0.5},
+}
 
 
 def small(name):

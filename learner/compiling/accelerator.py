@@ -67,7 +67,8 @@ class Accelerator:
         if self._engine.step.combine:
             return "it is spread over several processes"
         if self._engine.device.type == "cuda":
-            return None if self._config.learner.compile == "always" else "CUDA graphs need learner.compile: always"
+            is_doubtful = self._network_file and self._config.learner.compile != "always"
+            return "a network.file is put in a CUDA graph only with learner.compile: always" if is_doubtful else None
         return "networks with memory are not compiled" if self._config.network.state_size else None
 
     def _start_build(self) -> None:

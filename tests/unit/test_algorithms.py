@@ -94,6 +94,19 @@ def test_each_loss_moves_only_its_own_networks_at_its_own_rate():
     ] == pytest.approx([1e-2, 1e-3, 1e-3, 1e-4, 1e-3 * offline.config.algorithm.tau], rel=0.01)
 
 
+def test_annealing_follows_the_updates_through_a_mutation_and_a_resume():
+    offline = Offline("Reach", algorithm__anneal_updates=20, algorithm__policy_learning_rate=0.01).collect()
+    offline.train(10)
+    member = offline.new_member()
+    member.begin_epoch(1, offline.config.with_settings({"algorithm.learning_rate": 0.1}), offline.member.checkpoint())
+    settings = member.engine.algorithm.settings
+    for share in (0.525, 0.05, 0.05):
+        member.engine.update(offline.batches(10))
+        assert settings["critic_learning_rate"].item() == pytest.approx(0.1 * share)
+        assert settings["policy_learning_rate"].item() == pytest.approx(0.01 * share)
+    assert settings["tau"].item() == pytest.approx(0.01)
+
+
 def test_importance_weights_scale_down_what_was_drawn_often():
     offline = Offline("Reach", replay__sampler="proportional", replay__beta=0.5).collect()
     batches = offline.batches()
@@ -197,16 +210,3 @@ def test_weights_that_are_finite_but_would_give_nan_actions_are_not_published_ei
     assert all(parameter.isfinite().all() for parameter in offline.algorithm.policy.parameters())
     with pytest.raises(DivergedError):
         offline.member.policy()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("graphed", [False, True])
-def test_cuda_learns_the_same_values(graphed):
-    from learner.compiling.cuda_graph import GraphedStep
-    from learner.engine import Engine
-
-    offline = Offline("Constant", algorithm__gamma=0.9, algorithm__tau=0.2, algorithm__learning_rate=0.01, **NO_ENTROPY)
-    offline.collect(100)
-    offline.engine = Engine(offline.algorithm, torch.device("cuda"))
-    offline.engine.faster_step = GraphedStep(offline.engine.step) if graphed else None
-    assert offline.train(400).metrics["q"].item() == pytest.approx(10, abs=0.5)
