@@ -2,21 +2,30 @@
 
 import json
 import signal
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from common.errors import InputError
 from covey.commands import flags
 from covey.commands.flags import option
 
 
-def _unity_overrides(path: Path | None, editor: bool) -> dict[str, object]:
-    if path and editor:
-        raise InputError("give --unity-path or --editor, not both")
-    return {"env.editor": True} if editor else {"env.path": path, "env.editor": False} if path else {}
+def _overrides(
+    assignments: list[str] | None, unity_path: Path | None = None, editor: bool = False
+) -> dict[str, object]:
+    from common.config.environments import unity_settings
+    from common.config.layers import parse_assignments
+
+    unity = {f"env.{key}": value for key, value in unity_settings(unity_path, editor).items()}
+    return parse_assignments(assignments or []) | unity
+
+
+def _interrupt_on_signals() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
 
 def train(
@@ -37,16 +46,13 @@ def train(
     dump: flags.Dump = None,
 ) -> None:
     """Train on this machine, with the same processes that a cluster has."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
-    from common.config.layers import parse_assignments
+    _interrupt_on_signals()
     from covey import training
 
-    overrides = parse_assignments(assignments or []) | _unity_overrides(unity_path, editor)
     summary = training.train(
         config,
         run_dir,
-        overrides,
+        _overrides(assignments, unity_path, editor),
         actors=actors,
         seed=seed,
         resume=resume,
@@ -59,6 +65,29 @@ def train(
         raise typer.Exit(130)
 
 
+def score(
+    config: flags.Config,
+    assignments: flags.Set = None,
+    out: Annotated[
+        Path | None, option("--out", "The folder for the runs and their results. Default: runs/NAME-scores.")
+    ] = None,
+    seeds: Annotated[int, option("--seeds", "How many seeds to train, one after another.", min=1, max=1000)] = 3,
+    first_seed: Annotated[int, option("--first-seed", "The seed to count from.", min=0)] = 0,
+    episodes: Annotated[int, option("--episodes", "New episodes that score each policy.", min=1, max=1_000_000)] = 100,
+    device: flags.Device = "auto",
+) -> None:
+    """Train with several seeds, score each final policy, and write the results and learning curves."""
+    _interrupt_on_signals()
+    from covey import scoring
+
+    chosen = range(first_seed, first_seed + seeds)
+    try:
+        scoring.score(config, out, _overrides(assignments), seeds=chosen, episodes=episodes, device=device)
+    except KeyboardInterrupt:
+        print("The same command carries on from here.", file=sys.stderr)
+        raise
+
+
 def check(
     config: flags.Config,
     assignments: flags.Set = None,
@@ -67,11 +96,11 @@ def check(
     ] = False,
 ) -> None:
     """Validate a config, and print it as JSON with every default filled in."""
-    from common.config.layers import load_config, parse_assignments
+    from common.config.layers import load_config
     from covey.inspection import check_environment, check_start
     from evolver.preparation import find_initial_weights, read_network
 
-    resolved = load_config(config, parse_assignments(assignments or []))
+    resolved = load_config(config, _overrides(assignments))
     read_network(resolved)
     find_initial_weights(resolved)
     check_start(resolved, None if skip_env else check_environment(resolved))
@@ -91,15 +120,16 @@ def evaluate(
     as_json: flags.Json = False,
 ) -> None:
     """Play a saved policy and print its returns."""
+    from common.summary import show_return
     from covey.playback import evaluate
 
     report = evaluate(run, checkpoint, episodes, seed, sample, render, video, unity_path, editor)
     if as_json:
         print(json.dumps(report))
     else:
+        mean, std, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "std", "min", "max"))
         print(
-            f"return {report['mean_return']:,.1f} ± {report['std_return']:,.1f} over {report['episodes']} episodes "
-            f"(from {report['min_return']:,.1f} to {report['max_return']:,.1f}; "
+            f"return {mean} ± {std} over {report['episodes']} episodes (from {low} to {high}; "
             f"mean length {report['mean_length']:,.0f})"
             + ("" if report["success_rate"] is None else f"; {report['success_rate']:.0%} were successes")
         )
@@ -116,10 +146,10 @@ def probe(
     as_json: flags.Json = False,
 ) -> None:
     """Try an environment with random actions: its spaces, returns, speed, memory and bad values."""
-    from common.config.layers import load_config, parse_assignments
+    from common.config.layers import load_config
     from covey import probing
 
-    overrides = parse_assignments(assignments or []) | _unity_overrides(unity_path, editor)
+    overrides = _overrides(assignments, unity_path, editor)
     report = probing.probe(load_config(config, overrides), steps, gif, render)
     print(json.dumps(report) if as_json else probing.as_text(report))
     if report["problems"]:
@@ -142,6 +172,7 @@ def export(
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "train": train,
+    "score": score,
     "check": check,
     "probe": probe,
     "eval": evaluate,
