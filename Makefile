@@ -3,7 +3,7 @@ CONFIG ?= pendulum
 BIN := .venv/bin
 STUBS ?= common/v1
 
-.PHONY: install train test test-long test-floors bench lint format stubs reference constraints
+.PHONY: install train test test-slow test-long test-floors bench lint format stubs reference constraints
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ train: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 test-long: install
 	$(BIN)/pytest -m long --timeout 3600

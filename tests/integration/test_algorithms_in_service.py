@@ -14,6 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import covey as api
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "toy", "target", "overrides"),
     [
@@ -30,6 +31,7 @@ def test_it_learns(name, toy, target, overrides):
     assert play(api.load_policy("run"), gymnasium.make(f"{toy}-v0"), 200) >= target - 0.1
 
 
+@pytest.mark.slow
 def test_a2c_finishes_its_round_whatever_is_lost_in_it(cluster):
     # The round would wait for ever for an actor that is merely slow, so only the death itself can end it.
     settings = small("a2c") | {
@@ -53,6 +55,7 @@ def test_a2c_finishes_its_round_whatever_is_lost_in_it(cluster):
         cluster.until_more()
 
 
+@pytest.mark.slow
 def test_d4pg_is_judged_by_success_warns_of_its_support_and_starts_another_run_from_its_dump():
     settings = small("d4pg") | {"evaluation.every_steps": 500, "evaluation.best_by": "success", "algorithm.gamma": 0.5}
     first = api.train(

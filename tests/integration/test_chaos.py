@@ -21,6 +21,7 @@ def audit(chaos):
     assert report["steps_lost"] < report["steps_taken"] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_the_run_survives_every_kind_of_fault_in_every_role(chaos):
     for fault in chaos.plan(rounds=1):

@@ -10,6 +10,7 @@ import covey as api
 from common.config.layers import load_config
 
 
+@pytest.mark.slow
 def test_a_killed_member_and_a_diverged_one_stall_nobody_and_mutations_reach_the_optimiser(cluster):
     # Sooner or later a member draws the last rate, at which it goes NaN at once.
     search = {"learning_rate": {"choice": [1e-3, 3e-3, 1e30]}, "n_step": {"uniform": [1, 3]}}
@@ -51,6 +52,7 @@ def test_a_killed_member_and_a_diverged_one_stall_nobody_and_mutations_reach_the
     cluster.until(rates_agree)
 
 
+@pytest.mark.slow
 def test_train_starts_a_population_that_shares_a_table_and_names_a_winner():
     evolution = {
         "method": "cem",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 import safetensors.numpy
 from harness import entry
 from offline import Offline
@@ -60,6 +61,7 @@ def test_two_ranks_make_the_update_of_one_process_on_the_joined_batch(cluster):
         np.testing.assert_allclose(shared[name], expected[name], rtol=1e-3, atol=1e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_losing_a_rank_restarts_the_group(cluster):
     cluster.evolver()
     for command in ("replay-server", "actor"):

@@ -110,6 +110,7 @@ class TestThePendulumPreset:
         assert play(api.load_policy("next"), gymnasium.make("Pendulum-v1"), 30) > -300
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("toy", "target", "overrides"),
     [
@@ -131,11 +132,13 @@ def test_it_learns(toy, target, overrides):
     assert play(policy, gymnasium.make(f"{toy}-v0", **policy.config.env.kwargs), 200) >= target - 0.05
 
 
+@pytest.mark.slow
 def test_a_policy_without_memory_cannot_recall():
     api.train("toys:Recall-v0", "run", SMALL | {"algorithm.name": "dqn", "stop.updates": 300})
     assert abs(play(api.load_policy("run", "latest"), gymnasium.make("Recall-v0"), 400)) < 0.2
 
 
+@pytest.mark.slow
 def test_a_config_of_only_an_id_learns_a_module_in_the_current_directory():
     shutil.copy(toys.__file__, "my_module.py")
     Path("task.yaml").write_text("env: {id: 'my_module:Reach-v0'}")

@@ -46,6 +46,7 @@ def play_as_unity_would(model, episodes=48):
     return statistics.fmean(returns)
 
 
+@pytest.mark.slow
 def test_a_build_is_learned_exported_and_then_plays_a_rival():
     Path("task.yaml").write_text("env: {kind: unity, path: builds/Game, copies: 2}")
     standin.build("builds")

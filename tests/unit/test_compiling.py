@@ -3,13 +3,14 @@ import logging
 import numpy as np
 import pytest
 from harness import wait_for
-from offline import Offline, toy_config
+from offline import EVERY_AUXILIARY, Offline, toy_config
 
 from learner.algorithms import build_algorithm
 from learner.compiling.accelerator import Accelerator
 from learner.compiling.library import library_path
 
 
+@pytest.mark.slow
 def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     offline = Offline(
         "Masked", learner__compile="always", replay__sampler="proportional", algorithm__critics=3
@@ -39,14 +40,6 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     )
     Accelerator(another.engine, None)
     assert another.engine.faster_step, "other numbers should reuse the cached build"
-
-
-EVERY_AUXILIARY = {
-    "rnd": {"bonus": 0.1},
-    "curiosity": {"model": "inverse"},
-    "prediction": {"transition": True, "reward": True, "observation": True},
-    "views": {"method": "atc", "q_agreement": 0.5},
-}
 
 
 @pytest.mark.long
