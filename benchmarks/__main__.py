@@ -6,7 +6,7 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import actor_speed, crowding, evolution, growth, learner_speed, replay_speed, whole_job
+from benchmarks import actor_speed, crowding, equal_time, evolution, growth, learner_speed, replay_speed, whole_job
 
 QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "pendulum": whole_job.pendulum,
@@ -16,7 +16,13 @@ QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "growth": growth.main,
     "crowding": crowding.main,
 }
-SLOW = {"evolution": evolution.main, "lander": whole_job.lander, "soak": growth.soak}
+SLOW = {
+    "gpu": learner_speed.on_gpu,
+    "evolution": evolution.main,
+    "lander": whole_job.lander,
+    "cheetah": equal_time.main,
+    "soak": growth.soak,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")

@@ -30,9 +30,10 @@ class Cluster:
         self.address = f"127.0.0.1:{self.port}"
         self.client = Client(self.address)
 
-    def start(self, role: str, core: int | None = None) -> Child:
+    def start(self, role: str, core: int | None = None, *flags: str) -> Child:
         with on_core(core):
-            return self.launcher.start(f"{role}-{len(self.launcher.children)}", role, "--evolver-port", self.port)
+            name = f"{role}-{len(self.launcher.children)}"
+            return self.launcher.start(name, role, "--evolver-port", self.port, *flags)
 
     def until(self, condition: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
         while True:
@@ -95,11 +96,12 @@ def on_core(core: int | None) -> Iterator[None]:
 def peer_python(name: str) -> Path:
     """Installs the peer into an environment of its own, the first time."""
     folder, uv = ENVIRONMENTS / name, Path(sys.executable).with_name("uv")
-    if not (folder / "installed").exists():
+    wanted, installed = PEERS / f"{name}.txt", folder / "installed"
+    if not (installed.exists() and installed.read_text() == wanted.read_text()):
         subprocess.run([uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder], check=True)
         install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", str(folder)]
-        subprocess.run([uv, *install, "--requirement", PEERS / f"{name}.txt"], check=True)
-        (folder / "installed").touch()
+        subprocess.run([uv, *install, "--requirement", wanted], check=True)
+        installed.write_text(wanted.read_text())
     return folder / "bin/python"
 
 

@@ -1,4 +1,4 @@
-"""SAC updates a second on one core, fed by the real replay server, against Stable-Baselines3 and SBX."""
+"""SAC updates a second on one core or one GPU, fed by the real replay server, against Stable-Baselines3 and SBX."""
 
 import argparse
 import time
@@ -10,6 +10,12 @@ from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, run_peer
 
 _SECONDS, _REPEATS, _BATCH = 3, 3, 256
 _CASES = [("HalfCheetah", 17, 6, [256, 256], 1.7, 0.9), ("Pendulum", 3, 1, [64, 64], 7, None)]
+_MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
+_GPU_CASES = {
+    "eager": {"compile": "never"},
+    "CUDA graph": {"compile": "always"},
+    "CUDA graph in bfloat16": {"compile": "always", "precision": "bfloat16"},
+}
 
 
 def main(_: argparse.Namespace) -> None:
@@ -17,24 +23,41 @@ def main(_: argparse.Namespace) -> None:
         print(f"SAC updates a second: {task} shapes, layers {hidden}, batch {_BATCH}, one core")
         shapes = {"observations": observations, "actions": actions}
         ours = show("Covey", _covey_rates(shapes, hidden), "/s")
-        for name, module, floor in (("sb3", "stable_baselines3", sb3_floor), ("sbx", "sbx", sbx_floor)):
-            job = shapes | {"module": module, "hidden": hidden, "seconds": _SECONDS, "repeats": _REPEATS}
+        for name, floor in (("sb3", sb3_floor), ("sbx", sbx_floor)):
             with on_core(FIRST_CORE):
-                show_ratio("faster", ours / show(name.upper(), run_peer(name, "sac_updates.py", job), "/s"), floor)
+                show_ratio("faster", ours / show(name.upper(), _peer_rates(name, shapes, hidden), "/s"), floor)
         show_ratio("of the matrix-multiply limit", ours * _multiplications(observations, actions, hidden) / _peak())
 
 
-def _covey_rates(shapes: dict[str, int], hidden: list[int]) -> list[float]:
+def on_gpu(_: argparse.Namespace) -> None:
+    if not torch.cuda.is_available():
+        raise SystemExit("this benchmark needs a CUDA device")
+    task, observations, actions, hidden, *_floors = _CASES[0]
+    print(f"SAC updates a second: {task} shapes, layers {hidden}, batch {_BATCH}, {torch.cuda.get_device_name()}")
+    shapes = {"observations": observations, "actions": actions}
+    theirs = show("SB3", _peer_rates("sb3", shapes, hidden, "cuda"), "/s")
+    for name, learner in _GPU_CASES.items():
+        show_ratio("faster", show(f"Covey, {name}", _covey_rates(shapes, hidden, "cuda", learner), "/s") / theirs)
+
+
+def _peer_rates(name: str, shapes: dict[str, int], hidden: list[int], device: str = "cpu") -> list[float]:
+    job = {"module": _MODULES[name], "hidden": hidden, "device": device, "seconds": _SECONDS, "repeats": _REPEATS}
+    return run_peer(name, "sac_updates.py", shapes | job)
+
+
+def _covey_rates(
+    shapes: dict[str, int], hidden: list[int], device: str = "cpu", learner: dict[str, str] | None = None
+) -> list[float]:
     """With the peers' update: one-step targets, and no layer norm."""
     settings = {
         "env.kwargs": shapes,
         "network": {"hidden": hidden, "layer_norm": False},
         "algorithm": {"batch_size": _BATCH, "n_step": 1, "learning_rate": 3e-4},
         "replay": {"samples_per_insert": None, "min_size": 5000},
-        "learner.compile": "always",
+        "learner": learner or {"compile": "always"},
     }
     with cluster("benchmarks.shapes:Shapes-v0", settings, LAST_CORE) as running:
-        running.start("learner", FIRST_CORE)
+        running.start("learner", FIRST_CORE if device == "cpu" else None, "--device", device)
         running.start("replay", LAST_CORE)
         actor = running.start("actor", LAST_CORE)
         running.until(lambda status: status["run"]["env_steps"] > 5000)

@@ -26,7 +26,8 @@ class Shapes(gymnasium.Env):
 
 
 sac = importlib.import_module(job["module"]).SAC
-model = sac("MlpPolicy", Shapes(), batch_size=256, learning_starts=10**9, policy_kwargs={"net_arch": job["hidden"]})
+network = {"net_arch": job["hidden"]}
+model = sac("MlpPolicy", Shapes(), batch_size=256, learning_starts=10**9, policy_kwargs=network, device=job["device"])
 model.set_logger(configure(format_strings=[]))
 model.learn(5000)
 
