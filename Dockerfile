@@ -22,7 +22,9 @@ CMD ["actor"]
 FROM base AS full
 # With a C++ compiler the learner compiles its update.
 RUN command -v g++ || (apt-get update && apt-get install --yes --no-install-recommends g++ && rm -r /var/lib/apt/lists)
-RUN pip install --constraint requirements/constraints.txt torch
+# PyPI's torch brings 4 GB of CUDA. PyTorch's own index has a build for CPUs alone.
+ARG TORCH_INDEX=""
+RUN pip install --constraint requirements/constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY . .
 RUN pip install --constraint requirements/constraints.txt .
 USER 10001

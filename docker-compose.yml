@@ -8,6 +8,7 @@ x-build: &build
   args:
     BASE: ${COVEY_BASE_IMAGE:-python:3.12-slim}
     PACKAGES: ${COVEY_PACKAGES:-}
+    TORCH_INDEX: ${COVEY_TORCH_INDEX:-}
 
 x-environment: &environment
   COVEY_EVOLVER_HOST: evolver
