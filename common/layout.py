@@ -90,7 +90,8 @@ def find_bad_value(columns: Columns, spec: EnvSpec) -> str | None:
     for name, array in columns.items():
         if array.dtype.kind == "f":
             if array.size and not float(np.abs(array).max()) < LARGEST_VALUE:
-                return f"{name} holds {array.flat[np.argmin(np.abs(array.astype(float)) < LARGEST_VALUE)]}"
+                with np.errstate(invalid="ignore"):  # widening a signalling NaN warns
+                    return f"{name} holds {array.flat[np.argmin(np.abs(array.astype(float)) < LARGEST_VALUE)]}"
         elif name == "mask":
             if not np.logical_or.reduceat(array, np.cumsum((0, *spec.branches[:-1])), axis=1).all():
                 return "the action mask allows no action"

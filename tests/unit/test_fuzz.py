@@ -70,6 +70,12 @@ def test_inserts(offline):
     assert find_bad_value({name: windows[name] for name in ("reward", "continuous", "state")}, offline.spec) is None
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_signalling_nan_is_named_without_a_warning():
+    reward = np.array([0, 0x7FA00000], np.uint32).view(np.float32)
+    assert find_bad_value({"reward": reward}, spec=None) == "reward holds nan"
+
+
 def test_feedback(offline):
     table, original = offline.collect().table, Feedback()
     keys = table.sample(0, 1)["key"][0, :4]
