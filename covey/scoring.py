@@ -14,7 +14,7 @@ from pydantic import BaseModel
 from common.budget import available_cores
 from common.checkpoint import Checkpoint
 from common.config import Config
-from common.config.layers import ConfigSource, flatten, load_config
+from common.config.layers import ConfigSource, changes, load_config
 from common.errors import InputError
 from common.files import write_atomically
 from common.run_directory import RunDirectory, find_checkpoint
@@ -134,11 +134,9 @@ def as_text(results: Results) -> str:
 
 def _check_unchanged(run: RunDirectory, config: Config) -> None:
     """Or one results file would mix two recipes."""
-    if run.config.exists():
-        old, new = (dict(flatten(each.model_dump())) for each in (load_config(run.config), config))
-        if changed := [key for key in new if old.get(key) != new[key]]:
-            key = changed[0]
-            raise InputError(f"{run.path} has {key} {old.get(key)}, and not {new[key]}; choose another --out")
+    if run.config.exists() and (changed := changes(load_config(run.config), config)):
+        key, (old, new) = next(iter(changed.items()))
+        raise InputError(f"{run.path} has {key} {old}, and not {new}; choose another --out")
 
 
 def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
@@ -156,7 +154,7 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
         env_steps=summary.env_steps,
         updates=summary.updates,
         seconds=round(summary.seconds, 1),
-        resumes=starts - 1,
+        resumes=starts - 1,  # `train` starts one replay server each time
         final=final,
         best=final if best.description == last.description else play("best"),
         curve=curve,

@@ -16,7 +16,7 @@ import filelock
 
 from common.checkpoint import Checkpoint
 from common.config import Config, yaml_text
-from common.config.layers import ConfigSource, Layer, flatten, override_layer, read_source
+from common.config.layers import ConfigSource, Layer, changes, flatten, override_layer, read_source
 from common.errors import InputError
 from common.files import replacing, write_atomically
 from common.run_directory import RunDirectory, find_checkpoint
@@ -117,12 +117,9 @@ def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirec
     for key in deleted:
         _remove(stored.values, key.split("."))
     config = stored.then(Layer(override_layer(edits).values, given.origins)).then(override_layer(overrides)).resolve()
-    old, new = dict(flatten(before.model_dump())), dict(flatten(config.model_dump()))
-    for key in sorted(filter(_FIXED_ON_RESUME.fullmatch, old.keys() | new.keys())):
-        if old.get(key) != new.get(key):
-            raise InputError(
-                f"cannot resume {directory.path} with {key} {new.get(key)}: it was trained with {old.get(key)}"
-            )
+    for key, (old, new) in sorted(changes(before, config).items()):
+        if _FIXED_ON_RESUME.fullmatch(key):
+            raise InputError(f"cannot resume {directory.path} with {key} {new}: it was trained with {old}")
     if before.rnd.is_on != config.rnd.is_on:
         raise InputError(f"cannot resume {directory.path} with rnd switched on or off")
     if (before.network.file is None) != (config.network.file is None):

@@ -154,3 +154,9 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
+
+
+def changes(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
+    """The old and new value of each dotted key that differs. A key that one of them lacks counts as None."""
+    old, new = (dict(flatten(config.model_dump())) for config in (before, after))
+    return {key: (old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)}

@@ -43,3 +43,9 @@ def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes
 
     assert "has algorithm.gamma 0.99, and not 0.5" in refusal(*COMMAND, "--set", "algorithm.gamma=0.5")
     assert "--first-seed" in refusal(*COMMAND, "--set", "seed=1")
+
+
+def test_a_setting_that_was_dropped_makes_another_recipe():
+    command = ["score", "Pendulum-v1", "--seeds", 1, "--episodes", 1, *sets(SMALL | {"stop.env_steps": 200})]
+    covey(*command, "--set", "env.kwargs.g=5")
+    assert "has env.kwargs.g 5, and not None" in refusal(*command)
