@@ -183,8 +183,10 @@ def _flat(layer: Layer) -> dict[str, Any]:
 
 
 def run_name(source: ConfigSource | None) -> str:
-    is_mapping = isinstance(source, Mapping)
-    name = str(_flat(read_source(source)).get("env.id", "run")) if source and is_mapping else Path(str(source)).name
+    if isinstance(source, Mapping):
+        name = str(_flat(read_source(source)).get("env.id", "run"))
+    else:
+        name = Path(str(source)).name
     return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(ya?ml|json)$", "", name, flags=re.IGNORECASE))
 
 

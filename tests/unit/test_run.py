@@ -320,3 +320,9 @@ def test_losses_reported_in_a_runs_last_second_are_kept():
     stage.say("learner-0", leaving=True)
     (series,) = (each for each in stage.run.store.series() if each.name == "learner/critic_loss")
     assert [value for *_, value in stage.run.store.points(series, list(range(series.points)))] == [3]
+
+
+def test_a_config_of_overrides_alone_finds_its_run_again():
+    stored = Path("runs/run-20260101-000000")
+    plan_run({}, {"env.id": "toys:Reach-v0"}, stored).write()
+    assert plan_run({}, {}, None, resume=True).directory.path == stored
