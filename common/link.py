@@ -20,6 +20,7 @@ from common.errors import CoveyError, InputError, RunError
 from common.interceptors import RELAY_FROM, RELAY_TO
 from common.lifecycle import Lifecycle
 from common.options import WorkerOptions
+from common.ports import advice_on_port
 from common.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
@@ -135,7 +136,7 @@ class Link:
                         f"the evolver at {self._address} refused this process: {error.details()}"
                     ) from None
                 if not complained and not self._leaving.is_set():
-                    hint = "" if self._welcome else _hint(error) or rpc.advice_on_port(self._address)
+                    hint = "" if self._welcome else _hint(error) or advice_on_port(self._address)
                     log.info("waiting for the evolver at %s%s", self._address, hint)
                 complained = True
             finally:

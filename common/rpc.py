@@ -76,12 +76,6 @@ def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"
 
 
-def advice_on_port(address: str) -> str:
-    """The end of a message that nothing answers there."""
-    is_default = address in ("localhost:61000", "127.0.0.1:61000")
-    return "; for a run of `covey train`, give the port that it printed as --evolver-port" if is_default else ""
-
-
 def open_channel(address: str, security: Security, metadata: Metadata = ()) -> grpc.Channel:
     if security.tls_dir:
         channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)

@@ -9,6 +9,7 @@ import grpc
 
 from common import rpc
 from common.errors import InputError, RunError
+from common.ports import advice_on_port
 from common.security import Security
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
@@ -52,7 +53,7 @@ class Client:
         except grpc.RpcError as error:
             if rpc.is_outage(error):
                 raise UnreachableError(
-                    f"no evolver answers at {self._address}{rpc.advice_on_port(self._address)}"
+                    f"no evolver answers at {self._address}{advice_on_port(self._address)}"
                 ) from None
             kind = InputError if error.code() == grpc.StatusCode.UNAUTHENTICATED else RunError
             raise kind(str(error.details())) from None

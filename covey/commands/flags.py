@@ -6,7 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-EVOLVER_PORT = 61000
+from common import ports
+
+EVOLVER_PORT = ports.EVOLVER_PORT
 
 
 def option(flag: str, help: str, **settings: Any) -> Any:
