@@ -1,37 +1,93 @@
-"""What each release stored must open in this one. tests/stored/VERSION is never changed once it is made."""
+"""What each release stored, and every name that it made public, must work in this one.
+
+The files in tests/stored/VERSION were made by that release, and are never changed. Beside each run NAME is
+NAME-actions.json: observations, and the actions that the release's `load_policy` gave for them.
+"""
 
 import json
 import shutil
 from pathlib import Path
 
-import gymnasium
+import numpy as np
 import pytest
-from harness import play
+import torch
+from harness import stored_rows
 from offline import SMALL
+from public_names import public_names
 
 import covey
 from actor.environments import open_environment
+from common.checkpoint import Checkpoint
 from common.config.layers import load_config
 from common.layout import Layout
+from common.run_directory import find_checkpoint
+from learner.member import Member
 from replay.dump import load_dump
 from replay.table import Table
 
-pytestmark = pytest.mark.parametrize(
-    "stored", sorted((Path(__file__).parents[1] / "stored").iterdir()), ids=lambda path: path.name
+STORED = Path(__file__).parents[1] / "stored"
+each_run = pytest.mark.parametrize(
+    "stored",
+    sorted(path.parent for path in STORED.glob("*/*/config.yaml")),
+    ids=lambda path: f"{path.parent.name}/{path.name}",
 )
 
 
-def test_its_run_plays_and_resumes_with_its_replay(stored):
-    before = json.loads((shutil.copytree(stored / "run", Path("run")) / "summary.json").read_text())
-    assert play(covey.load_policy("run"), gymnasium.make("Pendulum-v1"), 1) < 0
-    after = covey.train("run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 100}, quiet=True)
+def flat(action):
+    parts = [action[key] for key in sorted(action)] if isinstance(action, dict) else [action]
+    return np.concatenate([np.ravel(part) for part in parts])
+
+
+def assert_acts_as_recorded(policy, stored):
+    steps = json.loads(stored.with_name(f"{stored.name}-actions.json").read_text())
+    assert len({str(step["action"]) for step in steps}) > 3, "a constant policy would pass"
+    for step in steps:
+        if step["reset"]:
+            policy.reset()
+        action = policy.act(step["observation"], step["mask"])
+        np.testing.assert_allclose(flat(action), flat(step["action"]), atol=1e-4)
+
+
+@each_run
+def test_its_policy_gives_the_recorded_actions(stored):
+    assert_acts_as_recorded(covey.load_policy(stored), stored)
+
+
+@each_run
+def test_a_learner_takes_in_its_whole_state_and_then_gives_the_same_actions(stored):
+    checkpoint = Checkpoint.read(find_checkpoint(stored))
+    network_file = stored / "network.py" if checkpoint.description.config.network.file else None
+    member = Member(checkpoint.description.config, checkpoint.description.spec, network_file, torch.device("cpu"))
+    member.restore(checkpoint, weights_only=False)
+    saved_again = member.checkpoint()
+    np.testing.assert_equal(saved_again.state, checkpoint.state)
+    assert_acts_as_recorded(covey.Policy(saved_again), stored)
+
+
+@each_run
+def test_it_resumes_with_its_config_and_its_replay(stored):
+    before = json.loads((shutil.copytree(stored, Path("run")) / "summary.json").read_text())
+    after = covey.train("run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 600}, quiet=True)
     assert after.status == "finished"
     assert after.updates > before["updates"] > 0
-    assert f"from update {before['updates']}" in Path("run/logs/learner-0.log").read_text()
-    assert "restored 400 rows" in Path("run/logs/replay-0.log").read_text()
+    old, new = (covey.load_policy(run, "latest").config for run in (stored, "run"))
+    assert (new.network, new.actor, new.replay) == (old.network, old.actor, old.replay)
+    if not old.evolution.search:
+        assert new.algorithm == old.algorithm
+        assert f"from update {before['updates']}" in Path("run/logs/learner-0.log").read_text()
+    for table in stored.glob("state/*/*/table-*") if not old.evolution.search else ():
+        assert f"restored {len(stored_rows(table)['step'])} rows" in Path("run/logs/replay-0.log").read_text()
 
 
-def test_its_dump_loads(stored):
-    config = load_config("pendulum", SMALL)
+@pytest.mark.parametrize(
+    ("dump", "source", "steps"), [("0.1/steps", "pendulum", 392), ("0.1/memory-steps", "toys:Masked-v0", 444)]
+)
+def test_its_dump_loads(dump, source, steps):
+    config = load_config(source, SMALL)
     table = Table(config, Layout.of(config, open_environment(config.env, 1).spec), seed=0)
-    assert load_dump(table, stored / "steps.safetensors") == table.size > 300
+    assert load_dump(table, STORED / f"{dump}.safetensors") == table.size == steps
+
+
+@pytest.mark.parametrize("names", sorted(STORED.glob("*/names.txt")), ids=lambda path: path.parent.name)
+def test_its_public_names_remain(names):
+    assert sorted(set(names.read_text().splitlines()) - public_names()) == []
