@@ -6,28 +6,29 @@ from pathlib import Path
 
 import grpc
 
-from actor.collector import Collector
+from actor.collection.collector import Collector
+from actor.collection.pace import Rollouts, Stream
+from actor.collection.policy_source import CentralPolicy, PulledPolicy
+from actor.collection.statistics import Statistics
+from actor.collection.writer import Writer
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Launch, StoppedError
 from actor.environments.watchdog import watchdog
-from actor.evaluator import Evaluator, episodes_message
-from actor.pace import Rollouts, Stream
-from actor.policy_source import CentralPolicy, PulledPolicy
-from actor.statistics import Statistics
-from actor.writer import Writer
-from common import rpc
-from common.budget import check_batch_fits, table_capacity
-from common.chunks import Chunks
+from actor.evaluation.evaluator import Evaluator, episodes_message
 from common.config import Config
 from common.config.algorithms import OnPolicyConfig, RoundsConfig
 from common.config.environments import for_this_machine
+from common.data.chunks import Chunks
+from common.data.layout import Layout
+from common.data.sizes import check_batch_fits, table_capacity
+from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.layout import Layout
-from common.lifecycle import Lifecycle
-from common.link import Link
-from common.options import WorkerOptions
-from common.policy import LearnerAwayError, Version, import_onnxruntime
-from common.spec import EnvSpec
+from common.policy.exported import Version
+from common.policy.runtime import LearnerAwayError, import_onnxruntime
+from common.process.lifecycle import Lifecycle
+from common.rpc.channels import RETRY_SECONDS, is_refusal
+from common.rpc.evolver_client import EvolverClient
+from common.rpc.options import WorkerOptions
 from common.v1 import evolver_pb2 as pb
 
 _BEAT_SECONDS = 1.0
@@ -48,50 +49,59 @@ class ActorOptions:
 
 
 def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
-    with Link(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as link, suppress(StoppedError):
-        if not link.wait_for_welcome():
+    with (
+        EvolverClient(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as evolver,
+        suppress(StoppedError),
+    ):
+        if not evolver.wait_for_welcome():
             return
-        config = link.config()
+        config = evolver.config()
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
         if own.noise and isinstance(config.algorithm, RoundsConfig):
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
-        limit = config.evaluation.max_steps if config.env.is_scene else None
+        limit = config.evaluation.max_steps if not config.env.abilities.evaluates_apart else None
         if config.env.kind == "gymnasium":
             watchdog.start(config.env.step_timeout)
         launch = Launch(
-            link.welcome.seed, own.player_logs or options.state_dir, link.welcome.id, link.running, link.report
+            evolver.welcome.seed,
+            own.player_logs or options.state_dir,
+            evolver.welcome.id,
+            evolver.running,
+            evolver.report,
         )
         with closing(open_environment(config.env, own.copies or config.env.copies, limit, launch)) as environment:
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
-            _declare(life, link, environment.spec)
+            _declare(life, evolver, environment.spec)
             import_onnxruntime()  # now, while the learner is still starting
-            with closing(Actor(life, link, config, environment, own.noise)) as actor:
+            with closing(Actor(life, evolver, config, environment, own.noise)) as actor:
                 actor.work()
 
 
-def _declare(life: Lifecycle, link: Link, spec: EnvSpec) -> None:
-    while link.running():
+def _declare(life: Lifecycle, evolver: EvolverClient, spec: EnvSpec) -> None:
+    while evolver.running():
         try:
-            link.evolver.DeclareSpec(
-                pb.DeclareSpecRequest(incarnation=link.incarnation, spec_json=spec.to_json()), timeout=5
+            evolver.stub.DeclareSpec(
+                pb.DeclareSpecRequest(incarnation=evolver.incarnation, spec_json=spec.to_json()), timeout=5
             )
         except grpc.RpcError as error:
-            if rpc.is_refusal(error):
+            if is_refusal(error):
                 raise InputError(f"the evolver refused this actor: {error.details()}") from None
-            life.wait(rpc.RETRY_SECONDS)
+            life.wait(RETRY_SECONDS)
         else:
             return
 
 
 class Actor:
     def __init__(
-        self, life: Lifecycle, link: Link, config: Config, environment: Environment, noise: float | None
+        self, life: Lifecycle, evolver: EvolverClient, config: Config, environment: Environment, noise: float | None
     ) -> None:
-        self._life, self._link, self._config, self._own_noise = life, link, config, noise
+        self._life, self._evolver, self._config, self._own_noise = life, evolver, config, noise
         layout = Layout.of(config, environment.spec)
-        self._collector = Collector(environment, config, link.welcome.seed)
-        self._evaluator = Evaluator(link, config, self._lend_scene if config.env.is_scene else None)
+        self._collector = Collector(environment, config, evolver.welcome.seed)
+        self._evaluator = Evaluator(
+            evolver, config, self._lend_scene if not config.env.abilities.evaluates_apart else None
+        )
         self._environment, self._statistics = environment, Statistics()
         self._pace: Stream | Rollouts
         if isinstance(algorithm := config.algorithm, OnPolicyConfig):
@@ -105,12 +115,12 @@ class Actor:
         self._writer: Writer | None = None
         self._old_writers: list[Writer] = []
         self._policy: PulledPolicy | CentralPolicy | None = None
-        link.fill_heartbeat = self._fill_heartbeat
+        evolver.fill_heartbeat = self._fill_heartbeat
 
     def work(self) -> None:
         followed = None
-        while self._link.running():
-            if (orders := self._link.orders) is not followed:
+        while self._evolver.running():
+            if (orders := self._evolver.orders) is not followed:
                 followed = orders if self._follow(orders.actor) else None
             evaluated = self._evaluator.advance()
             collected = orders.mode == pb.Orders.MODE_TRAIN and self._collect()
@@ -136,16 +146,16 @@ class Actor:
             return False
         self._version = policy.version
         for problem in tick.problems:
-            self._link.counters["environment_failures"] += 1
-            self._link.report(problem)
+            self._evolver.counters["environment_failures"] += 1
+            self._evolver.report(problem)
         if tick.statistics and (left_out := self._statistics.add(tick.statistics)):
-            self._link.counters["discarded_statistics"] += left_out
+            self._evolver.counters["discarded_statistics"] += left_out
         return True
 
     def _send(self, writer: Writer, chunks: Chunks | None) -> None:
         if chunks:
             writer.send(chunks, self._collector.oldest_version)
-            self._link.counters["steps"] += chunks.steps
+            self._evolver.counters["steps"] += chunks.steps
 
     def _lend_scene(self) -> Environment:
         if self._writer:
@@ -164,7 +174,7 @@ class Actor:
         if work.HasField("shard"):
             if self._writer and (self._writer.shard, self._writer.table) != (work.shard.name, work.shard.table):
                 self._leave_shard()
-            self._writer = self._writer or Writer(self._life, self._link, work.shard, work.member)
+            self._writer = self._writer or Writer(self._life, self._evolver, work.shard, work.member)
             self._writer.follow(work.shard.server)
         return self._evaluator.follow(work.evaluation)
 
@@ -176,10 +186,10 @@ class Actor:
             self._policy.close()
         self._member = member
         if self._config.actor.inference == "central":
-            self._policy = CentralPolicy(self._life, self._link, learner)
+            self._policy = CentralPolicy(self._life, self._evolver, learner)
         else:
             interval = 0 if self._config.on_policy else self._config.actor.pull_seconds
-            self._policy = PulledPolicy(self._life, self._link, learner, interval)
+            self._policy = PulledPolicy(self._life, self._evolver, learner, interval)
 
     def _leave_shard(self) -> None:
         """An episode stays on one shard, so those under way end here. The old shard gets a while to take them."""
@@ -187,7 +197,7 @@ class Actor:
         if writer is None:
             return
         self._send(writer, self._collector.cut_off())
-        if self._link.orders.mode != pb.Orders.MODE_EXIT:  # at the run's end, replay lets everything through anyway
+        if self._evolver.orders.mode != pb.Orders.MODE_EXIT:  # at the run's end, replay lets everything through anyway
             writer.hurry()
         self._close_old_writers(0, keep=_MOST_OLD_WRITERS - 1)
         self._old_writers.append(writer)
@@ -195,8 +205,8 @@ class Actor:
     def _close_old_writers(self, patience: float, keep: int = 0) -> None:
         while len(self._old_writers) > keep:
             if unsent := self._old_writers.pop(0).finish(patience):
-                self._link.counters["discarded_steps"] += unsent
-                self._link.report(f"discarded {unsent} steps that a replay server did not acknowledge")
+                self._evolver.counters["discarded_steps"] += unsent
+                self._evolver.report(f"discarded {unsent} steps that a replay server did not acknowledge")
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         outcomes = self._collector.outcomes

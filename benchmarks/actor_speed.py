@@ -10,10 +10,10 @@ import gymnasium
 import numpy as np
 
 from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, show, show_ratio
-from common.agents import Agents
-from common.checkpoint import Checkpoint
-from common.policy import OnnxRuntime
-from common.spaces import ActionTranslator
+from common.data.spaces import ActionTranslator
+from common.policy.agents import Agents
+from common.policy.runtime import OnnxRuntime
+from common.runs.checkpoint import Checkpoint
 
 _SECONDS, _REPEATS, _COPIES, _TICKS = 2, 5, 16, 1000
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.harness import cluster, show, show_ratio
 from benchmarks.replay_speed import REPEATS, filled_table
-from common import rpc
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import is_serving, open_channel
 
 _ACTORS, _FROZEN, _SECONDS = 40, 10, 20
 
@@ -61,10 +61,10 @@ def _checking_health(address: str) -> Iterator[list[float]]:
     done = threading.Event()
 
     def check() -> None:
-        with rpc.open_channel(address, Security()) as channel:
+        with open_channel(address, Security()) as channel:
             while not done.wait(0.1):
                 started = time.perf_counter()
-                answered = rpc.is_serving(channel, timeout=30)
+                answered = is_serving(channel, timeout=30)
                 waits.append(1000 * (time.perf_counter() - started) if answered else float("inf"))
 
     (thread := threading.Thread(target=check)).start()

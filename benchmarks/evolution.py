@@ -7,9 +7,9 @@ from pathlib import Path
 
 import covey
 from benchmarks.harness import show
-from common.run_directory import RunDirectory
+from common.runs.directory import RunDirectory
 from covey.playback import evaluate
-from evolver.store import Store
+from evolver.storage.database import Database
 
 _PRESET, _SEEDS, _EPISODES = "pendulum-pbt", range(3), 100
 
@@ -30,7 +30,9 @@ def _final_returns(method: str, seed: int) -> list[float]:
             _PRESET, directory.path, {"evolution.method": method, "learner.compile": "always"}, seed=seed, quiet=True
         )
         members = [
-            member.number for member in Store(directory.database, read_only=True).load().members if not member.retired
+            member.number
+            for member in Database(directory.database, read_only=True).load().members
+            if not member.retired
         ]
         latest = {saved.member: saved.path for saved in directory.saved_checkpoints()}
         return [evaluate(latest[member], "latest", _EPISODES, seed=10_000)["mean_return"] for member in members]

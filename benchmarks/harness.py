@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from covey.client import Client, UnreachableError
-from covey.launcher import Child, Launcher
+from covey.local.launcher import Child, Launcher
 
 PEERS = Path(__file__).with_name("peers")
 ENVIRONMENTS = Path(__file__).parents[1] / "build/peers"

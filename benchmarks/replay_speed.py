@@ -9,14 +9,16 @@ import numpy as np
 
 from actor.environments import open_environment
 from benchmarks.harness import cluster, run_peer, show, show_ratio
-from common import codec, rpc
-from common.chunks import Chunks
-from common.interceptors import RELAY_FROM, RELAY_TO
-from common.layout import Layout
-from common.lifecycle import Lifecycle
-from common.link import Link
-from common.options import WorkerOptions
-from common.security import Security
+from common.data import codec
+from common.data.chunks import Chunks
+from common.data.layout import Layout
+from common.process.lifecycle import Lifecycle
+from common.rpc.auth import Security
+from common.rpc.channels import open_channel
+from common.rpc.evolver_client import EvolverClient
+from common.rpc.interceptors import RELAY_FROM, RELAY_TO
+from common.rpc.options import WorkerOptions
+from common.rpc.outbox import Outbox
 from common.v1 import evolver_pb2, replay_pb2
 from common.v1.replay_pb2_grpc import ReplayStub
 
@@ -55,7 +57,7 @@ class TableClient:
 
     def insert(self, steps: int) -> float:
         messages, started = steps // (_COPIES * _LENGTH) + 2, time.perf_counter()
-        outbox: rpc.Outbox[replay_pb2.InsertRequest] = rpc.Outbox()
+        outbox: Outbox[replay_pb2.InsertRequest] = Outbox()
         replies = self._replay.Insert(iter(outbox))
         for number in range(messages + 2):
             if number >= 2:
@@ -83,7 +85,7 @@ class TableClient:
         return request
 
     def _sample(self) -> float:
-        outbox: rpc.Outbox[replay_pb2.SampleRequest] = rpc.Outbox()
+        outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
         for _ in range(2):
             outbox.send(replay_pb2.SampleRequest(epoch=1, batches=_BATCHES))
         started, count = time.perf_counter(), 0
@@ -110,16 +112,20 @@ def filled_table(steps: int, relayed: bool = False) -> Iterator[TableClient]:
         running.start("replay")
         life = Lifecycle()
         registration = evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="127.0.0.1:1")
-        link = cleanup.enter_context(Link(life, WorkerOptions(running.address), registration, beat_seconds=1))
-        link.wait_for_welcome()
-        spec = open_environment(link.config().env, copies=1).spec
-        link.evolver.DeclareSpec(evolver_pb2.DeclareSpecRequest(incarnation=link.incarnation, spec_json=spec.to_json()))
-        while not link.orders.learner.shards:
+        evolver = cleanup.enter_context(
+            EvolverClient(life, WorkerOptions(running.address), registration, beat_seconds=1)
+        )
+        evolver.wait_for_welcome()
+        spec = open_environment(evolver.config().env, copies=1).spec
+        evolver.stub.DeclareSpec(
+            evolver_pb2.DeclareSpecRequest(incarnation=evolver.incarnation, spec_json=spec.to_json())
+        )
+        while not evolver.orders.learner.shards:
             life.wait()
-        server = link.orders.learner.shards[0].server
-        route = [(RELAY_FROM, link.incarnation), (RELAY_TO, server.incarnation)] if relayed else []
+        server = evolver.orders.learner.shards[0].server
+        route = [(RELAY_FROM, evolver.incarnation), (RELAY_TO, server.incarnation)] if relayed else []
         address = running.address if relayed else server.address
-        channel = cleanup.enter_context(rpc.open_channel(address, Security(), route))
-        table = TableClient(ReplayStub(channel), Layout.of(link.config(), spec), running.address)
+        channel = cleanup.enter_context(open_channel(address, Security(), route))
+        table = TableClient(ReplayStub(channel), Layout.of(evolver.config(), spec), running.address)
         table.insert(steps)
         yield table

@@ -1,15 +1,36 @@
 """Writes that a crash or a full disk cannot tear, and checks on files."""
 
 import os
+import reprlib
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from common.errors import InputError
 
 PARTIAL = ".partial"
+_LONGEST_NAME = 255
+
+
+def user_path(given: str | Path) -> Path:
+    """A path that a user typed, with `~` expanded. One that the system cannot even look up is refused by name."""
+    shown = reprlib.repr(str(given))
+    try:
+        path = Path(given).expanduser()
+        # Looking up a path stops at its first missing folder, so a later name that is too long would go unseen.
+        if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.parts):
+            raise InputError(f"the path {shown} has a name of more than {_LONGEST_NAME} bytes")
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()
+    except RuntimeError:
+        raise InputError(f"the path {shown} starts with the home folder of an unknown user") from None
+    except OSError as error:
+        raise InputError(f"cannot use the path {shown}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"the path {shown} holds a character that no path can have") from None
+    return path
 
 
 @contextmanager

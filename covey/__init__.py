@@ -11,7 +11,7 @@ from covey.name_clashes import refuse_name_clashes
 
 if TYPE_CHECKING:
     from common.errors import CoveyError, InputError, RunError
-    from common.summary import Summary
+    from common.runs.summary import Summary
     from covey.policy import Policy, load_policy
     from covey.scoring import Results, score
     from covey.training import train
@@ -23,7 +23,7 @@ _HOMES = {
     "load_policy": "covey.policy",
     "Results": "covey.scoring",
     "score": "covey.scoring",
-    "Summary": "common.summary",
+    "Summary": "common.runs.summary",
     "train": "covey.training",
 }
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import grpc
 
-from common import rpc
 from common.errors import InputError, RunError
-from common.ports import advice_on_port
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import is_outage, open_channel
+from common.rpc.ports import advice_on_port
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
 
@@ -21,7 +21,7 @@ class UnreachableError(RunError):
 
 class Client:
     def __init__(self, address: str, security: Security | None = None) -> None:
-        self._address, self._channel = address, rpc.open_channel(address, security or Security.load())
+        self._address, self._channel = address, open_channel(address, security or Security.load())
         self._evolver = EvolverStub(self._channel)
 
     def status(self, timeout: float = 5) -> dict[str, Any]:
@@ -51,7 +51,7 @@ class Client:
         try:
             yield
         except grpc.RpcError as error:
-            if rpc.is_outage(error):
+            if is_outage(error):
                 raise UnreachableError(
                     f"no evolver answers at {self._address}{advice_on_port(self._address)}"
                 ) from None

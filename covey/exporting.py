@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from common.checkpoint import Checkpoint
 from common.errors import InputError
 from common.files import write_atomically
-from common.run_directory import RunDirectory, find_checkpoint
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import RunDirectory, find_checkpoint
 
 
 def export(run: Path, out: Path, which: str = "best", unity: bool = False, sample: bool = False) -> None:
@@ -14,7 +14,7 @@ def export(run: Path, out: Path, which: str = "best", unity: bool = False, sampl
         raise InputError(f"--out {out}: the name must end in .onnx")
     checkpoint = Checkpoint.read(path)
     try:
-        from learner.deploy import load_deployed, to_onnx
+        from learner.export.deploy import load_deployed, to_onnx
     except ModuleNotFoundError as error:
         raise InputError(f"exporting needs {error.name}, but this is an install for actors") from error
     named, own_copy = checkpoint.description.config.network.file, RunDirectory(path.absolute().parents[1]).network

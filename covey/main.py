@@ -21,7 +21,7 @@ def covey(*command: str) -> None:
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
     from common.errors import CoveyError
-    from covey.commands import app
+    from covey.cli import app
 
     try:
         app([*command, *sys.argv[1:]], prog_name="covey")

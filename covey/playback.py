@@ -9,14 +9,14 @@ import numpy as np
 
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Launch
-from actor.evaluation import Evaluation, successes
-from common.checkpoint import Checkpoint
+from actor.evaluation.episodes import Evaluation, successes
 from common.config.environments import for_this_machine
 from common.errors import InputError, RunError
-from common.policy import OnnxRuntime
-from common.run_directory import find_checkpoint
-from covey.inspection import output_to_stderr
-from covey.recording import Recording, open_in_window, open_rendered
+from common.policy.runtime import OnnxRuntime
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import find_checkpoint
+from covey.local.inspection import output_to_stderr
+from covey.output.recording import Recording, open_in_window, open_rendered
 
 
 def evaluate(
@@ -44,7 +44,7 @@ def evaluate(
         elif render:
             environment = open_in_window(config.env, limit)
         else:
-            copies = 1 if config.env.is_scene else min(episodes, config.evaluation.copies)
+            copies = 1 if not config.env.abilities.evaluates_apart else min(episodes, config.evaluation.copies)
             environment = open_environment(config.env, copies, limit, Launch(seed))
         cleanup.enter_context(closing(environment))
         checkpoint.description.spec.require_same(environment.spec, f"{config.env.id} has changed since this run")

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from common.agents import Agents
-from common.checkpoint import Checkpoint
+from common.data.layout import find_bad_value, observed_columns
+from common.data.observing import check_observation, write_row
+from common.data.spaces import ActionTranslator
 from common.errors import InputError
-from common.layout import find_bad_value, observed_columns
-from common.observing import check_observation, write_row
-from common.policy import OnnxRuntime
-from common.run_directory import find_checkpoint
-from common.spaces import ActionTranslator
+from common.policy.agents import Agents
+from common.policy.runtime import OnnxRuntime
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import find_checkpoint
 
 _EPISODE = np.zeros(1, np.int64)
 

@@ -12,14 +12,15 @@ import numpy as np
 
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Outcome
-from common import budget
-from common.agents import Noise, random_actions
 from common.config import Config
+from common.data.layout import Layout
+from common.data.sizes import show_bytes, table_bytes, table_capacity
 from common.errors import InputError
-from common.layout import Layout
-from common.user_modules import describe_error
-from covey.inspection import output_to_stderr
-from covey.recording import Recording, as_picture, open_in_window
+from common.policy.noise import Noise, random_actions
+from common.process.resources import available_memory
+from common.process.user_modules import describe_error
+from covey.local.inspection import output_to_stderr
+from covey.output.recording import Recording, as_picture, open_in_window
 
 _GIF_FRAMES = 300
 
@@ -42,9 +43,9 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> 
         "action_space": str(spec.action),
         "action_masks": spec.masked,
         **played,
-        "replay_capacity": budget.table_capacity(config, layout),
-        "replay_bytes": budget.table_bytes(config, layout),
-        "available_bytes": budget.available_memory(),
+        "replay_capacity": table_capacity(config, layout),
+        "replay_bytes": table_bytes(config, layout),
+        "available_bytes": available_memory(),
         "gifs": [str(path) for path in gifs.values()],
     }
 
@@ -93,7 +94,7 @@ def as_text(report: dict[str, Any]) -> str:
             "{episodes} ({truncated_episodes} truncated), of {mean_length:,.0f} steps on average; "
             "return {mean_return:,.2f}, from {min_return:,.2f} to {max_return:,.2f}"
         ).format(**report)
-    needed, available = (budget.show_bytes(report[key]) for key in ("replay_bytes", "available_bytes"))
+    needed, available = (show_bytes(report[key]) for key in ("replay_bytes", "available_bytes"))
     lines = [
         ("environment", report["env"]),
         ("observation", report["observation_space"]),

@@ -11,19 +11,19 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from common.budget import available_cores
-from common.checkpoint import Checkpoint
 from common.config import Config
 from common.config.layers import ConfigSource, changes, load_config
 from common.errors import InputError
 from common.files import write_atomically
-from common.run_directory import RunDirectory, find_checkpoint
-from common.summary import Summary, has_finished, show_return
-from covey.curves import Point, draw_curves
+from common.process.resources import available_cores
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.summary import Summary, has_finished, show_return
+from covey.output.curves import Point, draw_curves
 from covey.playback import evaluate
 from covey.training import train
-from evolver.preparation import RUNS, run_name
-from evolver.store import Store
+from evolver.storage.database import Database
+from evolver.storage.planning import RUNS, run_name
 
 _FIRST_EPISODE_SEED = 1_000_000  # apart from those that `covey eval` plays, and with which a config was likely tuned
 
@@ -147,8 +147,8 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
     summary = Summary.read(run)
     last, best = (Checkpoint.read(find_checkpoint(run.path, which), with_state=False) for which in ("latest", "best"))
     final = play("latest")
-    with closing(Store(run.database, read_only=True)) as store:
-        starts, curve = store.load().registered.get("replay", 1), _curve(store, last.description.member)
+    with closing(Database(run.database, read_only=True)) as database:
+        starts, curve = database.load().registered.get("replay", 1), _curve(database, last.description.member)
     return SeedResult(
         seed=seed,
         env_steps=summary.env_steps,
@@ -161,10 +161,10 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
     )
 
 
-def _curve(store: Store, member: int) -> list[Point]:
+def _curve(database: Database, member: int) -> list[Point]:
     return [
         (steps, round(seconds, 1), round(value, 2))
-        for series in store.series()
+        for series in database.series()
         if (series.name, series.member) == ("eval/return_mean", member)
-        for steps, seconds, value in store.points(series, list(range(series.points)))
+        for steps, seconds, value in database.points(series, list(range(series.points)))
     ]

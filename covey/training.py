@@ -1,25 +1,21 @@
 """`covey train`: the cluster, small."""
 
-import signal
 from collections.abc import Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from common import rpc
-from common.budget import check_table_fits
 from common.config.layers import ConfigSource
-from common.errors import CoveyError, InputError
+from common.data.sizes import check_table_fits
+from common.errors import InputError
 from common.files import check_writable
-from common.summary import Outcome, Summary
-from covey.client import Client, UnreachableError
-from covey.display import Progress
-from covey.inspection import check_environment, check_start
-from covey.launcher import Child, Launcher
-from evolver.preparation import Plan, plan_run
-
-_POLL_SECONDS = 0.5
-_STOP_SECONDS, _DUMP_SECONDS = 8, 600
+from common.rpc.server import listen
+from common.runs.summary import Summary
+from covey.local.inspection import check_environment, check_start
+from covey.local.launcher import Launcher
+from covey.local.supervisor import Supervisor
+from covey.output.display import Progress
+from evolver.storage.planning import plan_run
 
 
 def train(
@@ -56,92 +52,8 @@ def train(
     if dump_file := Path(dump).expanduser() if dump else None:
         check_writable(dump_file)
     if dashboard_port:
-        rpc.listen("127.0.0.1", dashboard_port).close()
+        listen("127.0.0.1", dashboard_port).close()
     plan.write()
     plan.directory.summary.unlink(missing_ok=True)
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet, advice)) as progress:
-        return _Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
-
-
-class _Supervisor:
-    def __init__(
-        self,
-        plan: Plan,
-        launcher: Launcher,
-        progress: Progress,
-        device: str,
-        dashboard_port: int | None,
-        dump: Path | None,
-    ) -> None:
-        self._dump = ("--dump", dump) if dump else ()
-        self._patience = _DUMP_SECONDS if dump else _STOP_SECONDS
-        self._plan, self._launcher, self._progress, self._device = plan, launcher, progress, device
-        self._port = launcher.reserve_port()
-        self._dashboard_port = launcher.reserve_port() if dashboard_port == 0 else dashboard_port
-        self._client = Client(f"127.0.0.1:{self._port}")
-
-    def run(self) -> Summary:
-        try:
-            evolver = self._start_all()
-            failure = self._watch(evolver)
-            if failure and evolver.process.poll() is None:
-                with suppress(UnreachableError):
-                    self._client.stop(str(failure))
-        except KeyboardInterrupt:
-            self._signal_all()
-            self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
-            self._launcher.close(self._patience)
-            self._progress.finish(self._summary("interrupted"))
-            raise
-        finally:
-            self._client.close()
-            self._signal_all()  # at a normal end, only those that never got as far as joining are left
-            self._launcher.close(self._patience)
-        summary = self._summary("failed", str(failure))
-        if failure:
-            raise failure
-        self._progress.finish(summary)
-        return summary
-
-    def _start_all(self) -> Child:
-        directory, config, launcher = self._plan.directory, self._plan.config, self._launcher
-        joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
-        network = ("--network-file", directory.network) if config.network.file else ()
-        dashboard = ("--dashboard-port", self._dashboard_port) if self._dashboard_port else ("--no-dashboard",)
-        for number in range(config.evolution.population):  # first, since they are the slowest to start
-            launcher.start(f"learner-{number}", "learner", *joining, "--device", self._device, *network)
-        evolver = launcher.start(
-            "evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard
-        )
-        launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state", *self._dump)
-        for number in range(max(config.actor.count, config.evolution.tables)):
-            launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs)
-        self._progress.say(
-            f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
-        )
-        if self._dashboard_port:
-            self._progress.say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
-        return evolver
-
-    def _watch(self, evolver: Child) -> CoveyError | None:
-        """Until the run ends, or a child fails."""
-        while True:
-            self._launcher.wait(_POLL_SECONDS)
-            for child in self._launcher.children:
-                if child.process.poll() not in (None, 0) and not (child is evolver and child.process.returncode == 130):
-                    return child.error()
-            if evolver.process.poll() is not None:
-                return None
-            with suppress(UnreachableError):  # it is starting or ending
-                self._progress.show(self._client.status(timeout=1))
-
-    def _signal_all(self) -> None:
-        for child in self._launcher.children:
-            child.process.send_signal(signal.SIGTERM)
-
-    def _summary(self, fallback: Outcome, error: str | None = None) -> Summary:
-        """The evolver writes it, unless it was stopped before it could."""
-        directory = self._plan.directory
-        if not directory.summary.exists():
-            Summary(run_dir=directory.path, status=fallback, error=error).write()
-        return Summary.read(directory)
+        return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()

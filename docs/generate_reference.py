@@ -10,7 +10,7 @@ from common.config import Config
 from common.config.layers import PRESETS, preset_names
 from common.config.values import Section
 from common.config.variants import VARIANTS
-from covey.commands import app
+from covey.cli import app
 
 
 def key_rows(section: type[Section], skip: frozenset[str] = frozenset()) -> Iterator[str]:

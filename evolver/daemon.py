@@ -8,19 +8,20 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from common import rpc
-from common.async_lifecycle import alarm_for
 from common.errors import InputError, RunError
-from common.lifecycle import Lifecycle
-from common.logs import also_log_to
-from common.security import Security
-from common.summary import Outcome
+from common.process.async_lifecycle import alarm_for
+from common.process.lifecycle import Lifecycle
+from common.process.logs import also_log_to
+from common.rpc.auth import Security
+from common.rpc.channels import join_address
+from common.rpc.server import listen, serving
+from common.runs.summary import Outcome
 from common.v1.evolver_pb2_grpc import add_EvolverServicer_to_server
-from evolver import status
-from evolver.preparation import Plan, locked, network_digest
-from evolver.relay import Relay
+from evolver.cluster.relay import Relay
+from evolver.reporting import status
 from evolver.run import Run
 from evolver.service import EvolverService
+from evolver.storage.planning import Plan, locked, network_digest
 
 _TICK_SECONDS = 0.1
 _STATUS_SECONDS = 5
@@ -38,7 +39,7 @@ class EvolverOptions:
 
 
 def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
-    rpc.listen(options.host, options.port).close()  # so that a port in use leaves no run directory behind
+    listen(options.host, options.port).close()  # so that a port in use leaves no run directory behind
     plan.write()
     with locked(plan.directory):
         also_log_to(plan.directory.logs / "evolver.log")
@@ -49,7 +50,7 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
             current.phase, current.outcome, current.failure = "ended", "failed", str(error)
             raise
         finally:
-            current.store.put_document("status", status.describe(current))
+            current.database.put_document("status", status.describe(current))
             current.close()
     log.info("the run is %s; it is in %s", current.outcome, plan.directory.path)
     if current.failure:
@@ -66,15 +67,15 @@ async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None
             from evolver.dashboard import api, server  # a third of a second, which a run without it need not spend
 
             source = api.Source(
-                current.directory, current.config, current.store, partial(status.describe, current), service
+                current.directory, current.config, current.database, partial(status.describe, current), service
             )
             await cleanup.enter_async_context(server.serving(source, dashboard, security))
         add_service = partial(add_EvolverServicer_to_server, service)
         relay = Relay(current.state, security)
         cleanup.push_async_callback(relay.close_unused, everything=True)
-        serving = rpc.serving(["covey.v1.Evolver"], add_service, host, options.port, security, [relay])
-        bound = await cleanup.enter_async_context(serving)
-        log.info("listening on %s for the run in %s", rpc.join_address(host, bound), current.directory.path)
+        listening = serving(["covey.v1.Evolver"], add_service, host, options.port, security, [relay])
+        bound = await cleanup.enter_async_context(listening)
+        log.info("listening on %s for the run in %s", join_address(host, bound), current.directory.path)
         status_due, exit_at = 0.0, 0.0
         while current.phase != "ended" or (time.monotonic() < exit_at and life.running()):
             started = time.monotonic()
@@ -83,7 +84,7 @@ async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None
             if not life.running():
                 current.stop("interrupted")
             if started >= status_due:  # for `covey dashboard`, should this process never get to end the run
-                current.store.put_document("status", status.describe(current))
+                current.database.put_document("status", status.describe(current))
                 status_due = started + _STATUS_SECONDS
                 await relay.close_unused()
             current.tick(started)
@@ -96,13 +97,13 @@ async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None
 
 async def _carry_out_births(current: Run) -> None:
     population = current.population
-    for birth in list(population.evolution.births.values()):
-        saved = population.reserve_checkpoint(birth.member) if birth.parents else None
+    for exploit_step in list(population.evolution.exploit_steps.values()):
+        saved = population.reserve_checkpoint(exploit_step.member) if exploit_step.parents else None
         try:
             if saved:
-                await asyncio.to_thread(birth.write, saved.path, current.config)
+                await asyncio.to_thread(exploit_step.write, saved.path, current.config)
         except (OSError, InputError) as error:
-            current.metrics.event(f"member {birth.member} could not be replaced: {error}", level="warning")
+            current.metrics.event(f"member {exploit_step.member} could not be replaced: {error}", level="warning")
         else:
-            population.complete(birth, saved)
-        del population.evolution.births[birth.member]
+            population.complete(exploit_step, saved)
+        del population.evolution.exploit_steps[exploit_step.member]

@@ -5,20 +5,20 @@ from typing import Literal
 import grpc
 
 from common.config import Config
+from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.rpc import RefusalError
-from common.run_directory import RunDirectory
-from common.spec import EnvSpec
-from common.summary import Outcome, Summary
+from common.rpc.server import RefusalError
+from common.runs.directory import RunDirectory
+from common.runs.summary import Outcome, Summary
 from common.v1 import evolver_pb2 as pb
-from evolver import placement
-from evolver.checkpoints import Shelf
-from evolver.metrics import Metrics
-from evolver.orders import Mode, OrderWriter
-from evolver.population import Population
-from evolver.registry import Registry
-from evolver.state import Member, Process, Role
-from evolver.store import Store
+from evolver.cluster import placement
+from evolver.cluster.orders import Mode, OrderWriter
+from evolver.cluster.registry import Registry
+from evolver.population.members import Population
+from evolver.reporting.metrics import Metrics
+from evolver.storage.checkpoints import CheckpointStore
+from evolver.storage.database import Database
+from evolver.storage.state import Member, Process, Role
 
 Phase = Literal["running", "paused", "finishing", "stopping", "ended"]
 
@@ -36,15 +36,15 @@ _MODES: dict[Phase, Mode] = {
 class Run:
     def __init__(self, directory: RunDirectory, config: Config, now: float) -> None:
         self.directory, self.config = directory, config
-        self.store = Store(directory.database)
-        self.state = state = self.store.load()
+        self.database = Database(directory.database)
+        self.state = state = self.database.load()
         self.registry = Registry(state, config.seed, now)
-        self.shelf = Shelf(directory)
-        if state.has_checkpoints and not self.shelf.saved:
+        self.checkpoints = CheckpointStore(directory)
+        if state.has_checkpoints and not self.checkpoints.saved:
             raise InputError(f"cannot resume {directory.path}: its checkpoints are missing or damaged")
-        state.last_checkpoint = max(state.last_checkpoint, self.shelf.last_id)
-        self.metrics = Metrics(state, self.store, directory.tensorboard, config.evolution.population == 1)
-        self.population = Population(state, config, self.store, self.shelf, self.metrics)
+        state.last_checkpoint = max(state.last_checkpoint, self.checkpoints.last_id)
+        self.metrics = Metrics(state, self.database, directory.tensorboard, config.evolution.population == 1)
+        self.population = Population(state, config, self.database, self.checkpoints, self.metrics)
         self.phase: Phase = "paused" if state.paused else "running"
         self.outcome: Outcome | None = None
         self.failure: str | None = None
@@ -55,7 +55,7 @@ class Run:
         self._finalists: set[int] = set()
         self._steps_at_start = state.env_steps
         directory.summary.unlink(missing_ok=True)
-        self.store.save(state)
+        self.database.save(state)
 
     @property
     def training(self) -> bool:
@@ -128,7 +128,7 @@ class Run:
         if now >= self._next_sample:
             self._next_sample = now + 1
             self.metrics.sample(now, record=self.training)
-            self.store.save(self.state)
+            self.database.save(self.state)
 
     def order_writer(self) -> OrderWriter:
         roles: tuple[Role, ...] = ("actor", "learner", "replay")
@@ -141,8 +141,8 @@ class Run:
         state = self.state
         self.metrics.record()
         self.metrics.close()
-        self.store.save(state)
-        self.store.close()
+        self.database.save(state)
+        self.database.close()
         best = state.best
         Summary(
             run_dir=self.directory.path,

@@ -12,18 +12,18 @@ from urllib.parse import unquote
 
 import grpc
 
-from common import rpc
-from common.checkpoint import Checkpoint
+from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
 from common.files import PARTIAL
-from common.policy import Version
-from common.rpc import Context, RefusalError, answering_errors
-from common.spec import EnvSpec
+from common.policy.exported import Version
+from common.rpc.channels import PIECE_BYTES
+from common.rpc.server import Context, RefusalError, answering_errors
+from common.runs.checkpoint import Checkpoint
 from common.v1 import data_pb2, evolver_pb2_grpc
 from common.v1 import evolver_pb2 as pb
-from evolver import status
+from evolver.reporting import status
 from evolver.run import Run
-from evolver.state import Process
+from evolver.storage.state import Process
 
 MAX_CHECKPOINT_BYTES = 8 << 30
 _SAVE_SECONDS = 120
@@ -135,7 +135,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self, request: pb.CheckpointRequest, context: Context
     ) -> AsyncIterator[pb.CheckpointPiece]:
         with self._path(request.checkpoint).open("rb") as file:
-            while data := await asyncio.to_thread(file.read, rpc.PIECE_BYTES):
+            while data := await asyncio.to_thread(file.read, PIECE_BYTES):
                 yield pb.CheckpointPiece(data=data)
 
     @answering_errors
@@ -185,10 +185,10 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             raise RefusalError(
                 grpc.StatusCode.ABORTED, self._save_failure or f"a learner did not save within {_SAVE_SECONDS} s"
             )
-        return [str(latest.path.absolute()) for number in wanted if (latest := run.shelf.latest(number))]
+        return [str(latest.path.absolute()) for number in wanted if (latest := run.checkpoints.latest(number))]
 
     def _path(self, checkpoint: int) -> Path:
-        if (path := self._run.shelf.path(checkpoint)) is None:
+        if (path := self._run.checkpoints.path(checkpoint)) is None:
             raise RefusalError(grpc.StatusCode.NOT_FOUND, f"the run has no checkpoint {checkpoint}")
         return path
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING
 
 import grpc
 
-from common import codec, rpc
-from common.options import WorkerOptions
-from common.policy import ExportedPolicy, Version
-from common.rpc import Context, RefusalError, answering_errors
+from common.data import codec
+from common.policy.exported import ExportedPolicy, Version
+from common.rpc.options import WorkerOptions
+from common.rpc.server import Context, RefusalError, answering_errors, serving
 from common.v1 import learner_pb2 as pb
 from common.v1 import learner_pb2_grpc
 
 if TYPE_CHECKING:
-    from learner.central import CentralInference
+    from learner.export.central import CentralInference
 
 _LONG_POLL_SECONDS = 3
 
@@ -83,7 +83,7 @@ def serving_in_background(options: WorkerOptions, incarnation: str) -> Iterator[
         service, names = LearnerService(), ["covey.v1.Learner", incarnation]
         add_service = partial(learner_pb2_grpc.add_LearnerServicer_to_server, service)
         try:
-            async with rpc.serving(names, add_service, options.listening_host, options.port, options.security) as port:
+            async with serving(names, add_service, options.listening_host, options.port, options.security) as port:
                 started.set_result((service, port))
                 await asyncio.wrap_future(finished)
         except Exception as error:  # noqa: BLE001 (raised in the thread that waits)

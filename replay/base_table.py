@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from common.budget import MAX_MESSAGE_BYTES, batch_bytes, table_capacity
-from common.chunks import Chunks
-from common.codec import Columns
 from common.config import Config
+from common.data.chunks import Chunks
+from common.data.codec import Columns
+from common.data.layout import Layout
+from common.data.sizes import MAX_MESSAGE_BYTES, batch_bytes, table_capacity
 from common.errors import MessageError
-from common.layout import Layout
 
 MAX_OPEN_EPISODES = 1 << 16
 

@@ -7,15 +7,15 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from common import rpc
-from common.async_lifecycle import Alarm, alarm_for
-from common.budget import keep_freed_memory
 from common.config import Config
 from common.errors import InputError
 from common.files import check_writable, write_atomically
-from common.lifecycle import Lifecycle
-from common.link import Link
-from common.options import WorkerOptions
+from common.process.async_lifecycle import Alarm, alarm_for
+from common.process.lifecycle import Lifecycle
+from common.process.resources import keep_freed_memory
+from common.rpc.evolver_client import EvolverClient
+from common.rpc.options import WorkerOptions
+from common.rpc.server import serving
 from common.v1 import evolver_pb2 as pb
 from common.v1.replay_pb2_grpc import add_ReplayServicer_to_server
 from replay.service import ReplayService
@@ -38,42 +38,47 @@ async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, sta
     service, incarnation = ReplayService(), uuid.uuid4().hex
     add_service = partial(add_ReplayServicer_to_server, service)
     names, host = ["covey.v1.Replay", incarnation], options.listening_host
-    async with rpc.serving(names, add_service, host, options.port, options.security) as port:
+    async with serving(names, add_service, host, options.port, options.security) as port:
         shard = _shard_name(options.state_dir)
         registration = pb.RegisterRequest(
             role=pb.ROLE_REPLAY, incarnation=incarnation, address=options.advertised(port), shard=shard
         )
-        with alarm_for(life) as alarm, Link(life, options, registration, _BEAT_SECONDS) as link:
-            link.fill_heartbeat = service.fill_heartbeat
-            if await asyncio.to_thread(link.wait_for_welcome):
-                config = link.config()
+        with alarm_for(life) as alarm, EvolverClient(life, options, registration, _BEAT_SECONDS) as evolver:
+            evolver.fill_heartbeat = service.fill_heartbeat
+            if await asyncio.to_thread(evolver.wait_for_welcome):
+                config = evolver.config()
                 if config.on_policy and (dump or start_from):
                     raise InputError(f"{config.algorithm.name} keeps no experience, so there is none to dump or load")
                 config.replay.start_from = str(start_from) if start_from else config.replay.start_from
-                await _work(service, link, config, options.state_dir, dump, alarm)
+                await _work(service, evolver, config, options.state_dir, dump, alarm)
 
 
 async def _work(
-    service: ReplayService, link: Link, config: Config, state_dir: Path | None, dump: Path | None, alarm: Alarm
+    service: ReplayService,
+    evolver: EvolverClient,
+    config: Config,
+    state_dir: Path | None,
+    dump: Path | None,
+    alarm: Alarm,
 ) -> None:
-    folder = state_dir / link.welcome.run_id if state_dir and config.replay.snapshot_seconds else None
-    tables, ended = Tables(config, link.welcome.seed, folder), asyncio.Event()
+    folder = state_dir / evolver.welcome.run_id if state_dir and config.replay.snapshot_seconds else None
+    tables, ended = Tables(config, evolver.welcome.seed, folder), asyncio.Event()
 
     async def follow_orders() -> None:
-        orders = link.orders
+        orders = evolver.orders
         for work in orders.replay.tables:
             if work.table not in service.tables:
                 service.add_table(work.table, await tables.open(work.table, orders.spec_json))
         service.follow(orders)
 
-    saving = asyncio.create_task(_keep_saving(tables, link, config, ended))
+    saving = asyncio.create_task(_keep_saving(tables, evolver, config, ended))
     try:
-        while link.running():
+        while evolver.running():
             await follow_orders()
             await alarm.wait()
         # When a whole cluster is told to stop at once, the actors' last messages are still to come.
         started = time.monotonic()
-        while (mode := link.orders.mode) != pb.Orders.MODE_EXIT:
+        while (mode := evolver.orders.mode) != pb.Orders.MODE_EXIT:
             allowed = _DRAIN_SECONDS if mode == pb.Orders.MODE_DRAIN else _NOTICE_SECONDS
             if (left := started + allowed - time.monotonic()) <= 0:
                 break
@@ -87,7 +92,7 @@ async def _work(
             tables.dump(dump)
 
 
-async def _keep_saving(tables: Tables, link: Link, config: Config, ended: asyncio.Event) -> None:
+async def _keep_saving(tables: Tables, evolver: EvolverClient, config: Config, ended: asyncio.Event) -> None:
     is_last = False
     while not is_last:
         with suppress(TimeoutError):
@@ -96,9 +101,9 @@ async def _keep_saving(tables: Tables, link: Link, config: Config, ended: asynci
         try:
             await tables.save()
         except OSError as error:
-            link.report(f"cannot save a snapshot: {error}")
+            evolver.report(f"cannot save a snapshot: {error}")
         else:
-            link.counters["snapshots"] += 1
+            evolver.counters["snapshots"] += 1
 
 
 def _shard_name(state_dir: Path | None) -> str:

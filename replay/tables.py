@@ -4,17 +4,18 @@ import asyncio
 import logging
 from pathlib import Path
 
-from common.budget import check_table_fits, table_bytes
 from common.config import Config
 from common.config.algorithms import ImpalaConfig, RoundsConfig
+from common.data.layout import Layout
+from common.data.sizes import check_table_fits, table_bytes
+from common.data.spec import EnvSpec
 from common.errors import RunError
-from common.layout import Layout
-from common.spec import EnvSpec
 from replay.base_table import BaseTable
-from replay.dump import load_dump, write_dump
-from replay.queue import Queue, Rounds
-from replay.snapshot import Snapshot
-from replay.table import Table
+from replay.buffer.table import Table
+from replay.persistence.dump import load_dump, write_dump
+from replay.persistence.snapshot import Snapshot
+from replay.rollouts.queue import Queue
+from replay.rollouts.rounds import Rounds
 
 log = logging.getLogger(__name__)
 

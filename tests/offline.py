@@ -4,14 +4,14 @@ import statistics
 
 import torch
 
-from actor.collector import Collector
+from actor.collection.collector import Collector
 from actor.environments import open_environment
-from actor.evaluation import Evaluation
+from actor.evaluation.episodes import Evaluation
 from common.config.layers import load_config
-from common.layout import Layout
-from common.policy import OnnxRuntime
-from learner.engine import to_tensors
-from learner.member import Member
+from common.data.layout import Layout
+from common.policy.runtime import OnnxRuntime
+from learner.data.tensors import to_tensors
+from learner.training.member import Member
 from replay.base_table import Origin
 from replay.tables import make_table
 

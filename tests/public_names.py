@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from common.config import Config
 from common.config.layers import preset_names
 from common.config.variants import VARIANTS
-from common.security import Security
+from common.rpc.auth import Security
 from common.v1 import data_pb2, evolver_pb2, learner_pb2, replay_pb2
-from covey.commands import app
+from covey.cli import app
 from evolver.dashboard import api
 from evolver.dashboard.guard import Guard
 

@@ -19,10 +19,10 @@ def open_environment(
     if isinstance(config, UnityConfig):
         return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch or Launch())
     if config.subprocess:
-        from actor.environments.subprocess_copy import SubprocessCopy
+        from actor.environments.gymnasium.subprocess_copy import SubprocessCopy
 
         return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit))] * copies)
-    from actor.environments.gymnasium_copies import GymnasiumCopies
+    from actor.environments.gymnasium.copies import GymnasiumCopies
 
     return GymnasiumCopies(config, copies, fallback_limit)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from actor.environments.interface import Environment, Rows, Tick
 from actor.environments.recovery import Backoff
-from common.codec import Columns
+from common.data.codec import Columns
 from common.errors import RunError
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from common.codec import Array, Columns
+from common.data.codec import Array, Columns
+from common.data.layout import observed_columns
+from common.data.spec import EnvSpec
 from common.errors import CoveyError
-from common.layout import observed_columns
-from common.spec import EnvSpec
 
 
 class Rows(NamedTuple):

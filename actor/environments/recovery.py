@@ -4,7 +4,7 @@ import logging
 import time
 
 from common.errors import CoveyError
-from common.user_modules import describe_error
+from common.process.user_modules import describe_error
 
 _PATIENCE = 12
 _PATIENCE_UNPROVEN = 3

@@ -1,7 +1,8 @@
 """The `env` section, whose keys depend on its `kind`."""
 
+from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
@@ -24,9 +25,28 @@ class WrapperConfig(Section):
         return {"name": value} if isinstance(value, str) else value
 
 
+@dataclass(frozen=True)
+class Abilities:
+    """What an environment can do. Code outside its own package reads this, and never tests `env.kind`."""
+
+    agents_per_copy: int = 1
+    """About how many agents act in one copy. The default sizes of rollouts and batches follow from it."""
+    evaluates_apart: bool = True
+    """Whether further copies can be started for evaluations. If not, an evaluation borrows the training copies."""
+    one_instance: bool = False
+    """Whether there is only one, which a person starts. It then serves one actor, and is never opened to check it."""
+    steps_in_process: bool = True
+    """Whether its steps run the user's Python, which needs a watchdog to notice a hang."""
+    gives_frames: bool = True
+    """Whether it can render frames for a video."""
+    action_repeat: int = 1
+    """How many of its own steps it takes for each action."""
+    loads_unity_models: bool = False
+    """Whether it can run the file that `covey export --unity` writes."""
+
+
 class EnvConfig(Section):
-    is_scene: ClassVar[bool] = False
-    """One copy holds many agents, and is too costly to start again just for evaluations."""
+    """The keys that every kind of environment has."""
 
     kind: str
     reward_scale: Positive = 1.0
@@ -55,14 +75,17 @@ class GymnasiumConfig(EnvConfig):
     subprocess: bool = False
     """Step each copy in a process of its own, for slow simulators or those with global state."""
 
+    @property
+    def abilities(self) -> Abilities:
+        """What this environment can do."""
+        return Abilities(action_repeat=self.action_repeat)
+
 
 def _as_word(value: Any) -> Any:
     return str(value) if isinstance(value, int | float) else value
 
 
 class UnityConfig(EnvConfig):
-    is_scene = True
-
     kind: Literal["unity"] = "unity"
     """A Unity ML-Agents scene."""
     id: str = ""
@@ -103,6 +126,18 @@ class UnityConfig(EnvConfig):
     """The order of an uncompressed image's values. Unity writes them channels-last, whatever shape it declares."""
     start_timeout: Positive = 120
     """Seconds that a player may take to connect, or to reset."""
+
+    @property
+    def abilities(self) -> Abilities:
+        """What this environment can do."""
+        return Abilities(
+            agents_per_copy=8,
+            evaluates_apart=False,
+            one_instance=self.editor,
+            steps_in_process=False,
+            gives_frames=False,
+            loads_unity_models=True,
+        )
 
     @field_validator("path")
     @classmethod

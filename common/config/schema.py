@@ -11,7 +11,8 @@ from common.config.consistency import contradictions
 from common.config.environments import AnyEnvironment
 from common.config.evolution import EvolutionConfig
 from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section, Whole
-from common.window import Window
+from common.data.needs import DataNeeds
+from common.data.window import Window
 
 Width = Annotated[Count, Field(le=16_384)]
 Episodes = Annotated[Count, Field(le=100_000)]
@@ -183,7 +184,7 @@ class Config(Section):
         return self
 
     def _fill_dependent_defaults(self) -> None:
-        algorithm, actor, in_scene = self.algorithm, self.actor, self.env.is_scene
+        algorithm, actor, in_scene = self.algorithm, self.actor, not self.env.abilities.evaluates_apart
         algorithm.fill_defaults(self.network.memory != "none", self.env.copies * (8 if in_scene else 1), actor.count)
         if in_scene and "every_steps" not in self.evaluation.model_fields_set:
             self.evaluation.every_steps = 50_000
@@ -193,6 +194,20 @@ class Config(Section):
             actor.noise = algorithm.usual_noise
         if actor.noise_correlation is None:
             actor.noise_correlation = 0.0 if algorithm.needs_log_probs or actor.noise_kind == "ou" else 0.75
+
+    @property
+    def needs(self) -> DataNeeds:
+        algorithm = self.algorithm
+        table = "rounds" if hasattr(algorithm, "round_seconds") else "queue" if self.on_policy else "replay"
+        prioritised = algorithm.gives_values and self.replay.sampler != "uniform"
+        return DataNeeds(
+            table=table,
+            window=self.window,
+            batch_size=self.batch_size,
+            log_probs=algorithm.needs_log_probs,
+            priority_discount=algorithm.gamma if prioritised else None,
+            **algorithm.model_dump(include={"rollout_steps", "max_lag", "round_seconds"}),
+        )
 
     @property
     def on_policy(self) -> bool:
@@ -210,7 +225,7 @@ class Config(Section):
         )
         return Window(burn_in, algorithm.sequence_length or 1, n_step)
 
-    def with_settings(self, settings: Mapping[str, float]) -> "Config":
+    def with_hyperparameters(self, settings: Mapping[str, float]) -> "Config":
         """The config of a member that has these values from the search space."""
         changed = self.model_copy(deep=True)
         for key, value in settings.items():

@@ -15,12 +15,12 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic import BaseModel
 
 from common.config import Config
-from common.rpc import RefusalError
-from common.run_directory import RunDirectory
+from common.rpc.server import RefusalError
+from common.runs.directory import RunDirectory
 from evolver.dashboard import prometheus
 from evolver.dashboard.guard import Guard
-from evolver.status import MemberStatus, ProcessStatus, Status
-from evolver.store import Axis, Descent, Generation, Series, Store
+from evolver.reporting.status import MemberStatus, ProcessStatus, Status
+from evolver.storage.database import Axis, Database, Generation, LineageRecord, Series
 
 _PAGE = Path(__file__).with_name("page")
 
@@ -38,7 +38,7 @@ class Controls(Protocol):
 class Source:
     directory: RunDirectory
     config: Config
-    store: Store
+    database: Database
     status: Callable[[], Status]
     controls: Controls | None
     """None for a run that is only being read."""
@@ -85,7 +85,7 @@ def make_app(source: Source, guard: Guard) -> FastAPI:
 
 
 def _reading(source: Source) -> APIRouter:
-    router, store = APIRouter(), source.store
+    router, database = APIRouter(), source.database
 
     @router.get("/status")
     async def status() -> Status:
@@ -107,17 +107,17 @@ def _reading(source: Source) -> APIRouter:
 
     @router.get("/generations")
     async def generations(skip: Skip = 0, limit: Limit = 1000) -> list[Generation]:
-        return store.generations(skip, limit)
+        return database.generations(skip, limit)
 
     @router.get("/lineage")
-    async def lineage(skip: Skip = 0, limit: Limit = 1000) -> list[Descent]:
+    async def lineage(skip: Skip = 0, limit: Limit = 1000) -> list[LineageRecord]:
         """Each time that a member started: from whom, and with what settings."""
-        return store.lineage(skip, limit)
+        return database.lineage(skip, limit)
 
     @router.get("/series")
     async def series() -> list[Series]:
         """What has been recorded."""
-        return store.series()
+        return database.series()
 
     @router.get("/series/{name:path}")
     async def curves(
@@ -134,10 +134,10 @@ def _reading(source: Source) -> APIRouter:
     ) -> list[Curve]:
         """One curve for each member. A series that has no points yet gives none."""
         found = []
-        for each in store.series():
+        for each in database.series():
             if each.name == name and member in (None, each.member):
-                positions = store.positions(each, axis, start, end)
-                points = store.points(
+                positions = database.positions(each, axis, start, end)
+                points = database.points(
                     each, _thinned(positions, limit) if thin else list(positions[skip : skip + limit])
                 )
                 env_steps, seconds, values = ([point[index] for point in points] for index in range(3))
@@ -148,7 +148,7 @@ def _reading(source: Source) -> APIRouter:
     @router.get("/policy", response_class=Response)
     async def policy() -> FileResponse:
         """The best checkpoint, which `covey.load_policy` and `covey eval` take as it is."""
-        best = source.store.load().best
+        best = source.database.load().best
         saved = [each for each in source.directory.saved_checkpoints() if best and each.id == best.checkpoint]
         if not saved:
             raise HTTPException(404, "no policy has been evaluated yet")

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs
 from fastapi import Request, Response
 from fastapi.responses import FileResponse, JSONResponse, RedirectResponse
 
-from common.security import Security, is_loopback
+from common.rpc.auth import Security, is_loopback
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -7,7 +7,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from evolver.status import Status
+from evolver.reporting.status import Status
 
 _RUN_GAUGES = {
     "eval_return": "The latest evaluation of the leading member",

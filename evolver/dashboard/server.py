@@ -8,17 +8,17 @@ from contextlib import asynccontextmanager, closing, contextmanager
 
 import uvicorn
 
-from common import rpc
-from common.async_lifecycle import alarm_for
 from common.config.layers import load_config
 from common.errors import InputError
-from common.lifecycle import Lifecycle
-from common.run_directory import RunDirectory
-from common.security import Security
+from common.process.async_lifecycle import alarm_for
+from common.process.lifecycle import Lifecycle
+from common.rpc.auth import Security
+from common.rpc.channels import join_address
+from common.runs.directory import RunDirectory
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
-from evolver.status import Status
-from evolver.store import Store
+from evolver.reporting.status import Status
+from evolver.storage.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ async def serving(source: Source, listener: socket.socket, security: Security) -
     except OSError as error:
         raise InputError(f"cannot use cert.pem and key.pem in {security.tls_dir}: {error.strerror}") from error
     task = asyncio.create_task(server.serve([listener]))
-    log.info("the dashboard is at %s://%s", "https" if security.tls_dir else "http", rpc.join_address(host, port))
+    log.info("the dashboard is at %s://%s", "https" if security.tls_dir else "http", join_address(host, port))
     try:
         yield
     finally:
@@ -57,17 +57,17 @@ def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.so
         raise InputError(f"{directory.path} is not the directory of a run that has started")
 
     def status() -> Status:
-        saved = Status.model_validate_json(store.document("status") or "")
+        saved = Status.model_validate_json(database.document("status") or "")
         saved.run.live = False
         return saved
 
     async def serve() -> None:
         with alarm_for(life) as alarm:
             async with serving(
-                Source(directory, load_config(directory.config), store, status, None), listener, security
+                Source(directory, load_config(directory.config), database, status, None), listener, security
             ):
                 while life.running():
                     await alarm.wait(60)
 
-    with closing(Store(directory.database, read_only=True)) as store:
+    with closing(Database(directory.database, read_only=True)) as database:
         asyncio.run(serve())

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from common.config import Config
-from common.spec import EnvSpec
+from common.data.spec import EnvSpec
 from learner.algorithms.a2c import A2c
 from learner.algorithms.apex_sac import ApexSac
 from learner.algorithms.base import Algorithm

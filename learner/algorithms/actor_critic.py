@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from common.config import Config
 from common.config.algorithms import OnPolicyConfig
-from common.spec import EnvSpec
-from learner import returns
+from common.data.spec import EnvSpec
 from learner.algorithms.base import Algorithm, Losses
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
+from learner.losses import returns
 from learner.networks.heads import Distribution, StochasticPolicy, Values
 from learner.networks.parts import Parts
 

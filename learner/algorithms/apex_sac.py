@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from common.config import Config
-from common.spec import EnvSpec
+from common.data.spec import EnvSpec
 from learner.algorithms.sac import Sac
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.heads import Values
 from learner.networks.layers import frozen_copy
 from learner.networks.parts import Parts

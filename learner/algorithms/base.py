@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from common.config import Config
 from common.config.auxiliaries import AUXILIARIES
-from common.spec import EnvSpec
-from learner.batch import Batch, Tensors
+from common.data.spec import EnvSpec
+from learner.data.batch import Batch, Tensors
 from learner.networks.heads import Action, Scaled
 from learner.networks.inputs import Inputs
 from learner.networks.parts import Parts

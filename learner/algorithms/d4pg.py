@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from common.config.algorithms import D4pgConfig
-from learner import returns
 from learner.algorithms.ddpg import Ddpg
 from learner.algorithms.q_learning import Regression
-from learner.batch import Batch
+from learner.data.batch import Batch
+from learner.losses import returns
 from learner.networks.categorical import CategoricalCritics
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from torch import Tensor, nn
 
 from common.config import Config
-from common.spec import EnvSpec
+from common.data.spec import EnvSpec
 from learner.algorithms.base import Losses
 from learner.algorithms.q_learning import QLearning
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.heads import Action
 from learner.networks.layers import frozen_copy
 from learner.networks.parts import Parts

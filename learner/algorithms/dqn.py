@@ -6,7 +6,7 @@ from torch import Tensor
 
 from learner.algorithms.base import Losses
 from learner.algorithms.q_learning import QLearning
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
 from learner.networks.trunk import Features

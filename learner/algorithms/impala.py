@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from learner import returns
 from learner.algorithms.actor_critic import ActorCritic
-from learner.batch import Batch
+from learner.data.batch import Batch
+from learner.losses import returns
 
 
 class Impala(ActorCritic):

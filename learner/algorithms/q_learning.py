@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from common.config import Config
 from common.config.algorithms import CriticConfig
-from common.spec import EnvSpec
-from learner import returns
+from common.data.spec import EnvSpec
 from learner.algorithms.base import Algorithm, Losses
 from learner.auxiliaries import Auxiliaries
-from learner.batch import Batch, Tensors, pick
+from learner.data.batch import Batch, Tensors, pick
+from learner.losses import returns
 from learner.networks.heads import Critics
 from learner.networks.layers import frozen_copy
 from learner.networks.parts import Parts

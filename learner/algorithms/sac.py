@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from common.config import Config
 from common.config.algorithms import SoftConfig
-from common.spec import EnvSpec
-from learner import returns
+from common.data.spec import EnvSpec
 from learner.algorithms.base import Losses
 from learner.algorithms.q_learning import QLearning
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
+from learner.losses import returns
 from learner.networks.heads import Action, Distribution, StochasticPolicy
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features

@@ -13,7 +13,7 @@ from learner.auxiliaries.curiosity import Curiosity
 from learner.auxiliaries.prediction import Prediction
 from learner.auxiliaries.rnd import Rnd
 from learner.auxiliaries.views import Views
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
 

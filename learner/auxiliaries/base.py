@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from torch import Tensor, nn
 
 from learner.algorithms.base import Shaping
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.trunk import Features
 
 if TYPE_CHECKING:

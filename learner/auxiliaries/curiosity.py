@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.auxiliaries.base import Addition, Auxiliary, as_bonus, every_step
-from learner.batch import Batch
+from learner.data.batch import Batch
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
 from learner.networks.parts import Parts

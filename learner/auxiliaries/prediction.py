@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from learner.algorithms.base import Shaping
 from learner.auxiliaries.base import Addition, Auxiliary
-from learner.batch import Batch
+from learner.data.batch import Batch
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
 
@@ -36,10 +36,8 @@ class Prediction(Auxiliary):
             following = 1 + torch.arange(batch.window.trained, device=inputs.device).expand(len(batch.valid), -1)
             with torch.no_grad():
                 after = online.at(following).detach()
-            mean, log_deviation = self.transition(inputs).float().chunk(2, dim=1)
-            errors["transition"] = _gaussian_loss(
-                mean, log_deviation, after, algorithm.settings["prediction_kl_weight"]
-            )
+            mean, log_std = self.transition(inputs).float().chunk(2, dim=1)
+            errors["transition"] = _gaussian_loss(mean, log_std, after, algorithm.settings["prediction_kl_weight"])
         if self.reward is not None:
             errors["reward"] = (self.reward(inputs)[:, 0].float() - batch.trained(batch.steps("reward"))).square()
         if self.decoders:
@@ -58,10 +56,10 @@ class Prediction(Auxiliary):
         return dict(zip(real, zip(real.values(), made, strict=True), strict=True))
 
 
-def _gaussian_loss(mean: Tensor, log_deviation: Tensor, value: Tensor, kl_weight: Tensor) -> Tensor:
+def _gaussian_loss(mean: Tensor, log_std: Tensor, value: Tensor, kl_weight: Tensor) -> Tensor:
     """[N]: the negative log-likelihood, and the divergence from a standard normal, for each dimension."""
-    log_deviation = 3 * (log_deviation / 3).tanh()
-    variance = (2 * log_deviation).exp()
-    surprise = (value - mean).square() / variance / 2 + log_deviation
-    divergence = (mean.square() + variance - 1) / 2 - log_deviation
+    log_std = 3 * (log_std / 3).tanh()
+    variance = (2 * log_std).exp()
+    surprise = (value - mean).square() / variance / 2 + log_std
+    divergence = (mean.square() + variance - 1) / 2 - log_std
     return (surprise + kl_weight * divergence).mean(1)

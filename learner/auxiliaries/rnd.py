@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.auxiliaries.base import Addition, Auxiliary, as_bonus, every_step
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.encoders import Encoder
 from learner.networks.heads import Action
 from learner.networks.parts import Parts

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from learner.algorithms.base import Shaping
 from learner.auxiliaries.base import Addition, Auxiliary
-from learner.batch import Batch, Tensors
+from learner.data.batch import Batch, Tensors
 from learner.networks.augmentation import Augmentation
 from learner.networks.layers import frozen_copy, mlp
 from learner.networks.parts import Parts

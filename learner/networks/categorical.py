@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from common.config.algorithms import D4pgConfig
-from common.spec import EnvSpec
-from learner import returns
+from common.data.spec import EnvSpec
+from learner.losses import returns
 from learner.networks.heads import Action, Critics
 from learner.networks.parts import Parts
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from learner.batch import Tensors
+from learner.data.batch import Tensors
 
 _ILLEGAL = -1e9  # finite, so that 0 * log(0) is 0
 
@@ -16,30 +16,30 @@ _ILLEGAL = -1e9  # finite, so that 0 * log(0) is 0
 class SquashedGaussian:
     """tanh of a Gaussian. Densities take the value before the tanh, which cannot be recovered once it saturates."""
 
-    def __init__(self, mean: Tensor, log_deviation: Tensor) -> None:
-        self.mean, self._log_deviation = mean, log_deviation.clamp(-10, 2)
+    def __init__(self, mean: Tensor, log_std: Tensor) -> None:
+        self.mean, self._log_std = mean, log_std.clamp(-10, 2)
 
     def sample(self) -> tuple[Tensor, Tensor]:
         """A reparameterised action in (-1, 1), [N, C], and its log-density, [N]."""
         normal = torch.randn_like(self.mean)
-        pre_squash = torch.addcmul(self.mean, normal, self._log_deviation.exp())
-        return pre_squash.tanh(), _log_density(normal, self._log_deviation, pre_squash)
+        pre_squash = torch.addcmul(self.mean, normal, self._log_std.exp())
+        return pre_squash.tanh(), _log_density(normal, self._log_std, pre_squash)
 
     def log_prob(self, pre_squash: Tensor) -> Tensor:
-        return _log_density((pre_squash - self.mean) * (-self._log_deviation).exp(), self._log_deviation, pre_squash)
+        return _log_density((pre_squash - self.mean) * (-self._log_std).exp(), self._log_std, pre_squash)
 
     def act(self, noise: Mapping[str, Tensor]) -> Tensors:
         """Extra noise widens the Gaussian, and the log-density is that of the wider one."""
-        deviation = ((2 * self._log_deviation).exp() + noise["noise_scale"] * noise["noise_scale"]).sqrt()
+        deviation = ((2 * self._log_std).exp() + noise["noise_scale"] * noise["noise_scale"]).sqrt()
         normal = noise["normal"] * ~noise["deterministic"]
         pre_squash = self.mean + normal * deviation
         log_prob = _log_density(normal, deviation.log(), pre_squash)
         return {"continuous": pre_squash.tanh(), "pre_squash": pre_squash, "log_prob": log_prob}
 
 
-def _log_density(normal: Tensor, log_deviation: Tensor, pre_squash: Tensor) -> Tensor:
+def _log_density(normal: Tensor, log_std: Tensor, pre_squash: Tensor) -> Tensor:
     # log(1 - tanh(u)^2) = 2 (log 2 - u - softplus(-2u)), which stays finite for any u.
-    varying = 2 * (pre_squash + functional.softplus(-2 * pre_squash)) - 0.5 * normal * normal - log_deviation
+    varying = 2 * (pre_squash + functional.softplus(-2 * pre_squash)) - 0.5 * normal * normal - log_std
     return (varying - (0.5 * math.log(2 * math.pi) + 2 * math.log(2))).sum(1)
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from common.spec import EnvSpec
-from learner.batch import Tensors
+from common.data.spec import EnvSpec
+from learner.data.batch import Tensors
 from learner.networks.distributions import Categoricals, SquashedGaussian
 from learner.networks.parts import Parts
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from common.spaces import Space
-from common.spec import EnvSpec
-from learner.batch import Tensors
+from common.data.spaces import Space
+from common.data.spec import EnvSpec
+from learner.data.batch import Tensors
 from learner.networks.layers import OneHot
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from common.config.schema import NetworkConfig
 from common.errors import InputError, suggest
-from common.user_modules import describe_error
+from common.process.user_modules import describe_error
 from learner.networks.decoders import ImageDecoder
 from learner.networks.encoders import Encoder
 from learner.networks.layers import Ensemble, StackedMlp, mlp

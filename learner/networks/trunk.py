@@ -6,9 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
+from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.spec import EnvSpec
-from learner.batch import Batch, pick
+from learner.data.batch import Batch, pick
 from learner.networks.inputs import Inputs
 from learner.networks.layers import OneHot
 from learner.networks.parts import Parts

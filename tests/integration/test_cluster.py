@@ -11,9 +11,10 @@ import pytest
 from harness import entry, stored_rows
 from namespaces import Network, can_make_namespaces
 
-from common import rpc
-from common.checkpoint import Checkpoint
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import PROTOCOL, is_serving, open_async_channel, open_channel
+from common.rpc.outbox import Outbox
+from common.runs.checkpoint import Checkpoint
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
 from common.v1.replay_pb2_grpc import ReplayStub
@@ -40,7 +41,7 @@ def test_bad_actors_are_named_or_refused_and_the_rest_go_on(cluster):
     assert different.wait(60) == 2
     assert "its observation is Box([2], float32), but the run's is Box([2], float64)" in cluster.log(different)
     with (
-        rpc.open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel,
+        open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel,
         pytest.raises(grpc.RpcError, match="protocol 99, but the evolver speaks 1"),
     ):
         EvolverStub(channel).Register(pb.RegisterRequest(protocol=99, role=pb.ROLE_ACTOR, incarnation="x"))
@@ -102,7 +103,7 @@ def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster
     cluster.until(lambda _: True)
 
     async def attend(stub, name, heard):
-        await stub.Register(pb.RegisterRequest(protocol=rpc.PROTOCOL, role=pb.ROLE_ACTOR, incarnation=name))
+        await stub.Register(pb.RegisterRequest(protocol=PROTOCOL, role=pb.ROLE_ACTOR, incarnation=name))
         call = stub.Attend()
         for beat in range(1, 10**6):
             await call.write(pb.Heartbeat(incarnation=name, counters={"steps": beat}))
@@ -111,7 +112,7 @@ def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster
             await asyncio.sleep(1)
 
     async def crowd():
-        channels, heard = [rpc.open_async_channel(f"127.0.0.1:{cluster.port}", Security()) for _ in range(20)], set()
+        channels, heard = [open_async_channel(f"127.0.0.1:{cluster.port}", Security()) for _ in range(20)], set()
         tasks = [
             asyncio.create_task(attend(EvolverStub(channels[number % 20]), f"a{number}", heard))
             for number in range(1000)
@@ -119,8 +120,8 @@ def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster
         status = await asyncio.to_thread(
             cluster.until, lambda status: status["run"]["counters"].get("steps", 0) >= 10_000
         )
-        with rpc.open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel:
-            assert await asyncio.to_thread(rpc.is_serving, channel, "", 10)
+        with open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel:
+            assert await asyncio.to_thread(is_serving, channel, "", 10)
         for task in tasks:
             task.cancel()
         return status, heard
@@ -137,14 +138,14 @@ def test_frozen_and_blocked_actors_starve_neither_health_nor_sampling(cluster, c
     status = cluster.until(lambda status: all(count(status, actor, "steps") for actor in actors), seconds=240)
     for actor in actors[::2]:
         actor.send_signal(signal.SIGSTOP)
-    with rpc.open_channel(entry(status, replay)["address"], Security()) as channel:
-        silent = [rpc.Outbox() for _ in range(500)]  # a threaded server would give each of these streams a thread
+    with open_channel(entry(status, replay)["address"], Security()) as channel:
+        silent = [Outbox() for _ in range(500)]  # a threaded server would give each of these streams a thread
         calls = [ReplayStub(channel).Insert(iter(outbox)) for outbox in silent]
         cluster.until_more(by=200)
         assert not any(call.done() for call in calls)
         for address in {each["address"] or f"127.0.0.1:{cluster.port}" for each in status["processes"]}:
-            with rpc.open_channel(address, Security()) as fresh:
-                assert rpc.is_serving(fresh, timeout=10)
+            with open_channel(address, Security()) as fresh:
+                assert is_serving(fresh, timeout=10)
         for outbox in silent:
             outbox.close()
 

@@ -12,9 +12,9 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from harness import covey, entry, refusal, wait_for
 
-from common import rpc
-from common.checkpoint import Checkpoint
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import open_channel
+from common.runs.checkpoint import Checkpoint
 from covey import RunError, load_policy
 
 
@@ -36,7 +36,7 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
 
     addresses = {each["role"].title(): each["address"] for each in status["processes"] if each["address"]}
     for name, address in (addresses | {"Evolver": f"127.0.0.1:{cluster.port}"}).items():
-        with rpc.open_channel(address, Security()) as channel:
+        with open_channel(address, Security()) as channel:
             reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=20)
             assert reply.status == reply.SERVING
             assert f"covey.v1.{name}" in ProtoReflectionDescriptorDatabase(channel).get_services()

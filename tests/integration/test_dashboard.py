@@ -9,8 +9,8 @@ from harness import covey, wait_for
 from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
-from common import rpc
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import PROTOCOL, open_channel
 from common.v1 import evolver_pb2 as pb
 from common.v1.evolver_pb2_grpc import EvolverStub
 from covey import load_policy
@@ -97,10 +97,10 @@ def test_the_page_follows_a_run_from_empty_to_ended(cluster, page):
     expect(page.locator("#state")).to_have_text("waiting")
     expect(page.locator("#returns")).to_have_text("No evaluation episode has ended yet.")
 
-    with rpc.open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel:
+    with open_channel(f"127.0.0.1:{cluster.port}", Security()) as channel:
         stub = EvolverStub(channel)
         stub.Register(
-            pb.RegisterRequest(protocol=rpc.PROTOCOL, role=pb.ROLE_ACTOR, incarnation="x", host=MARKUP),
+            pb.RegisterRequest(protocol=PROTOCOL, role=pb.ROLE_ACTOR, incarnation="x", host=MARKUP),
             wait_for_ready=True,
         )
         list(stub.Attend(iter([pb.Heartbeat(incarnation="x", problems=[MARKUP])])))

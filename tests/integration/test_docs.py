@@ -14,7 +14,7 @@ import pytest
 from harness import BIN, covey, play
 
 import covey as api
-from common.policy import import_onnxruntime
+from common.policy.runtime import import_onnxruntime
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

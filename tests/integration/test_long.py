@@ -5,7 +5,7 @@ import pytest
 from harness import play
 
 import covey
-from actor.environments.wrappers import KeepObservations
+from actor.environments.gymnasium.wrappers import KeepObservations
 
 pytestmark = [pytest.mark.long, pytest.mark.parametrize("seed", range(3))]
 

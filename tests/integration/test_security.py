@@ -7,9 +7,9 @@ import httpx
 import pytest
 from harness import covey, entry, refusal, wait_for
 
-from common import rpc
-from common.interceptors import RELAY_FROM, RELAY_TO
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import is_serving, open_channel
+from common.rpc.interceptors import RELAY_FROM, RELAY_TO
 from covey.client import Client
 
 TOKEN = "correct-horse-battery"
@@ -72,11 +72,11 @@ def test_a_run_under_a_token_and_tls(cluster, monkeypatch):
     for process in [*status["processes"], {"role": "evolver", "address": f"127.0.0.1:{cluster.port}"}]:
         if process["address"]:
             with (
-                rpc.open_channel(process["address"], Security()) as plain,
-                rpc.open_channel(process["address"], Security(None, Path("certs"))) as anonymous,
+                open_channel(process["address"], Security()) as plain,
+                open_channel(process["address"], Security(None, Path("certs"))) as anonymous,
             ):
-                assert rpc.is_serving(anonymous, timeout=20)
-                assert not rpc.is_serving(plain)
+                assert is_serving(anonymous, timeout=20)
+                assert not is_serving(plain)
                 for method in (
                     f"/covey.v1.{methods[process['role']]}",
                     "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
@@ -84,7 +84,7 @@ def test_a_run_under_a_token_and_tls(cluster, monkeypatch):
                     with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
                         anonymous.unary_unary(method)(b"")
     with (
-        rpc.open_channel(f"127.0.0.1:{cluster.port}", security, [(RELAY_FROM, "a"), (RELAY_TO, "b")]) as relayed,
+        open_channel(f"127.0.0.1:{cluster.port}", security, [(RELAY_FROM, "a"), (RELAY_TO, "b")]) as relayed,
         pytest.raises(grpc.RpcError, match="only registered"),
     ):
         relayed.unary_unary("/covey.v1.Learner/PullPolicy")(b"")

@@ -17,13 +17,13 @@ from public_names import public_names
 
 import covey
 from actor.environments import open_environment
-from common.checkpoint import Checkpoint
 from common.config.layers import load_config
-from common.layout import Layout
-from common.run_directory import find_checkpoint
-from learner.member import Member
-from replay.dump import load_dump
-from replay.table import Table
+from common.data.layout import Layout
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import find_checkpoint
+from learner.training.member import Member
+from replay.buffer.table import Table
+from replay.persistence.dump import load_dump
 
 STORED = Path(__file__).parents[1] / "stored"
 each_run = pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from offline import SMALL
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import covey as api
-from common.checkpoint import Checkpoint
+from common.runs.checkpoint import Checkpoint
 
 REACH = ["toys:Reach-v0", *sets(SMALL | {"evaluation.every_steps": 500})]
 

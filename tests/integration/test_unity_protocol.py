@@ -17,10 +17,10 @@ from actor.environments.group import SimulatorError
 from actor.environments.interface import Launch
 from actor.environments.unity import episodes
 from actor.environments.unity.scene import Scene
-from actor.evaluation import Evaluation
-from common.agents import Noise, random_actions
+from actor.evaluation.episodes import Evaluation
 from common.config.layers import load_config
 from common.errors import InputError
+from common.policy.noise import Noise, random_actions
 
 RECORDINGS = Path(__file__).parents[3] / "shared/unity-demos"
 LOG = Path("actor-player-0.log")

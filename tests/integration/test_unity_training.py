@@ -14,8 +14,8 @@ from offline import SMALL
 from standin.scenes import Balance
 
 import covey as api
-from common.policy import import_onnxruntime
-from evolver.store import Store
+from common.policy.runtime import import_onnxruntime
+from evolver.storage.database import Database
 
 SETTINGS = SMALL | {"algorithm.gamma": 0.9, "algorithm.tau": 0.05, "replay.samples_per_insert": 16}
 
@@ -39,8 +39,8 @@ def play_as_unity_would(model, episodes=48):
                     f"obs_{n}": [each["observations"][n]["float_data"]["data"] for each in deciding] for n in (0, 1)
                 }
                 inputs["action_masks"] = np.logical_not([each["action_mask"] for each in deciding])
-                feed = {key: np.array(values, np.float32) for key, values in inputs.items()}
-                rows = zip(*session.run(["continuous_actions", "discrete_actions"], feed), strict=True)
+                prefetcher = {key: np.array(values, np.float32) for key, values in inputs.items()}
+                rows = zip(*session.run(["continuous_actions", "discrete_actions"], prefetcher), strict=True)
                 actions[name] = [SimpleNamespace(continuous_actions=one, discrete_actions=other) for one, other in rows]
         infos = scene.step(actions)
     return statistics.fmean(returns)
@@ -54,7 +54,7 @@ def test_a_build_is_learned_exported_and_then_plays_a_rival():
     result = api.train("task.yaml", "run", SETTINGS | limits, quiet=True)
     assert (result.status, result.eval_episodes % 24) == ("solved", 0)
     assert len(list(Path("run/logs").glob("actor-0-player-*.log"))) == 2
-    assert {"env/Beam/Friction", "env/Beam/Ticks"} <= {each.name for each in Store(Path("run/run.sqlite")).series()}
+    assert {"env/Beam/Friction", "env/Beam/Ticks"} <= {each.name for each in Database(Path("run/run.sqlite")).series()}
 
     evaluated = json.loads(covey("eval", "run", "--episodes", 48, "--json").stdout)
     covey("export", "run", "--unity", "--out", "Balance.onnx")
@@ -66,9 +66,9 @@ def test_a_build_is_learned_exported_and_then_plays_a_rival():
 
     rivals = {"env.scene": "Rivals", "env.behavior": "Balance", "env.others.Rival": "run", "stop.env_steps": 1500}
     api.train("task.yaml", "versus", SETTINGS | rivals, quiet=True)
-    store = Store(Path("versus/run.sqlite"))
+    database = Database(Path("versus/run.sqlite"))
     query = "SELECT avg(value) FROM points JOIN series ON series.id = points.series WHERE name = 'env/Rival/Reward'"
-    assert store._database.execute(query).fetchone()[0] > 0.8
+    assert database._database.execute(query).fetchone()[0] > 0.8
 
 
 def test_the_editor_is_waited_for_evaluated_in_and_may_be_stopped_and_played_again(cluster):

@@ -8,9 +8,10 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from actor.environments.gymnasium_spaces import describe
-from actor.pace import Stream
-from common.agents import Agents, Noise, random_actions
+from actor.collection.pace import Stream
+from actor.environments.gymnasium.spaces import describe
+from common.policy.agents import Agents
+from common.policy.noise import Noise, random_actions
 from learner.networks.distributions import SquashedGaussian
 
 SPEC = describe(spaces.Box(0, 1, (1,)), spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(3)]))

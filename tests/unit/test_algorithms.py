@@ -7,11 +7,11 @@ import safetensors.torch
 import torch
 from offline import Offline
 
-from common.checkpoint import Checkpoint
-from learner.batch import Batch
-from learner.member import DivergedError
+from common.runs.checkpoint import Checkpoint
+from learner.data.batch import Batch
 from learner.networks.distributions import Categoricals, SquashedGaussian
 from learner.networks.inputs import Normalizer
+from learner.training.member import DivergedError
 
 NO_ENTROPY = {"algorithm__initial_temperature": 1e-9, "algorithm__temperature_learning_rate": 1e-9}
 DQN = {"algorithm__name": "dqn", "env__kwargs__discrete": True}
@@ -51,7 +51,7 @@ def test_reward_scale_applies_in_the_learner_and_not_in_replay():
 RESUME = """
 import sys, safetensors.torch
 from pathlib import Path
-from common.checkpoint import Checkpoint
+from common.runs.checkpoint import Checkpoint
 from offline import Offline
 member = Offline(sys.argv[1], **eval(sys.argv[2])).member
 member.restore(Checkpoint.read(Path("half.safetensors")), weights_only=False)
@@ -98,7 +98,9 @@ def test_annealing_follows_the_updates_through_a_mutation_and_a_resume():
     offline = Offline("Reach", algorithm__anneal_updates=20, algorithm__policy_learning_rate=0.01).collect()
     offline.train(10)
     member = offline.new_member()
-    member.begin_epoch(1, offline.config.with_settings({"algorithm.learning_rate": 0.1}), offline.member.checkpoint())
+    member.begin_epoch(
+        1, offline.config.with_hyperparameters({"algorithm.learning_rate": 0.1}), offline.member.checkpoint()
+    )
     settings = member.engine.algorithm.settings
     for share in (0.525, 0.05, 0.05):
         member.engine.update(offline.batches(10))
@@ -127,11 +129,11 @@ def test_a_saturated_policy_has_finite_log_probabilities_and_gradients():
 
 
 def test_the_squashed_density_matches_torchs():
-    mean, log_deviation, pre_squash = torch.randn(3, 20, 2, generator=torch.Generator().manual_seed(0))
+    mean, log_std, pre_squash = torch.randn(3, 20, 2, generator=torch.Generator().manual_seed(0))
     reference = torch.distributions.TransformedDistribution(
-        torch.distributions.Normal(mean, log_deviation.clamp(max=2).exp()), torch.distributions.TanhTransform()
+        torch.distributions.Normal(mean, log_std.clamp(max=2).exp()), torch.distributions.TanhTransform()
     )
-    found = SquashedGaussian(mean, log_deviation).log_prob(pre_squash)
+    found = SquashedGaussian(mean, log_std).log_prob(pre_squash)
     torch.testing.assert_close(found, reference.log_prob(pre_squash.tanh()).sum(1), atol=1e-3, rtol=1e-3)
 
 

@@ -9,14 +9,14 @@ import torch
 from offline import Offline
 from PIL import Image
 
-from common.agents import Agents
-from common.checkpoint import Checkpoint
-from common.policy import OnnxRuntime
-from learner import gating
-from learner.batch import Batch
+from common.policy.agents import Agents
+from common.policy.runtime import OnnxRuntime
+from common.runs.checkpoint import Checkpoint
+from learner.data.batch import Batch
 from learner.networks.augmentation import Augmentation
 from learner.networks.heads import Action
-from learner.pictures import reconstructions
+from learner.training.pictures import reconstructions
+from learner.update import gating
 
 PREDICTION = {"prediction": {"transition": True, "reward": True, "observation": True}}
 EVERYTHING = PREDICTION | {
@@ -228,7 +228,7 @@ def test_every_part_can_come_from_the_network_file():
 def test_their_numbers_can_be_searched_and_with_all_off_they_add_nothing():
     search = {"evolution__search": {"rnd.bonus": {"log_uniform": [0.01, 1]}}}
     offline = Offline("Reach", rnd__bonus=0.1, **search)
-    offline.member.begin_epoch(1, offline.config.with_settings({"rnd.bonus": 0.5}), None)
+    offline.member.begin_epoch(1, offline.config.with_hyperparameters({"rnd.bonus": 0.5}), None)
     assert offline.algorithm.settings["rnd_bonus"] == 0.5
     plain = Offline("Reach")
     assert not any("auxiliaries" in key for key in plain.engine.state())

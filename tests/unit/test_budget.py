@@ -2,10 +2,11 @@ import pytest
 from gymnasium import spaces
 from offline import toy_config
 
-from actor.environments.gymnasium_spaces import describe
-from common import budget
+from actor.environments.gymnasium.spaces import describe
+from common.data.layout import Layout
+from common.data.sizes import check_batch_fits, table_bytes
 from common.errors import InputError
-from common.layout import Layout
+from common.process.resources import available_cores, available_memory
 
 FRAMES = describe(spaces.Box(0, 255, (84, 84, 4), "uint8"), spaces.Discrete(2))
 
@@ -24,20 +25,20 @@ def test_a_containers_quota_limits_the_cores(files, limited, tmp_path, monkeypat
     (tmp_path / "cpu").mkdir()
     for name, text in files.items():
         (tmp_path / name).write_text(text)
-    assert budget.available_cores(tmp_path) == (1 if limited else 64)
+    assert available_cores(tmp_path) == (1 if limited else 64)
 
 
 def test_a_containers_limit_bounds_the_memory(tmp_path):
     (tmp_path / "memory.max").write_text("1000000\n")
-    assert budget.available_memory(tmp_path) < 1_000_000 < budget.available_memory(tmp_path / "none")
+    assert available_memory(tmp_path) < 1_000_000 < available_memory(tmp_path / "none")
 
 
 def test_the_default_table_shrinks_for_images():
     config = toy_config("Picture", replay__capacity=None)
-    assert 3.9 * 2**30 < budget.table_bytes(config, Layout.of(config, FRAMES)) <= 4 * 2**30
+    assert 3.9 * 2**30 < table_bytes(config, Layout.of(config, FRAMES)) <= 4 * 2**30
 
 
 def test_a_batch_past_the_message_limit_is_refused():
     config = toy_config("Picture", algorithm__batch_size=4096)
     with pytest.raises(InputError, match=r"one batch takes 441\.\d MiB, but a message holds 256.0 MiB"):
-        budget.check_batch_fits(config, Layout.of(config, FRAMES))
+        check_batch_fits(config, Layout.of(config, FRAMES))

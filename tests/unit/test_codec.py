@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from common import codec
+from common.data import codec
 from common.errors import MessageError
 from common.v1.data_pb2 import Array
 from common.v1.replay_pb2 import InsertRequest

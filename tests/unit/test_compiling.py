@@ -6,8 +6,8 @@ from harness import wait_for
 from offline import EVERY_AUXILIARY, Offline, toy_config
 
 from learner.algorithms import build_algorithm
-from learner.compiling.accelerator import Accelerator
-from learner.compiling.library import library_path
+from learner.update.compiling.compiler import Compiler
+from learner.update.compiling.library import library_path
 
 
 @pytest.mark.slow
@@ -23,12 +23,12 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
         offline.algorithm.settings.change_to(offline.config)
         engine.update(batches)
         offline.algorithm.settings.change_to(
-            offline.config.with_settings({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1})
+            offline.config.with_hyperparameters({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1})
         )
         return engine.update(batches).feedback | engine.state()
 
-    eager, accelerator = train(), Accelerator(engine, None)
-    wait_for(lambda: accelerator.poll(0), "the build", seconds=280)
+    eager, compiler = train(), Compiler(engine, None)
+    wait_for(lambda: compiler.poll(0), "the build", seconds=280)
     assert engine.faster_step
     compiled = train()
     for name, expected in eager.items():
@@ -38,7 +38,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     another = Offline(
         "Masked", learner__compile="auto", replay__sampler="rank", algorithm__critics=3, algorithm__gamma=0.5
     )
-    Accelerator(another.engine, None)
+    Compiler(another.engine, None)
     assert another.engine.faster_step, "other numbers should reuse the cached build"
 
 
@@ -58,8 +58,8 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 def test_every_other_update_compiles_too(toy, name, settings):
     """A build is used only if its gradients equal the eager ones."""
     offline = Offline(toy, algorithm__name=name, learner__compile="always", **settings).collect()
-    accelerator = Accelerator(offline.engine, None)
-    wait_for(lambda: accelerator.poll(0), "the build", seconds=600)
+    compiler = Compiler(offline.engine, None)
+    wait_for(lambda: compiler.poll(0), "the build", seconds=600)
     assert offline.engine.faster_step
     assert all(metric.isfinite() for metric in offline.train(10).metrics.values())
 
@@ -89,9 +89,9 @@ def test_whatever_stands_in_the_way_it_stays_eager_and_says_why_once(compiler, o
     monkeypatch.setenv("CXX", compiler)
     caplog.set_level(logging.INFO, "learner")
     offline = Offline("Reach", learner__compile="always", **overrides)
-    accelerator = Accelerator(offline.engine, None)
-    wait_for(lambda: accelerator.poll(0))
-    accelerator.poll(100)
+    compiler = Compiler(offline.engine, None)
+    wait_for(lambda: compiler.poll(0))
+    compiler.poll(100)
     assert offline.engine.faster_step is None
     assert [reason in message for message in caplog.messages if "stays eager" in message] == [True]
 

@@ -7,13 +7,13 @@ import pytest
 import torch
 from offline import Offline
 
-from common.checkpoint import Checkpoint
 from common.config.algorithms import ALGORITHMS
-from common.policy import OnnxRuntime
-from common.run_directory import RunDirectory
-from evolver.evolution import Birth
-from learner.deploy import load_deployed, to_onnx
-from learner.export import ActingStep
+from common.policy.runtime import OnnxRuntime
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import RunDirectory
+from evolver.population.evolution import ExploitStep
+from learner.export.deploy import load_deployed, to_onnx
+from learner.export.graph import ActingStep
 
 pytestmark = pytest.mark.parametrize("name", ALGORITHMS)
 
@@ -80,7 +80,7 @@ def test_what_it_exports_acts_as_it_does(name, memory):
     learner = offline(name, network__memory=memory)
     learner.train(10)
     acting = ActingStep(learner.algorithm)
-    inputs = acting.trial_inputs(7, np.random.default_rng(0))
+    inputs = acting.dummy_inputs(7, np.random.default_rng(0))
     exported = OnnxRuntime(learner.member.policy()).run(inputs)
     for output, expected in acting.run(inputs).items():
         np.testing.assert_allclose(exported[output], expected, atol=1e-4, err_msg=output)
@@ -93,9 +93,9 @@ def test_it_adopts_a_donors_state_and_keeps_its_own_mutated_rate(name, tmp_path)
     directory.checkpoints.mkdir()
     parent, settings = directory.new_checkpoint(1, 0, 0), {"algorithm.learning_rate": 8e-4}
     parent.path.write_bytes(donor.member.checkpoint().to_bytes())
-    Birth(1, "replaced", settings, [parent], updates=77, seed=0).write(tmp_path / "child", donor.config)
+    ExploitStep(1, "replaced", settings, [parent], updates=77, seed=0).write(tmp_path / "child", donor.config)
     heir = donor.new_member(number=1)
-    heir.begin_epoch(2, donor.config.with_settings(settings), Checkpoint.read(tmp_path / "child"))
+    heir.begin_epoch(2, donor.config.with_hyperparameters(settings), Checkpoint.read(tmp_path / "child"))
     given, taken = donor.engine.state(), heir.engine.state()
     for key in (key for key in given if key.startswith(("networks/", "optimiser/"))):
         np.testing.assert_array_equal(taken[key], given[key], key)

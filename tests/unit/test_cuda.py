@@ -5,8 +5,8 @@ import pytest
 import torch
 from offline import EVERY_AUXILIARY, Offline
 
-from learner.compiling.accelerator import Accelerator
-from learner.member import Member
+from learner.training.member import Member
+from learner.update.compiling.compiler import Compiler
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -69,12 +69,14 @@ def test_graphed_and_eager_updates_agree_through_a_mutation_and_a_resume(case):
         member.begin_epoch(1, offline.config, start)
         for number in range(8):
             if number == 6:
-                member.engine.algorithm.settings.change_to(offline.config.with_settings({"algorithm.gamma": 0.5}))
+                member.engine.algorithm.settings.change_to(
+                    offline.config.with_hyperparameters({"algorithm.gamma": 0.5})
+                )
             report = member.engine.update(batch)
         return report.feedback | {name: each for name, each in member.engine.state().items() if "random" not in name}
 
     eager = train()
-    Accelerator(member.engine, None)
+    Compiler(member.engine, None)
     assert member.engine.faster_step
     for graphed in (train(), train()):
         for name, expected in eager.items():
@@ -89,5 +91,5 @@ def test_it_learns_a_known_value(precision, compiling):
         "Constant", algorithm__name="ddpg", learner__precision=precision, learner__compile=compiling, **settings
     ).collect(100)
     offline.engine = on_gpu(offline).engine
-    Accelerator(offline.engine, None)
+    Compiler(offline.engine, None)
     assert offline.train(400).metrics["q"].item() == pytest.approx(10, abs=0.5)

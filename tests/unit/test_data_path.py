@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from offline import Offline, toy_config
 
-from actor.chunker import Chunker
+from actor.collection.chunker import Chunker
 from actor.environments import open_environment
 from actor.environments.interface import Outcome, Rows, Tick
-from common import codec
-from common.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
-from common.layout import Layout
+from common.data import codec
+from common.data.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
+from common.data.layout import Layout
 from common.v1.replay_pb2 import InsertRequest
-from replay.table import Table
+from replay.buffer.table import Table
 
 SPEC = open_environment(toy_config("Tagged").env, 1).spec
 

@@ -7,16 +7,16 @@ import pytest
 import torch
 from offline import SMALL, Offline
 
-from common.agents import Agents
 from common.config.layers import load_config
+from common.data.spaces import Space
+from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.policy import OnnxRuntime, import_onnxruntime
-from common.spaces import Space
-from common.spec import EnvSpec
+from common.policy.agents import Agents
+from common.policy.runtime import OnnxRuntime, import_onnxruntime
 from covey.policy import Policy
-from learner.deploy import load_deployed, to_onnx
-from learner.engine import to_tensors
-from learner.member import Member
+from learner.data.tensors import to_tensors
+from learner.export.deploy import load_deployed, to_onnx
+from learner.training.member import Member
 
 
 def tuple_of(*parts):

@@ -6,7 +6,7 @@ import safetensors.numpy
 from offline import Offline
 
 from common.errors import InputError
-from replay import dump
+from replay.persistence import dump
 
 PATH = Path("steps.safetensors")
 TAGGED = {"env__kwargs__lengths": [1, 3, 70], "algorithm__n_step": 2}

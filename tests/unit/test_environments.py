@@ -5,12 +5,13 @@ import pytest
 from gymnasium import spaces
 from offline import toy_config
 
-from actor.environments import gymnasium_spaces, open_environment
-from actor.environments.gymnasium_spaces import describe
-from actor.evaluation import Evaluation
-from common.agents import Noise, random_actions
+from actor.environments import open_environment
+from actor.environments.gymnasium import spaces as gymnasium_spaces
+from actor.environments.gymnasium.spaces import describe
+from actor.evaluation.episodes import Evaluation
+from common.data.spaces import ActionTranslator
 from common.errors import CoveyError, InputError
-from common.spaces import ActionTranslator
+from common.policy.noise import Noise, random_actions
 
 VECTOR = spaces.Box(-1, 1, (2,))
 

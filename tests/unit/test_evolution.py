@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from offline import Offline, toy_config
 
-from common.checkpoint import Checkpoint
 from common.errors import InputError
-from common.run_directory import SavedCheckpoint
-from evolver import search, selection
-from evolver.evolution import Birth
-from evolver.selection import Fitness
+from common.runs.checkpoint import Checkpoint
+from common.runs.directory import SavedCheckpoint
+from evolver.population import search, selection
+from evolver.population.evolution import ExploitStep
+from evolver.population.selection import Fitness
 
 SPACE = {
     "learning_rate": {"log_uniform": [1e-5, 1e-2]},
@@ -105,10 +105,10 @@ def test_an_adopter_takes_the_whole_state_and_then_steps_at_the_mutated_rate(tmp
     donor.train(10)
     (tmp_path / "donor").write_bytes(donor.member.checkpoint().to_bytes())
     settings = {"algorithm.learning_rate": 8e-4}
-    Birth(1, "replaced", settings, [SavedCheckpoint(1, 0, 0, tmp_path / "donor")], 77, 0).write(
+    ExploitStep(1, "replaced", settings, [SavedCheckpoint(1, 0, 0, tmp_path / "donor")], 77, 0).write(
         tmp_path / "born", donor.config
     )
-    adopter.member.begin_epoch(2, adopter.config.with_settings(settings), Checkpoint.read(tmp_path / "born"))
+    adopter.member.begin_epoch(2, adopter.config.with_hyperparameters(settings), Checkpoint.read(tmp_path / "born"))
 
     before = donor.engine.state()
     np.testing.assert_equal(adopter.engine.state() | {"updates": 10}, before)

@@ -9,12 +9,12 @@ import torch
 from gymnasium import spaces
 from offline import Offline, toy_config
 
-from actor.environments.gymnasium_spaces import describe
+from actor.environments.gymnasium.spaces import describe
 from common.errors import InputError
-from common.policy import OnnxRuntime
-from learner.export import ActingStep
-from learner.member import Member
-from learner.trial import trial_batches
+from common.policy.runtime import OnnxRuntime
+from learner.data.dummy import dummy_batches
+from learner.export.graph import ActingStep
+from learner.training.member import Member
 
 EVERYTHING = spaces.Dict(
     scalar=spaces.Box(-1, 1, (), np.float64),
@@ -47,10 +47,10 @@ def build(observation=HYBRID, action=HYBRID, source=None, **overrides):
 def assert_export_follows_training(member):
     algorithm, rng = member.engine.algorithm, np.random.default_rng(1)
     before = member.policy()
-    member.engine.update(trial_batches(algorithm.config, algorithm.spec, 3, rng))
+    member.engine.update(dummy_batches(algorithm.config, algorithm.spec, 3, rng))
     acting = ActingStep(algorithm)
     for rows in (1, 7):
-        inputs = acting.trial_inputs(rows, rng)
+        inputs = acting.dummy_inputs(rows, rng)
         exported = OnnxRuntime(member.policy()).run(inputs)
         for name, expected in acting.run(inputs).items():
             np.testing.assert_allclose(exported[name], expected, atol=1e-4, err_msg=name)

@@ -9,15 +9,17 @@ import pytest
 from google.protobuf.message import DecodeError
 from offline import Offline
 
-from common import codec, rpc
-from common.chunks import Chunks
+from common.data import codec
+from common.data.chunks import Chunks
+from common.data.layout import Layout, find_bad_value
+from common.data.spec import EnvSpec
 from common.errors import MessageError
-from common.layout import Layout, find_bad_value
-from common.spec import EnvSpec
+from common.rpc.channels import PROTOCOL
+from common.rpc.server import RefusalError
 from common.v1 import evolver_pb2 as pb
 from common.v1.replay_pb2 import Feedback, InsertRequest
-from evolver.registry import Registry
-from evolver.state import RunState
+from evolver.cluster.registry import Registry
+from evolver.storage.state import RunState
 
 
 def damaged(data, rng):
@@ -35,7 +37,7 @@ def fuzz(original, handle, rounds=3000):
             message = type(original).FromString(damaged(original.SerializeToString(), rng))
             try:
                 handle(message)
-            except (MessageError, rpc.RefusalError) as error:
+            except (MessageError, RefusalError) as error:
                 outcomes["refused" if len(str(error)) > 10 else "unexplained"] += 1
             else:
                 outcomes["accepted"] += 1
@@ -94,9 +96,7 @@ def test_specs(offline):
 def test_registrations_and_heartbeats():
     state = RunState()
     registry = Registry(state, seed=0, now=0)
-    request = pb.RegisterRequest(
-        protocol=rpc.PROTOCOL, role=pb.ROLE_REPLAY, incarnation="a", address="host:1", shard="s"
-    )
+    request = pb.RegisterRequest(protocol=PROTOCOL, role=pb.ROLE_REPLAY, incarnation="a", address="host:1", shard="s")
     registry.register(request, 0)
     fuzz(request, lambda message: registry.register(message, 0))
     beat = pb.Heartbeat(
@@ -108,6 +108,6 @@ def test_registrations_and_heartbeats():
 
 @pytest.mark.parametrize("address", ["unix:/run/a.sock", "unix:1", "../a:1", "a"])
 def test_an_address_never_becomes_a_path(address):
-    request = pb.RegisterRequest(protocol=rpc.PROTOCOL, role=pb.ROLE_LEARNER, incarnation="a", address=address)
+    request = pb.RegisterRequest(protocol=PROTOCOL, role=pb.ROLE_LEARNER, incarnation="a", address=address)
     with pytest.raises(MessageError, match="HOST:PORT"):
         Registry(RunState(), seed=0, now=0).register(request, 0)

@@ -5,12 +5,12 @@ import pytest
 import torch
 from offline import Offline, toy_config
 
-from common.agents import Agents
-from common.chunks import TERMINATED
+from common.data.chunks import TERMINATED
 from common.errors import InputError
-from common.policy import OnnxRuntime
-from learner.batch import Batch
-from learner.engine import to_tensors
+from common.policy.agents import Agents
+from common.policy.runtime import OnnxRuntime
+from learner.data.batch import Batch
+from learner.data.tensors import to_tensors
 
 CONSTANT = {"algorithm__gamma": 0.9, "algorithm__tau": 0.2, "algorithm__learning_rate": 0.01}
 

@@ -7,12 +7,11 @@ import pytest
 import torch
 from offline import Offline, toy_config
 
-from actor.collector import Collector
+from actor.collection.collector import Collector
 from actor.environments import open_environment
-from common.layout import Layout
-from common.policy import Version
-from learner.rounds import into_batches
-from replay import queue
+from common.data.layout import Layout
+from common.policy.exported import Version
+from learner.data.minibatches import into_batches
 from replay.base_table import Origin
 from replay.tables import make_table
 
@@ -55,7 +54,7 @@ class Bench:
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(queue, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr("replay.rollouts.rounds.time", SimpleNamespace(monotonic=lambda: clock.now))
     return clock
 
 

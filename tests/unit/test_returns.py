@@ -4,7 +4,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from learner import returns
+from learner.losses import returns
 
 GAMMA = torch.tensor(0.9)
 shapes = given(trained=st.integers(1, 5), lookahead=st.integers(1, 5), n=st.integers(1, 5), seed=st.integers(0, 99))

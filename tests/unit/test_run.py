@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 from offline import SMALL, Offline
 
-from common import rpc
-from common.checkpoint import Checkpoint
 from common.config.layers import load_config
-from common.policy import Version
-from common.rpc import RefusalError
+from common.policy.exported import Version
+from common.rpc.channels import PROTOCOL
+from common.rpc.server import RefusalError
+from common.runs.checkpoint import Checkpoint
 from common.v1 import evolver_pb2 as pb
 from common.v1.data_pb2 import PolicyVersion
 from evolver.daemon import _carry_out_births
-from evolver.preparation import plan_run
 from evolver.run import Run
-from evolver.state import Score
+from evolver.storage.planning import plan_run
+from evolver.storage.state import Score
 
 PBT = {
     "evolution": {
@@ -50,7 +50,7 @@ class Stage:
     def join(self, role):
         name = f"{role}-{self.run.state.registered.get(role, 0)}"
         request = pb.RegisterRequest(
-            protocol=rpc.PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=f"{name}:1", shard=name
+            protocol=PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=f"{name}:1", shard=name
         )
         self.run.register(request, self.now)
         if role == "actor":
@@ -91,7 +91,7 @@ class Stage:
         """`returns` is by member."""
         for name in self.live("actor"):
             job = self.orders(name).actor.evaluation
-            if job.id and (member := self.run.shelf.saved[job.checkpoint].member) in returns:
+            if job.id and (member := self.run.checkpoints.saved[job.checkpoint].member) in returns:
                 episodes = pb.Episodes(returns=[returns[member]] * job.episodes, lengths=[1] * job.episodes)
                 self.say(name, evaluation=pb.EvaluationResult(job=job.id, episodes=episodes))
         self.wait()
@@ -100,7 +100,7 @@ class Stage:
         return Counter(self.run.state.processes[name].member for name in self.live("actor"))
 
     def lineage(self):
-        return [(each.member, each.cause, each.parents) for each in self.run.store.lineage(0, 100)]
+        return [(each.member, each.cause, each.parents) for each in self.run.database.lineage(0, 100)]
 
 
 def test_a_lucky_score_does_not_end_the_run_and_best_is_the_checkpoint_that_was_scored():
@@ -114,7 +114,7 @@ def test_a_lucky_score_does_not_end_the_run_and_best_is_the_checkpoint_that_was_
             stage.score({0: score})
         assert stage.run.state.best.mean == (11 if scores == [12, 11] else 3)
     assert stage.run.outcome == "solved"
-    assert stage.plan.directory.named_checkpoint("best").samefile(stage.run.shelf.saved[scored].path)
+    assert stage.plan.directory.named_checkpoint("best").samefile(stage.run.checkpoints.saved[scored].path)
 
 
 def test_actors_are_balanced_capped_and_rebalanced_and_each_gets_its_own_seed_and_noise():
@@ -148,7 +148,7 @@ def test_a_spare_takes_over_from_the_last_checkpoint_and_the_old_learner_is_refu
     stage.beating.remove("learner-0")
     stage.wait(7)
     work = stage.orders("learner-1").learner
-    assert (work.member, work.epoch, work.start.checkpoint) == (0, 2, stage.run.shelf.latest(0).id)
+    assert (work.member, work.epoch, work.start.checkpoint) == (0, 2, stage.run.checkpoints.latest(0).id)
     stage.say("learner-0")
     assert not stage.orders("learner-0").HasField("learner")
     with pytest.raises(RefusalError, match="not in epoch 1"):
@@ -168,14 +168,14 @@ def test_a_generation_replaces_the_worst_and_its_mutation_outlasts_a_restart():
         1.25,
     )
     assert (donor.epoch, adopter.epoch) == (1, 2)
-    assert Checkpoint.read(stage.run.shelf.path(adopter.start.checkpoint)).description.member == 3
+    assert Checkpoint.read(stage.run.checkpoints.path(adopter.start.checkpoint)).description.member == 3
     winner = load_config(stage.plan.directory.best_config)
     assert (winner.algorithm.learning_rate, winner.evolution.population) == (
         donor.settings["algorithm.learning_rate"],
         1,
     )
 
-    stage.run.store.close()
+    stage.run.database.close()
     stage.run = Run(stage.plan.directory, stage.plan.config, stage.now)
     stage.wait()
     assert (stage.orders("learner-3").learner, stage.run.state.generation) == (adopter, 1)
@@ -294,7 +294,7 @@ def test_the_best_checkpoint_is_chosen_by_return_or_by_success(best_by, winner):
     for number, (mean, rate) in enumerate([(9, 0.2), (5, 0.8), (4, 0.8)], start=1):
         saved = stage.run.population.reserve_checkpoint(0)
         saved.path.write_bytes(b"")
-        stage.run.shelf.add(saved)
+        stage.run.checkpoints.add(saved)
         fields = {"member": 0, "epoch": 1, "env_steps": 0, "standard_error": 0, "episodes": 10}
         stage.run.population.take_score(Score(checkpoint=number, mean=mean, success_rate=rate, **fields))
     assert stage.run.state.best.checkpoint == winner
@@ -318,8 +318,8 @@ def test_losses_reported_in_a_runs_last_second_are_kept():
     stage.say("learner-0", gauges={"critic_loss": 3})
     stage.run.stop("solved")
     stage.say("learner-0", leaving=True)
-    (series,) = (each for each in stage.run.store.series() if each.name == "learner/critic_loss")
-    assert [value for *_, value in stage.run.store.points(series, list(range(series.points)))] == [3]
+    (series,) = (each for each in stage.run.database.series() if each.name == "learner/critic_loss")
+    assert [value for *_, value in stage.run.database.points(series, list(range(series.points)))] == [3]
 
 
 def test_a_config_of_overrides_alone_finds_its_run_again():

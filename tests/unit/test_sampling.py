@@ -5,9 +5,9 @@ import pytest
 from offline import Offline
 
 from common.errors import MessageError
-from replay.limiter import RateLimiter
-from replay.samplers import Proportional, Rank, Uniform
-from replay.sum_tree import SumTree
+from replay.buffer.limiter import RateLimiter
+from replay.buffer.samplers import Proportional, Rank, Uniform
+from replay.buffer.sum_tree import SumTree
 
 
 def shares(sampler, size):

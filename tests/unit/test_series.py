@@ -5,21 +5,21 @@ import httpx
 import pytest
 
 from common.errors import InputError
-from common.security import Security
+from common.rpc.auth import Security
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
-from evolver.store import Store
+from evolver.storage.database import Database
 
 
 def store_with(points, name="run.sqlite"):
-    store = Store(Path(name))
+    database = Database(Path(name))
     for index in range(points):
-        store.add_points({"loss": index}, 0, env_steps=10 * index, seconds=index / 2)
-    return store
+        database.add_points({"loss": index}, 0, env_steps=10 * index, seconds=index / 2)
+    return database
 
 
-def curve(store, query):
-    transport = httpx.ASGITransport(make_app(Source(None, None, store, None, None), Guard("127.0.0.1", Security())))
+def curve(database, query):
+    transport = httpx.ASGITransport(make_app(Source(None, None, database, None, None), Guard("127.0.0.1", Security())))
     response = asyncio.run(httpx.AsyncClient(transport=transport).get(f"http://localhost/api/series/loss?{query}"))
     return response.json()[0]
 
@@ -43,14 +43,14 @@ def test_series_are_paged_by_steps_and_by_time(query, values, total):
 def test_a_long_series_costs_the_database_no_more_work_than_a_short_one():
     work = []
     for points in (1000, 64_000):
-        store, ticks = store_with(points, f"{points}.sqlite"), []
-        store._database.set_progress_handler(lambda ticks=ticks: ticks.append(1), 10)
-        assert len(curve(store, "thin=true&limit=600")["values"]) == 501
+        database, ticks = store_with(points, f"{points}.sqlite"), []
+        database._connection.set_progress_handler(lambda ticks=ticks: ticks.append(1), 10)
+        assert len(curve(database, "thin=true&limit=600")["values"]) == 501
         work.append(len(ticks))
     assert 0 < work[1] < 1.2 * work[0]
 
 
 def test_a_database_from_a_later_version_is_refused():
-    store_with(0)._database.execute("PRAGMA user_version = 99")
+    store_with(0)._connection.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="has format 99"):
-        Store(Path("run.sqlite"))
+        Database(Path("run.sqlite"))

@@ -1,11 +1,12 @@
-"""`rpc.serving`"""
+"""`serving`"""
 
 import asyncio
 import threading
 from functools import partial
 
-from common import rpc
-from common.security import Security
+from common.rpc.auth import Security
+from common.rpc.channels import open_channel
+from common.rpc.server import serving
 from common.v1 import replay_pb2, replay_pb2_grpc
 
 
@@ -25,8 +26,8 @@ def test_no_call_outlives_its_server():
 
     async def tasks_left():
         add_service = partial(replay_pb2_grpc.add_ReplayServicer_to_server, Echo())
-        async with rpc.serving(["covey.v1.Replay"], add_service, "127.0.0.1", 0, Security()) as port:
-            channel = rpc.open_channel(f"127.0.0.1:{port}", Security())
+        async with serving(["covey.v1.Replay"], add_service, "127.0.0.1", 0, Security()) as port:
+            channel = open_channel(f"127.0.0.1:{port}", Security())
             calls = [replay_pb2_grpc.ReplayStub(channel).Sample(one_request()) for _ in range(20)]
             await asyncio.to_thread(lambda: [next(call) for call in calls])
         channel.close()

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from offline import Offline
 
-from replay import snapshot
-from replay.snapshot import Snapshot
-from replay.table import Table
+from replay.buffer.table import Table
+from replay.persistence import snapshot
+from replay.persistence.snapshot import Snapshot
 
 SEQUENCES = {"network__memory": "gru", "algorithm__sequence_length": 3, "algorithm__burn_in": 2}
 

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import ValidationError
 
 from actor.environments.unity.sensors import Sensor
-from common.codec import Array, Columns
 from common.config.environments import UnityConfig
+from common.data.codec import Array, Columns
+from common.data.spaces import Space
+from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.spaces import Space
-from common.spec import EnvSpec
 
 
 def is_named(behavior: str, name: str | None) -> bool:
@@ -19,7 +19,7 @@ def is_named(behavior: str, name: str | None) -> bool:
     return name in (behavior, behavior.partition("?")[0])
 
 
-class Sighting(NamedTuple):
+class BehaviorSpec(NamedTuple):
     """What the first message about a behaviour says."""
 
     parameters: Any
@@ -29,8 +29,8 @@ class Sighting(NamedTuple):
 
 
 class Behavior:
-    def __init__(self, sighting: Sighting, config: UnityConfig) -> None:
-        parameters, example, channels_first = sighting
+    def __init__(self, behavior_spec: BehaviorSpec, config: UnityConfig) -> None:
+        parameters, example, channels_first = behavior_spec
         self.name: str = parameters.brain_name
         self.sensors = [Sensor(index, each, config, channels_first) for index, each in enumerate(example.observations)]
         self.continuous, self.branches = _action_sizes(parameters)

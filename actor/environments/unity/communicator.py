@@ -10,7 +10,7 @@ from typing import Any
 import grpc
 from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessageProto
 
-from common.budget import MAX_MESSAGE_BYTES
+from common.data.sizes import MAX_MESSAGE_BYTES
 from common.errors import InputError
 
 GO_ON, STOP = 200, 400

@@ -9,9 +9,9 @@ import numpy as np
 
 from actor.environments.interface import Outcome, Rows, Tick
 from actor.environments.recovery import BadValueError
-from common.codec import Array, Columns
-from common.layout import find_bad_value
-from common.spec import EnvSpec
+from common.data.codec import Array, Columns
+from common.data.layout import find_bad_value
+from common.data.spec import EnvSpec
 
 # An agent that has not been heard of for this many messages has left the scene without ending its episode.
 ABSENT_TICKS = 2000

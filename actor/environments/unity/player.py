@@ -45,7 +45,15 @@ class Player:
             raise InputError(f"cannot write the player's log {log}: {error.strerror}") from error
         self._log_start = self._log.seek(0, os.SEEK_END)
         self._keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("keeper.py"), executable, *arguments, *config.args],
+            [
+                sys.executable,
+                "-I",
+                "-S",
+                Path(__file__).with_name("supervisor.py"),
+                executable,
+                *arguments,
+                *config.args,
+            ],
             stdin=subprocess.PIPE,
             stdout=self._log,
             stderr=self._log,

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from actor.environments.interface import Launch, Rows, Tick
-from actor.environments.unity.behaviors import Behavior, Sighting, is_named
-from actor.environments.unity.bystanders import Idle, make_bystanders
+from actor.environments.unity.behaviors import Behavior, BehaviorSpec, is_named
 from actor.environments.unity.connection import Connection
 from actor.environments.unity.episodes import Episodes, Report
-from common.codec import Columns
+from actor.environments.unity.fixed_opponents import Idle, make_fixed_opponent
 from common.config.environments import UnityConfig
+from common.data.codec import Columns
 from common.errors import InputError, suggest
 
 # Behaviours show themselves only when one of their agents first decides, so a scene is watched for a while.
@@ -32,7 +32,7 @@ class Scene:
         log: Path | None,
     ) -> None:
         self._config, self._fallback_limit, self._random = config, fallback_limit, seeds
-        self._sightings: dict[str, Sighting] = {}
+        self._sightings: dict[str, BehaviorSpec] = {}
         self._notes: list[str] = []
         self._bystanders: dict[str, Idle] = {}
         self._teams: dict[str, Behavior] = {}
@@ -88,18 +88,18 @@ class Scene:
     def _meet(self, output: Any) -> None:
         for parameters in output.rl_initialization_output.brain_parameters:
             if agents := output.rl_output.agentInfos[parameters.brain_name].value:
-                sighting = Sighting(parameters, agents[0], self._connection.channels_first)
-                self._sightings.setdefault(parameters.brain_name, sighting)
+                behavior_spec = BehaviorSpec(parameters, agents[0], self._connection.channels_first)
+                self._sightings.setdefault(parameters.brain_name, behavior_spec)
 
     def _cast(self) -> None:
         """Gives each new behaviour its part."""
-        for name, sighting in self._sightings.items():
+        for name, behavior_spec in self._sightings.items():
             if name in self._teams or name in self._bystanders:
                 continue
             if not is_named(name, self._trained):
-                self._bystanders[name] = make_bystanders(sighting, self._source_for(name), self._random)
+                self._bystanders[name] = make_fixed_opponent(behavior_spec, self._source_for(name), self._random)
                 continue
-            behavior = Behavior(sighting, self._config)
+            behavior = Behavior(behavior_spec, self._config)
             if not self._teams:
                 self.spec = behavior.describe()
                 self._check_sensors(behavior)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from mlagents_envs.rpc_utils import process_pixels
 
-from common.codec import Array
 from common.config.environments import UnityConfig
+from common.data.codec import Array
+from common.data.spaces import Space
 from common.errors import InputError
-from common.spaces import Space
 
 _TRANSLATIONAL = 2  # among a sensor's dimension properties
 

@@ -1,0 +1,1 @@
+"""Collecting experience: acting, cutting steps into chunks and sending them."""

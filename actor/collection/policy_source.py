@@ -1,0 +1,94 @@
+"""Where an actor's actions come from: variables pulled from its learner, or the learner itself."""
+
+import threading
+from collections.abc import Mapping
+
+import grpc
+
+from common.data import codec
+from common.data.codec import Array, Columns
+from common.errors import RunError
+from common.policy.exported import ExportedPolicy, Version
+from common.policy.runtime import LearnerAwayError, OnnxRuntime, Runtime
+from common.process.lifecycle import Lifecycle
+from common.rpc.channels import is_refusal
+from common.rpc.evolver_client import EvolverClient
+from common.rpc.streams import PeerStream
+from common.v1 import evolver_pb2, learner_pb2
+from common.v1.learner_pb2_grpc import LearnerStub
+
+
+class PulledPolicy(PeerStream):
+    def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer, pull_seconds: float) -> None:
+        self._pull_seconds = pull_seconds
+        self._latest: ExportedPolicy | None = None
+        self._runtime: OnnxRuntime | None = None
+        super().__init__(life, evolver, learner)
+
+    @property
+    def version(self) -> Version:
+        return self._latest.version if self._latest else Version()
+
+    def current(self) -> Runtime | None:
+        """Built on demand, since an actor that replay holds back skips most versions."""
+        latest = self._latest
+        if latest and (self._runtime is None or self._runtime.version != latest.version):
+            if self._runtime and self._runtime.version.epoch == latest.version.epoch:
+                self._evolver.counters["policy_lag_total"] += latest.version.update - self._runtime.version.update
+                self._evolver.counters["policy_changes"] += 1
+            self._runtime = OnnxRuntime(latest)
+        return self._runtime
+
+    def _run_stream(self, channel: grpc.Channel) -> None:
+        learner = LearnerStub(channel)
+        while True:
+            held, request = self._latest, learner_pb2.PullPolicyRequest()
+            if held:
+                request = learner_pb2.PullPolicyRequest(
+                    version=held.version.to_message(), graph_digest=held.graph_digest
+                )
+            reply = learner.PullPolicy(request, timeout=120)
+            if reply.HasField("policy"):
+                self._latest = ExportedPolicy.of(reply.policy, held.graph if held else b"")
+                self._life.wake()
+                if self._closed.wait(self._pull_seconds):
+                    return
+
+
+class CentralPolicy(PeerStream):
+    def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer) -> None:
+        self.version, self.warm_up = Version(), False
+        self._learner: LearnerStub | None = None
+        self._broken = threading.Event()
+        super().__init__(life, evolver, learner)
+
+    def current(self) -> Runtime | None:
+        return self if self._learner else None
+
+    def run(self, inputs: Mapping[str, Array]) -> Columns:
+        request = learner_pb2.ActRequest()
+        codec.encode(inputs, request.inputs)
+        try:
+            if (learner := self._learner) is None:
+                raise LearnerAwayError
+            reply = learner.Act(request, timeout=5)
+        except grpc.RpcError as error:
+            if is_refusal(error):
+                raise RunError(f"{self._peer.id} refused to act: {error.details()}") from None
+            self._hang_up()
+            raise LearnerAwayError from error
+        self.version, self.warm_up = Version.of(reply.version), reply.warm_up
+        return codec.decode(reply.outputs)
+
+    def _run_stream(self, channel: grpc.Channel) -> None:
+        """Only keeps the channel open, since the acting loop makes the calls."""
+        self._broken.clear()
+        self._learner = LearnerStub(channel)
+        self._life.wake()
+        if self._channel is channel:
+            self._broken.wait()
+
+    def _hang_up(self) -> None:
+        self._learner = None
+        super()._hang_up()
+        self._broken.set()

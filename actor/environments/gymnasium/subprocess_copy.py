@@ -1,0 +1,125 @@
+"""One Gymnasium copy in a child process, which runs this module. They exchange JSON and raw arrays over a socket."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from actor.environments.group import SimulatorError
+from actor.environments.interface import Outcome, Rows, Tick
+from common.config.environments import GymnasiumConfig
+from common.data.codec import Columns
+from common.data.spec import EnvSpec
+from common.errors import InputError, RunError
+
+_START_SECONDS = 300
+
+
+class SubprocessCopy:
+    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None) -> None:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()])
+        self._connection = Connection(ours.detach())
+        self._timeout = config.step_timeout
+        try:
+            reply, _ = self._call({"config": config.model_dump(), "limit": fallback_limit}, {}, _START_SECONDS)
+        except BaseException:
+            self.close()
+            raise
+        self.spec = EnvSpec.from_json(reply["spec"])
+
+    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        return _unpacked(*self._call({"seed": seed, "episodes": episodes}, {}, self._timeout))
+
+    def step(self, actions: Columns) -> Tick:
+        return _unpacked(*self._call({}, actions, self._timeout))
+
+    def close(self) -> None:
+        self._connection.close()
+        try:
+            self._process.wait(1)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        self._process.communicate()
+
+    def _call(self, request: dict[str, Any], arrays: Columns, timeout: float) -> tuple[dict[str, Any], Columns]:
+        try:
+            _send(self._connection, request, arrays)
+            if not self._connection.poll(timeout):
+                raise SimulatorError(f"the environment did not answer within env.step_timeout ({timeout:g} s)")
+            reply, arrays = _receive(self._connection)
+        except (EOFError, OSError) as error:
+            self.close()
+            raise SimulatorError(f"the environment's process ended with status {self._process.returncode}") from error
+        if "error" in reply:
+            raise (InputError if reply["bad_input"] else RunError)(reply["error"])
+        return reply, arrays
+
+
+def _send(connection: Connection, fields: dict[str, Any], arrays: Columns) -> None:
+    contiguous = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    connection.send_bytes(json.dumps(fields).encode() + b"\n" + safetensors.numpy.save(contiguous))
+
+
+def _receive(connection: Connection) -> tuple[dict[str, Any], Columns]:
+    fields, _, arrays = connection.recv_bytes().partition(b"\n")
+    return json.loads(fields), safetensors.numpy.load(arrays)
+
+
+def _packed(tick: Tick) -> tuple[dict[str, Any], Columns]:
+    rows = Rows.joined([tick.deciding, tick.ended] if tick.ended else [tick.deciding])
+    fields = {"outcomes": tick.outcomes, "lost": tick.lost, "problems": tick.problems}
+    return fields, rows.observed | {"episodes": rows.episodes, "reward": rows.reward}
+
+
+def _unpacked(fields: dict[str, Any], arrays: Columns) -> Tick:
+    rows = Rows(episodes=arrays.pop("episodes"), reward=arrays.pop("reward"), observed=arrays)
+    outcomes = [Outcome(*outcome) for outcome in fields["outcomes"]]
+    deciding = len(rows.episodes) - len(outcomes)
+    ended = rows.select(slice(deciding, None)) if outcomes else None
+    return Tick(rows.select(slice(deciding)), ended, outcomes, fields["lost"], fields["problems"])
+
+
+def _serve(connection: Connection) -> None:
+    from actor.environments.gymnasium.copies import GymnasiumCopies
+
+    request, _ = _receive(connection)
+    copy = GymnasiumCopies(GymnasiumConfig.model_validate(request["config"]), 1, request["limit"])
+    _send(connection, {"spec": copy.spec.to_json()}, {})
+    try:
+        while True:
+            request, actions = _receive(connection)
+            _send(connection, *_packed(copy.reset(**request) if request else copy.step(actions)))
+    finally:
+        copy.close()
+
+
+def _exit_with_parent() -> None:
+    """Works even while the environment hangs."""
+    os.read(0, 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the actor decides when to stop
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    parent = Connection(int(sys.argv[1]))
+    try:
+        _serve(parent)
+    except (EOFError, ConnectionError):
+        sys.exit(0)
+    except InputError as error:
+        _send(parent, {"error": str(error), "bad_input": True}, {})
+    except Exception:  # noqa: BLE001 (the actor raises it)
+        _send(parent, {"error": f"the environment failed:\n{traceback.format_exc()}", "bad_input": False}, {})

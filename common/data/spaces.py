@@ -1,0 +1,112 @@
+"""An environment's spaces as plain data, and the translation between them and Covey's flat arrays."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
+
+from common.data.codec import Array, Dtype
+
+Path = tuple[str | int, ...]
+
+
+class Space(BaseModel):
+    """A Box, a block of categories (Discrete, MultiDiscrete, MultiBinary), or a Dict or Tuple of spaces."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    kind: Literal["box", "categories", "dict", "tuple"]
+    shape: tuple[NonNegativeInt, ...] = ()
+    dtype: Dtype = "float32"
+    layout: Literal["vector", "channels_last", "channels_first", "grey", "rays"] = "vector"
+    """How an encoder should read an observed Box."""
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    """The flattened bounds of a Box of actions."""
+    sizes: tuple[PositiveInt, ...] = ()
+    starts: tuple[int, ...] = ()
+    """For each flattened category: how many values it has, and the first of them."""
+    keys: tuple[str | int, ...] = ()
+    parts: tuple["Space", ...] = ()
+    """A Dict's parts are sorted by key, so that the order of declaration never matters."""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_image(self) -> bool:
+        return self.layout in ("channels_last", "channels_first", "grey")
+
+    def leaves(self, path: Path = ()) -> Iterator["Leaf"]:
+        if self.kind in ("box", "categories"):
+            yield Leaf(path, self)
+        for key, part in zip(self.keys, self.parts, strict=True):
+            yield from part.leaves((*path, key))
+
+    def __str__(self) -> str:
+        if self.kind == "box":
+            bounds = f", {_brief(self.low)} to {_brief(self.high)}" if self.low else ""
+            return f"{'Image' if self.is_image else 'Box'}({list(self.shape)}, {self.dtype}{bounds})"
+        if self.kind == "categories":
+            start = f", start {_brief(self.starts)}" if any(self.starts) else ""
+            return f"Discrete({list(self.sizes) if self.shape else self.sizes[0]}{start})"
+        parts = (f"{key}: {part}" for key, part in zip(self.keys, self.parts, strict=True))
+        return f"{self.kind.title()}({', '.join(parts)})"
+
+
+def _brief(values: tuple[float, ...]) -> str:
+    return f"{values[0]:g}" if len(set(values)) == 1 else f"[{', '.join(f'{value:g}' for value in values)}]"
+
+
+class Leaf(NamedTuple):
+    path: Path
+    space: Space
+
+    def name(self, root: str) -> str:
+        return "/".join([root, *map(str, self.path)])
+
+    def pick(self, value: Any) -> Any:
+        for key in self.path:
+            value = value[key]
+        return value
+
+
+class ActionTranslator:
+    """Turns `continuous` [N, C] in [-1, 1] and `discrete` [N, branches] indices into the environment's actions."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        self._boxes = [leaf.space for leaf in space.leaves() if leaf.space.kind == "box"]
+        self._starts = np.array([start for leaf in space.leaves() for start in leaf.space.starts], np.int64)
+        # In the boxes' own precision, so that the clipped actions are within the bounds as those were declared.
+        dtype = np.result_type("float16", *(box.dtype for box in self._boxes))
+        self._low = np.array([low for box in self._boxes for low in box.low], dtype)
+        self._high = np.array([high for box in self._boxes for high in box.high], dtype)
+        self._centre, self._radius = self._high / 2 + self._low / 2, self._high / 2 - self._low / 2
+        self._is_flat = space.kind == "box" and len(space.shape) == 1 and space.dtype != "float16"
+
+    def __call__(self, actions: Mapping[str, Array]) -> Sequence[Any] | Array:
+        """One action for each row."""
+        columns = {}
+        if self._boxes:
+            scaled = actions["continuous"] * self._radius + self._centre
+            # Rounding can carry an edge just past its bound.
+            columns["box"] = np.minimum(np.maximum(scaled, self._low), self._high)
+            if self._is_flat:
+                return columns["box"]
+        if len(self._starts):
+            columns["categories"] = actions["discrete"] + self._starts
+        return self._assemble(self._space, columns)
+
+    def _assemble(self, space: Space, unused: dict[str, Array]) -> list[Any]:
+        if space.parts:
+            rows = zip(*(self._assemble(part, unused) for part in space.parts), strict=True)
+            return [dict(zip(space.keys, row, strict=True)) if space.kind == "dict" else row for row in rows]
+        block, unused[space.kind] = unused[space.kind][:, : space.size], unused[space.kind][:, space.size :]
+        block = block.astype(space.dtype).reshape(len(block), *space.shape)
+        if space.shape:
+            return list(block)
+        return [np.asarray(value) for value in block] if space.kind == "box" else list(block.tolist())

@@ -1,0 +1,112 @@
+"""What the rest of a run knows about its environment."""
+
+from functools import cached_property
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from common.config import Config
+from common.config.algorithms import ALGORITHMS
+from common.data.spaces import Leaf, Space
+from common.errors import InputError, MessageError, suggest
+
+MAX_SPEC_BYTES = 1 << 20
+MAX_OBSERVATION_VALUES = 1 << 24
+MAX_ACTION_VALUES = 1 << 16
+
+
+class EnvSpec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    observation: Space
+    action: Space
+    masked: bool = False
+    """Whether each observation comes with a mask of the legal discrete actions."""
+
+    @cached_property
+    def observations(self) -> dict[str, Leaf]:
+        """The arrays of an observation, by their column's name."""
+        return {leaf.name("observation"): leaf for leaf in self.observation.leaves()}
+
+    @cached_property
+    def continuous(self) -> int:
+        return sum(leaf.space.size for leaf in self.action.leaves() if leaf.space.kind == "box")
+
+    @cached_property
+    def branches(self) -> tuple[int, ...]:
+        """How many choices each discrete branch has."""
+        return tuple(size for leaf in self.action.leaves() for size in leaf.space.sizes)
+
+    @property
+    def action_size(self) -> int:
+        """With each discrete branch one-hot."""
+        return self.continuous + sum(self.branches)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        observed, acted = list(self.observation.leaves()), list(self.action.leaves())
+        if len(self.observations) != len(observed):
+            raise ValueError("two parts of the observation have the same path")
+        for _, space in observed + acted:
+            if space.kind == "categories" and not len(space.sizes) == len(space.starts) == space.size:
+                raise ValueError(f"a block of shape {space.shape} has {len(space.sizes)} categories")
+        if any(space.kind == "box" and not len(space.low) == len(space.high) == space.size for _, space in acted):
+            raise ValueError("a Box of actions lacks its bounds")
+        if not 0 < sum(sum(space.sizes) or space.size for _, space in observed) <= MAX_OBSERVATION_VALUES:
+            raise ValueError(f"an observation must hold 1 to {MAX_OBSERVATION_VALUES:,} values")
+        if not 0 < self.action_size <= MAX_ACTION_VALUES:
+            raise ValueError(f"an action must have 1 to {MAX_ACTION_VALUES:,} dimensions and choices")
+        if self.masked and not self.branches:
+            raise ValueError("masks need discrete actions")
+        return self
+
+    @classmethod
+    def from_json(cls, text: str) -> "EnvSpec":
+        if len(text) > MAX_SPEC_BYTES:
+            raise MessageError(f"a spec may be at most {MAX_SPEC_BYTES:,} bytes")
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise MessageError(f"not a valid spec: {error.errors()[0]['msg']}") from None
+
+    def to_json(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+    def differences(self, other: "EnvSpec") -> list[str]:
+        """Each way in which `other` differs from this spec."""
+        return [
+            f"{name} is {getattr(other, name)}, but the run's is {getattr(self, name)}"
+            for name in type(self).model_fields
+            if getattr(other, name) != getattr(self, name)
+        ]
+
+    def require_same(self, other: "EnvSpec", problem: str) -> None:
+        if differences := self.differences(other):
+            raise InputError(f"{problem}: its {'; its '.join(differences)}")
+
+    def check_trainable(self, config: Config) -> None:
+        kind = "discrete" if not self.continuous else "continuous" if not self.branches else "hybrid"
+        if (takes := config.algorithm.actions) not in ("any", kind):
+            able = ", ".join(name for name, other in ALGORITHMS.items() if other.actions in ("any", kind))
+            raise InputError(
+                f"{config.algorithm.name} takes only {takes} actions, but the action space is {self.action}; use {able}"
+            )
+        self._check_representation(config)
+        if self.masked and config.env.kind == "gymnasium" and config.env.action_repeat > 1:
+            raise InputError("env.action_repeat cannot be used with action masks: a repeat may be an illegal action")
+
+    def _check_representation(self, config: Config) -> None:
+        hidden = config.prediction.hidden_parts
+        for name in (name for name in hidden if name not in self.observations):
+            raise InputError(f"prediction.hidden_parts: there is no {name}; {suggest(name, self.observations)}")
+        seen = [leaf.space for name, leaf in self.observations.items() if name not in hidden]
+        if not seen:
+            raise InputError("prediction.hidden_parts leaves the policy nothing to see")
+        if config.views.is_on and not any(space.is_image for space in seen):
+            raise InputError(f"views.method needs an image, but the observation is {self.observation}")
+        has_weights = config.network.file or config.network.state_size or any(each.layout != "vector" for each in seen)
+        if config.prediction.is_on and not has_weights:
+            raise InputError(
+                "prediction trains the encoder and memory, but vectors go straight to the policy and critics; "
+                "it needs an image, network.memory, or an encoder in network.file"
+            )

@@ -1,0 +1,73 @@
+"""Exploration noise, and the random actions of the warm-up."""
+
+import math
+
+import numpy as np
+
+from common.data.codec import Array, Columns
+from common.data.spec import EnvSpec
+from common.policy.inputs import noise_columns
+
+_NOISE_BLOCK = 1 << 14  # values drawn at a time, since a call costs more than a row's worth of them
+
+
+class Noise:
+    """With chance `correlation`, an agent keeps its last draw. Any one step's noise is distributed as it would be
+    without that, but excursions last, which a task that needs momentum rarely gets otherwise.
+
+    With `pull` it is an Ornstein-Uhlenbeck process instead: each draw is added to what is left of the last.
+    """
+
+    def __init__(
+        self,
+        spec: EnvSpec,
+        random: np.random.Generator,
+        correlation: float = 0,
+        pull: float | None = None,
+        candidates: int = 1,
+    ) -> None:
+        self._columns, self._random = noise_columns(spec, candidates), random
+        self._correlation, self._pull = correlation, pull
+        self._block_rows = 1 + _NOISE_BLOCK // (spec.action_size * candidates)
+        self._block: Columns = {}
+        self._keep, self._used = np.empty((0, 1), bool), 0
+
+    def start(self, rows: int) -> Columns:
+        """What stands for the last draw at an episode's start."""
+        return {name: column.zeros(rows) for name, column in self._columns.items()} if self._pull else self.draw(rows)
+
+    def draw(self, rows: int, last: Columns | None = None) -> Columns:
+        if self._used + rows >= len(self._keep):
+            self._refill(max(rows, self._block_rows))
+        taken = slice(self._used, self._used + rows)
+        self._used += rows
+        if last is not None and self._pull:
+            return {name: (1 - self._pull) * last[name] + block[taken] for name, block in self._block.items()}
+        if last is None or not self._correlation:
+            return {name: block[taken] for name, block in self._block.items()}
+        return {name: np.where(self._keep[taken], last[name], block[taken]) for name, block in self._block.items()}
+
+    def _refill(self, rows: int) -> None:
+        draws = {"normal": self._random.normal, "gumbel": self._random.gumbel}
+        self._block = {
+            name: draws[name.removeprefix("more_")](size=(rows, *shape)).astype(dtype)
+            for name, (shape, dtype) in self._columns.items()
+        }
+        self._keep, self._used = self._random.random((rows, 1)) < self._correlation, 0
+
+
+def random_actions(spec: EnvSpec, noise: Columns, mask: Array | None) -> Columns:
+    """In the form that the policy graph gives: any legal choice alike, and the tanh of a standard normal."""
+    actions: Columns = {}
+    log_prob = np.zeros(len(next(iter(noise.values()))), np.float32)
+    if spec.continuous:
+        normal = noise["normal"]
+        actions |= {"continuous": np.tanh(normal), "pre_squash": normal}
+        log_prob += (2 * np.log(np.cosh(normal)) - normal**2 / 2 - math.log(2 * math.pi) / 2).sum(1)
+    if spec.branches:
+        legal = np.ones(noise["gumbel"].shape, bool) if mask is None else mask
+        edges = np.cumsum(spec.branches)[:-1]
+        scores = np.split(np.where(legal, noise["gumbel"], -np.inf), edges, axis=1)
+        actions["discrete"] = np.stack([branch.argmax(1) for branch in scores], axis=1).astype(np.int32)
+        log_prob -= sum(np.log(branch.sum(1)) for branch in np.split(legal, edges, axis=1))
+    return actions | {"log_prob": log_prob}

@@ -1,0 +1,1 @@
+"""What every process needs: its lifecycle, logs, resources, state directory and the user's modules."""

@@ -1,0 +1,83 @@
+"""gRPC channels and servers, with the options that a long-running cluster needs."""
+
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from common.data.sizes import MAX_MESSAGE_BYTES
+from common.rpc.auth import TLS_NAME, Security
+from common.rpc.interceptors import AddMetadata, Metadata, token_metadata
+
+PROTOCOL = 1
+PIECE_BYTES = 1 << 20
+RETRY_SECONDS = 0.1
+
+SHARED_OPTIONS = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    # A frozen peer is noticed within the sum of these. Without the ping timeout it takes a minute.
+    ("grpc.keepalive_time_ms", 2000),
+    ("grpc.keepalive_timeout_ms", 6000),
+    ("grpc.http2.ping_timeout_ms", 6000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.keepalive_permit_without_calls", 1),
+]
+_CHANNEL_OPTIONS = [
+    *SHARED_OPTIONS,
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.min_reconnect_backoff_ms", 3000),  # despite its name, the time that one attempt may take
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.dns_min_time_between_resolutions_ms", 1000),
+]
+_TLS_OPTIONS = [*_CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
+
+# A call that fails with one of these would fail the same way again.
+_REFUSALS = (
+    grpc.StatusCode.INVALID_ARGUMENT,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.UNIMPLEMENTED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+)
+# One that fails with these may do better once the peer is back.
+_OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.CANCELLED)
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"
+
+
+def open_channel(address: str, security: Security, metadata: Metadata = ()) -> grpc.Channel:
+    if security.tls_dir:
+        channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
+    else:
+        channel = grpc.insecure_channel(address, _CHANNEL_OPTIONS)
+    metadata = [*token_metadata(security), *metadata]
+    return grpc.intercept_channel(channel, AddMetadata(metadata)) if metadata else channel
+
+
+def open_async_channel(address: str, security: Security) -> grpc.aio.Channel:
+    """Its calls must carry the token themselves."""
+    if security.tls_dir:
+        return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
+    return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+
+
+def is_serving(channel: grpc.Channel, name: str = "", timeout: float = 1) -> bool:
+    try:
+        stub: Any = health_pb2_grpc.HealthStub(channel)
+        reply = stub.Check(health_pb2.HealthCheckRequest(service=name), timeout=timeout)
+    except grpc.RpcError:
+        return False
+    return reply.status == health_pb2.HealthCheckResponse.SERVING
+
+
+def is_refusal(error: grpc.RpcError) -> bool:
+    return error.code() in _REFUSALS
+
+
+def is_outage(error: grpc.RpcError) -> bool:
+    return error.code() in _OUTAGES

@@ -1,0 +1,110 @@
+"""gRPC servers, and how a service refuses a call."""
+
+import asyncio
+import functools
+import inspect
+import socket
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar, cast
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from common.errors import CoveyError, InputError, MessageError
+from common.rpc.auth import Security
+from common.rpc.channels import (
+    SHARED_OPTIONS,
+    join_address,
+)
+from common.rpc.interceptors import RequireToken
+
+_SERVER_OPTIONS = [
+    *SHARED_OPTIONS,
+    ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 500),
+]
+Method = TypeVar("Method", bound=Callable[..., Any])
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class RefusalError(CoveyError):
+    """Raised in a service to fail the call with this status."""
+
+    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def answering_errors(method: Method) -> Method:
+    """Has a service method answer a bad request with a status that says why."""
+
+    async def refuse(error: CoveyError, context: Context) -> None:
+        await context.abort(getattr(error, "code", grpc.StatusCode.INVALID_ARGUMENT), str(error)[:2000])
+
+    async def unary(self: object, request: object, context: Context) -> Any:
+        try:
+            return await method(self, request, context)
+        except (MessageError, RefusalError) as error:
+            await refuse(error, context)
+
+    async def streaming(self: object, request: object, context: Context) -> AsyncIterator[Any]:
+        try:
+            async for reply in method(self, request, context):
+                yield reply
+        except (MessageError, RefusalError) as error:
+            await refuse(error, context)
+
+    return cast(Method, functools.wraps(method)(streaming if inspect.isasyncgenfunction(method) else unary))
+
+
+@asynccontextmanager
+async def serving(
+    names: Sequence[str],
+    add_service: Callable[[grpc.aio.Server], None],
+    host: str,
+    port: int,
+    security: Security,
+    interceptors: Sequence[grpc.aio.ServerInterceptor] = (),
+) -> AsyncIterator[int]:
+    """Serves one service, with health and reflection beside it, and yields its port.
+
+    `names` are the service's, and any others under which health should answer.
+    """
+    security.check_host(host)
+    server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[RequireToken(security), *interceptors])
+    add_service(server)
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    for name in names:
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    reflection.enable_server_reflection([names[0], health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+    # With two addresses for "localhost", gRPC would settle for one and two daemons could share a port.
+    host = "127.0.0.1" if host.lower() == "localhost" else host
+    try:
+        listen(host, port).close()  # unlike gRPC, a plain socket says why it cannot bind
+        if security.tls_dir:
+            keys = grpc.ssl_server_credentials([(security.tls_file("key.pem"), security.tls_file("cert.pem"))])
+            bound = server.add_secure_port(join_address(host, port), keys)
+        else:
+            bound = server.add_insecure_port(join_address(host, port))
+    except RuntimeError as error:
+        with_keys = f" with the keys in {security.tls_dir}" if security.tls_dir else ""
+        raise InputError(f"cannot listen on {host} port {port}{with_keys}") from error
+    earlier = asyncio.all_tasks()
+    await server.start()
+    try:
+        yield bound
+    finally:
+        await asyncio.shield(server.stop(grace=0.2))
+        # The calls that it cancelled may not have unwound yet, and gRPC logs a traceback if the loop closes on one.
+        if calls := asyncio.all_tasks() - earlier:
+            await asyncio.wait(calls, timeout=0.2)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host.strip("[]"), port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        raise InputError(f"cannot listen on {host} port {port}: {str(error.strerror).split(' (')[0]}") from error

@@ -1,0 +1,48 @@
+"""How a run ended: its summary.json."""
+
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel
+
+from common.files import write_atomically
+from common.runs.directory import RunDirectory
+
+Outcome = Literal["solved", "finished", "interrupted", "failed"]
+
+
+class Summary(BaseModel):
+    """A run's summary.json, and where it is."""
+
+    run_dir: Path
+    status: Outcome
+    env_steps: int = 0
+    updates: int = 0
+    seconds: float = 0
+    eval_return: float | None = None
+    """The score of the best checkpoint, which is the one that `load_policy` gives."""
+    eval_episodes: int | None = None
+    success_rate: float | None = None
+    best_env_steps: int | None = None
+    error: str | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        return dict(self)[key]
+
+    @classmethod
+    def read(cls, directory: RunDirectory) -> Self:
+        return cls(run_dir=directory.path, **json.loads(directory.summary.read_text()))
+
+    def write(self) -> None:
+        write_atomically(RunDirectory(self.run_dir).summary, self.model_dump_json(indent=2, exclude={"run_dir"}) + "\n")
+
+
+def has_finished(directory: RunDirectory) -> bool:
+    """Whether the run met a stop condition, as opposed to being cut off."""
+    return directory.summary.exists() and Summary.read(directory).status in ("solved", "finished")
+
+
+def show_return(value: float) -> str:
+    """Some tasks' returns all lie between 0 and 1."""
+    return f"{value:,.1f}" if abs(value) >= 10 or not value else f"{value:.2f}"

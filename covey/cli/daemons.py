@@ -1,0 +1,228 @@
+"""Commands that serve until they are stopped."""
+
+import gc
+import logging
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from common.errors import InputError
+from common.process.lifecycle import Lifecycle
+from common.process.logs import also_log_to, log_to_stderr
+from common.rpc.auth import Security
+from covey.cli import flags
+from covey.cli.flags import option
+
+if TYPE_CHECKING:
+    from common.rpc.options import WorkerOptions
+
+_DASHBOARD_PORT = 8080
+
+
+@contextmanager
+def _daemon() -> Iterator[Lifecycle]:
+    life = Lifecycle()
+    life.obey_signals()  # before the slow imports
+    log_to_stderr()
+    yield life
+    if life.interrupted:
+        raise typer.Exit(130)
+
+
+@contextmanager
+def _worker(
+    role: str, evolver_host: str, evolver_port: int, state_dir: Path | None, security: Security
+) -> Iterator[tuple[Lifecycle, "WorkerOptions"]]:
+    with _daemon() as life, ExitStack() as cleanup:
+        from common.rpc.options import WorkerOptions, with_port
+
+        if state_dir:
+            from common.process.state_dir import claimed
+
+            state_dir = cleanup.enter_context(claimed(state_dir, role))
+            also_log_to(state_dir / f"{role}.log")
+        yield life, WorkerOptions(with_port(evolver_host, evolver_port), security, state_dir)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Modules are never garbage, yet looking through torch's for some takes a fifth of a learner's start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _listen_for_dashboard(host: str, port: int | None) -> socket.socket:
+    from common.rpc.server import listen
+
+    try:
+        return listen(host, _DASHBOARD_PORT if port is None else port)
+    except InputError:
+        if port is not None:
+            raise
+        return listen(host, 0)
+
+
+def evolver(
+    config: flags.OptionalConfig = None,
+    assignments: flags.Set = None,
+    run_dir: flags.RunDir = None,
+    resume: flags.Resume = False,
+    carry_on: Annotated[
+        bool, option("--continue", "Resume if there is an unfinished run, and otherwise start one.")
+    ] = False,
+    reload_network: flags.ReloadNetwork = False,
+    host: flags.Host = "127.0.0.1",
+    port: flags.Port = flags.EVOLVER_PORT,
+    dashboard_port: flags.DashboardPort = None,
+    no_dashboard: Annotated[bool, option("--no-dashboard", "Serve no HTTP.")] = False,
+    linger: Annotated[int, option("--linger", "Seconds to stay after the end, to send latecomers away.", min=0)] = 0,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
+) -> None:
+    """Hold a run: its config, its directory and who does what."""
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    security.check_host(host)
+    for name in ("cert.pem", "key.pem", "ca.pem") if tls_dir else ():
+        security.tls_file(name)
+    with _daemon() as life:
+        from common.config.layers import parse_assignments
+        from evolver import daemon
+        from evolver.storage.planning import find_unfinished, plan_run
+
+        if carry_on and config and (unfinished := find_unfinished(config, run_dir)):
+            run_dir, resume = unfinished, True
+        plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
+        listener = None if no_dashboard else _listen_for_dashboard(host, dashboard_port)
+        if create_token and token_file and token_file.exists():
+            logging.getLogger("evolver").info("workers and the dashboard need the token in %s", token_file)
+        if daemon.run(life, plan, daemon.EvolverOptions(host, port, listener, security, linger)) != "interrupted":
+            life.interrupted = False  # a signal that came after the end changed nothing
+
+
+def learner(
+    evolver_host: flags.EvolverHost = "localhost",
+    evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
+    state_dir: flags.StateDir = None,
+    host: flags.WorkerHost = None,
+    port: flags.Port = 0,
+    advertise: flags.Advertise = None,
+    device: flags.Device = "auto",
+    network_file: Annotated[
+        Path | None, option("--network-file", "This machine's copy of the run's network.file.")
+    ] = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
+) -> None:
+    """Train a policy on batches from replay, and serve it to actors."""
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    with _worker("learner", evolver_host, evolver_port, state_dir, security) as (life, options):
+        options = replace(options, host=host, port=port, advertise=advertise)
+        security.check_host(options.listening_host)
+        try:
+            with _importing():
+                from learner import daemon
+        except ModuleNotFoundError as error:
+            raise InputError(f"a learner needs {error.name}, but this is an install for actors") from error
+        daemon.run(life, options, device, network_file)
+
+
+def replay(
+    evolver_host: flags.EvolverHost = "localhost",
+    evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
+    state_dir: flags.StateDir = None,
+    host: flags.WorkerHost = None,
+    port: flags.Port = 0,
+    advertise: flags.Advertise = None,
+    dump: flags.Dump = None,
+    start_from: Annotated[
+        Path | None, option("--start-from", "This machine's copy of a dump, in place of replay.start_from.")
+    ] = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
+) -> None:
+    """Store the actors' experience, and serve batches of it to learners."""
+    security = Security.load(token_file, tls_dir, insecure, create_token)
+    with _worker("replay", evolver_host, evolver_port, state_dir, security) as (life, options):
+        from replay import daemon
+
+        daemon.run(life, replace(options, host=host, port=port, advertise=advertise), dump, start_from)
+
+
+def actor(
+    evolver_host: flags.EvolverHost = "localhost",
+    evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
+    state_dir: flags.StateDir = None,
+    copies: Annotated[
+        int | None, option("--copies", "Copies of the environment, in place of env.copies.", min=1, max=4096)
+    ] = None,
+    noise: Annotated[
+        float | None, option("--noise", "Exploration noise, in place of actor.noise.", min=0, max=100)
+    ] = None,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    player_logs: Annotated[
+        Path | None, option("--player-logs", "A folder for Unity players' logs. Default: --state-dir.")
+    ] = None,
+    token_file: flags.TokenFile = None,
+    create_token: flags.CreateToken = False,
+    tls_dir: flags.TlsDir = None,
+) -> None:
+    """Run environments with the latest policy, and evaluate it when asked."""
+    if noise is not None and not noise >= 0:
+        raise typer.BadParameter("--noise must be a number")
+    security = Security.load(token_file, tls_dir, create=create_token)
+    with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):
+        from actor import daemon
+
+        daemon.run(life, options, daemon.ActorOptions(copies, noise, unity_path, editor, player_logs))
+
+
+def dashboard(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
+    host: flags.Host = "127.0.0.1",
+    dashboard_port: flags.DashboardPort = None,
+    token_file: flags.TokenFile = None,
+    tls_dir: flags.TlsDir = None,
+    insecure: flags.Insecure = False,
+) -> None:
+    """Open a finished run's dashboard."""
+    security = Security.load(token_file, tls_dir, insecure)
+    security.check_host(host)
+    with _daemon() as life:
+        from common.runs.directory import RunDirectory
+        from evolver.dashboard.server import show_directory
+
+        show_directory(life, RunDirectory(run), _listen_for_dashboard(host, dashboard_port), security)
+
+
+def certs(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")] = Path("certs"),
+    hosts: Annotated[
+        list[str] | None, typer.Option("--name", help="A name or address at which browsers open the dashboard.")
+    ] = None,
+) -> None:
+    """Make a cluster's TLS certificates."""
+    from covey.cli.certificates import write_certificates
+
+    write_certificates(folder, hosts or [])
+    print(f"Give every process --tls-dir {folder}. Actors need only its ca.pem.")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    command.__name__: command for command in (evolver, learner, replay, actor, dashboard, certs)
+}

@@ -1,0 +1,67 @@
+"""Arguments and options that several commands take."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from common.rpc import ports
+
+EVOLVER_PORT = ports.EVOLVER_PORT
+
+
+def option(flag: str, help: str, **settings: Any) -> Any:
+    """An option with its COVEY_* environment variable."""
+    return typer.Option(flag, help=help, envvar=f"COVEY_{flag[2:].upper().replace('-', '_')}", **settings)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name.strip().lower()):
+        raise typer.BadParameter(f"{name!r} is not auto, cpu, cuda or cuda:N")
+    return name.strip().lower()
+
+
+_CONFIG = typer.Argument(
+    metavar="CONFIG", envvar="COVEY_CONFIG", help="A YAML file, a preset's name or an environment id."
+)
+Config = Annotated[str, _CONFIG]
+OptionalConfig = Annotated[str | None, _CONFIG]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory, or a checkpoint file.")]
+Set = Annotated[list[str] | None, option("--set", "Override a config key. May be repeated.", metavar="KEY=VALUE")]
+RunDir = Annotated[Path | None, option("--run-dir", "Where the run is kept. Default: runs/NAME-TIME.")]
+Resume = Annotated[bool, option("--resume", "Carry on with the run in --run-dir, or with CONFIG's newest in runs/.")]
+ReloadNetwork = Annotated[
+    bool, option("--reload-network", "On resume, read network.file again instead of the run's copy.")
+]
+Device = Annotated[str, option("--device", "auto, cpu, cuda or cuda:N.", callback=_device)]
+Which = Annotated[str, option("--checkpoint", "best, latest or a step.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EvolverHost = Annotated[str, option("--evolver-host", "The evolver's machine.")]
+EvolverPort = Annotated[int, option("--evolver-port", "Its port.", min=1, max=65535)]
+Host = Annotated[str, option("--host", "The address to listen on.")]
+Port = Annotated[int, option("--port", "The port to listen on; 0 takes a free one.", min=0, max=65535)]
+DashboardPort = Annotated[
+    int | None,
+    option(
+        "--dashboard-port", "The dashboard's port. Default: 8080, or a free one if that is taken.", min=0, max=65535
+    ),
+]
+StateDir = Annotated[
+    Path | None, option("--state-dir", "Where this process keeps its log and snapshots. Replicas may share it.")
+]
+WorkerHost = Annotated[
+    str | None, option("--host", "The address to listen on. Default: loopback if the evolver is there, or else all.")
+]
+Advertise = Annotated[
+    str | None, option("--advertise", "HOST or HOST:PORT at which others reach it. Default: where the evolver sees it.")
+]
+TokenFile = Annotated[Path | None, option("--token-file", "A file with the run's token, in place of COVEY_TOKEN.")]
+CreateToken = Annotated[
+    bool, option("--create-token", "Make --token-file if it is missing and COVEY_TOKEN is not set.")
+]
+TlsDir = Annotated[Path | None, option("--tls-dir", "Use TLS, with the files that `covey certs` made there.")]
+Insecure = Annotated[bool, option("--insecure", "Listen beyond loopback without a token.")]
+Editor = Annotated[bool, option("--editor", "Wait for the Unity editor's Play button, instead of starting a build.")]
+UnityPath = Annotated[Path | None, option("--unity-path", "This machine's Unity build, in place of env.path.")]
+Dump = Annotated[Path | None, option("--dump", "At the end, write the replay table to this safetensors file.")]

@@ -1,0 +1,180 @@
+"""Commands that need no cluster."""
+
+import json
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from covey.cli import flags
+from covey.cli.flags import option
+
+
+def _overrides(
+    assignments: list[str] | None, unity_path: Path | None = None, editor: bool = False
+) -> dict[str, object]:
+    from common.config.environments import unity_settings
+    from common.config.layers import parse_assignments
+
+    unity = {f"env.{key}": value for key, value in unity_settings(unity_path, editor).items()}
+    return parse_assignments(assignments or []) | unity
+
+
+def _interrupt_on_signals() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
+
+
+def train(
+    config: flags.OptionalConfig = None,
+    assignments: flags.Set = None,
+    run_dir: flags.RunDir = None,
+    actors: Annotated[int | None, option("--actors", "Actors to start, in place of actor.count.", min=1)] = None,
+    seed: Annotated[int | None, option("--seed", "In place of the config's seed.", min=0)] = None,
+    resume: flags.Resume = False,
+    reload_network: flags.ReloadNetwork = False,
+    device: flags.Device = "auto",
+    dashboard_port: Annotated[
+        int | None,
+        option("--dashboard-port", "Serve the dashboard on this port; 0 takes a free one.", min=0, max=65535),
+    ] = None,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    dump: flags.Dump = None,
+) -> None:
+    """Train on this machine, with the same processes that a cluster has."""
+    _interrupt_on_signals()
+    from covey import training
+
+    summary = training.train(
+        config,
+        run_dir,
+        _overrides(assignments, unity_path, editor),
+        actors=actors,
+        seed=seed,
+        resume=resume,
+        reload_network=reload_network,
+        device=device,
+        dashboard_port=dashboard_port,
+        dump=dump,
+    )
+    if summary.status == "interrupted":
+        raise typer.Exit(130)
+
+
+def score(
+    config: flags.Config,
+    assignments: flags.Set = None,
+    out: Annotated[
+        Path | None, option("--out", "The folder for the runs and their results. Default: runs/NAME-scores.")
+    ] = None,
+    seeds: Annotated[int, option("--seeds", "How many seeds to train, one after another.", min=1, max=1000)] = 3,
+    first_seed: Annotated[int, option("--first-seed", "The seed to count from.", min=0)] = 0,
+    episodes: Annotated[int, option("--episodes", "New episodes that score each policy.", min=1, max=1_000_000)] = 100,
+    device: flags.Device = "auto",
+) -> None:
+    """Train with several seeds, score each final policy, and write the results and learning curves."""
+    _interrupt_on_signals()
+    from covey import scoring
+
+    chosen = range(first_seed, first_seed + seeds)
+    try:
+        scoring.score(config, out, _overrides(assignments), seeds=chosen, episodes=episodes, device=device)
+    except KeyboardInterrupt:
+        print("The same command carries on from here.", file=sys.stderr)
+        raise
+
+
+def check(
+    config: flags.Config,
+    assignments: flags.Set = None,
+    skip_env: Annotated[
+        bool, option("--skip-env", "Do not try the environment, as on a machine that lacks it.")
+    ] = False,
+) -> None:
+    """Validate a config, and print it as JSON with every default filled in."""
+    from common.config.layers import load_config
+    from covey.local.inspection import check_environment, check_start
+    from evolver.storage.planning import find_initial_weights, read_network
+
+    resolved = load_config(config, _overrides(assignments))
+    read_network(resolved)
+    find_initial_weights(resolved)
+    check_start(resolved, None if skip_env else check_environment(resolved))
+    print(resolved.model_dump_json(indent=2))
+
+
+def evaluate(
+    run: flags.Run,
+    episodes: Annotated[int, option("--episodes", "Episodes to play.", min=1, max=1_000_000)] = 10,
+    checkpoint: flags.Which = "best",
+    sample: Annotated[bool, option("--sample", "Sample actions, instead of taking the likeliest.")] = False,
+    render: Annotated[bool, option("--render", "Show the episodes in a window.")] = False,
+    video: Annotated[Path | None, option("--video", "Record them to an .mp4 or .gif file.")] = None,
+    seed: Annotated[int, option("--seed", "Seeds the episodes.", min=0)] = 0,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Play a saved policy and print its returns."""
+    from common.runs.summary import show_return
+    from covey.playback import evaluate
+
+    report = evaluate(run, checkpoint, episodes, seed, sample, render, video, unity_path, editor)
+    if as_json:
+        print(json.dumps(report))
+    else:
+        mean, std, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "std", "min", "max"))
+        print(
+            f"return {mean} ± {std} over {report['episodes']} episodes (from {low} to {high}; "
+            f"mean length {report['mean_length']:,.0f})"
+            + ("" if report["success_rate"] is None else f"; {report['success_rate']:.0%} were successes")
+        )
+
+
+def probe(
+    config: flags.Config,
+    assignments: flags.Set = None,
+    steps: Annotated[int, option("--steps", "Steps to take.", min=1)] = 2000,
+    gif: Annotated[Path | None, option("--gif", "A folder in which to save what each camera saw.")] = None,
+    render: Annotated[bool, option("--render", "Show it in a window.")] = False,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Try an environment with random actions: its spaces, returns, speed, memory and bad values."""
+    from common.config.layers import load_config
+    from covey import probing
+
+    overrides = _overrides(assignments, unity_path, editor)
+    report = probing.probe(load_config(config, overrides), steps, gif, render)
+    print(json.dumps(report) if as_json else probing.as_text(report))
+    if report["problems"]:
+        raise typer.Exit(1)
+
+
+def export(
+    run: flags.Run,
+    out: Annotated[Path, option("--out", "The .onnx file to write.")],
+    unity: Annotated[bool, option("--unity", "Write the form that Unity ML-Agents loads.")] = False,
+    sample: Annotated[bool, option("--sample", "With --unity: sample, unless inference is deterministic.")] = False,
+    checkpoint: flags.Which = "best",
+) -> None:
+    """Write a policy as one ONNX file, from raw observations to the environment's actions."""
+    from covey import exporting
+
+    exporting.export(run, out, checkpoint, unity, sample)
+    print(out)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "train": train,
+    "score": score,
+    "check": check,
+    "probe": probe,
+    "eval": evaluate,
+    "export": export,
+}

@@ -1,0 +1,44 @@
+"""Tries a config's environment before anything is started."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, redirect_stdout
+from pathlib import Path
+
+from actor.environments import open_environment
+from common.config import Config
+from common.data.layout import Layout
+from common.data.sizes import check_batch_fits
+from replay.persistence.dump import check_dump
+
+
+def check_environment(config: Config) -> Layout | None:
+    """None for the Unity editor, whose Play button would have to be pressed once more."""
+    if config.env.kind == "unity" and config.env.editor:
+        return None
+    with output_to_stderr(), closing(open_environment(config.env, copies=1)) as environment:
+        spec = environment.spec
+    spec.check_trainable(config)
+    layout = Layout.of(config, spec)
+    check_batch_fits(config, layout)
+    return layout
+
+
+def check_start(config: Config, layout: Layout | None) -> None:
+    if config.replay.start_from:
+        check_dump(Path(config.replay.start_from), layout)
+
+
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """Keeps what a simulator prints, from Python or from C, out of a command's JSON."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(original, 1)
+        os.close(original)

@@ -1,0 +1,1 @@
+"""What people look at: the progress display, learning curves and videos."""

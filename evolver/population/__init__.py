@@ -1,0 +1,1 @@
+"""The run's members: their evaluation, selection and replacement."""

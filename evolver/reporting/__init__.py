@@ -1,0 +1,1 @@
+"""What the evolver tells people: metrics and the status."""

@@ -1,0 +1,156 @@
+"""Turns heartbeats into rates and series, for TensorBoard and the database."""
+
+import logging
+import statistics
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+
+from common.v1 import evolver_pb2 as pb
+from evolver.cluster.registry import MAX_REPORTED
+from evolver.storage.database import WHOLE_RUN, Database, Level
+from evolver.storage.state import RunState, Score
+
+_RATE_SECONDS = 5
+# Points are spaced by this share of the run's age, so a week of training has some ten thousand of each.
+_SPACING = 1 / 2000
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Spread:
+    count: int = 0
+    total: float = 0
+    lowest: float = float("inf")
+    highest: float = float("-inf")
+
+    def add(self, values: Iterable[float]) -> None:
+        for value in values:
+            self.count, self.total = self.count + 1, self.total + value
+            self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
+
+    def series(self, name: str) -> dict[str, float]:
+        if not self.count:
+            return {}
+        return {f"{name}_mean": self.total / self.count, f"{name}_min": self.lowest, f"{name}_max": self.highest}
+
+
+class Metrics:
+    def __init__(self, state: RunState, database: Database, folder: Path, one_member: bool) -> None:
+        self._state, self._database, self._folder, self._one_member = state, database, folder, one_member
+        self._writers: dict[Path, EventFileWriter] = {}
+        self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
+        self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
+        self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
+        self._statistics: defaultdict[int, dict[str, tuple[float, int]]] = defaultdict(dict)
+        self._statistic_names: set[str] = set()
+        self._next_point = 0.0
+
+    def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
+        prefix = "" if source == "evolver" else f"{source}: "
+        log.log(logging.WARNING if level == "warning" else logging.INFO, "%s%s", prefix, text)
+        self._database.add_event(level, source, text)
+
+    def add_training(self, member: int, episodes: pb.Episodes) -> None:
+        self._training[member]["train/return"].add(episodes.returns)
+        self._training[member]["train/length"].add(episodes.lengths)
+        self._training[member]["train/success"].add(episodes.successes)
+        self._recent_returns[member].extend(episodes.returns)
+
+    def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
+        for each in reported:
+            if each.name in self._statistic_names or len(self._statistic_names) < MAX_REPORTED:
+                self._statistic_names.add(each.name)
+                total, count = self._statistics[member].get(each.name, (0, 0))
+                self._statistics[member][each.name] = (total + each.total, count + each.count)
+
+    def add_evaluation(self, score: Score, episodes: pb.Episodes) -> None:
+        kind, returns, lengths = "confirmation" if score.confirming else "eval", _Spread(), _Spread()
+        returns.add(episodes.returns)
+        lengths.add(episodes.lengths)
+        values = returns.series(f"{kind}/return") | lengths.series(f"{kind}/length")
+        values |= {} if score.success_rate is None else {f"{kind}/success_rate": score.success_rate}
+        self._write(values, score.member, score.env_steps)
+
+    def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
+        for picture in pictures:
+            event = Event(wall_time=time.time(), step=self._state.env_steps)
+            image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
+            event.summary.value.add(tag=picture.name, image=image)
+            self._to_tensorboard(event, member)
+
+    def train_return(self, member: int) -> float | None:
+        return statistics.fmean(returns) if (returns := self._recent_returns[member]) else None
+
+    def rate(self, counter: str, process: str = "run") -> float:
+        """A counter's growth in a second, over the last few. `run` has the sums, with `env_steps`."""
+        if len(self._history) < 2:
+            return 0.0
+        (then, before), (now, after) = self._history[0], self._history[-1]
+        if process not in after:
+            return 0.0
+        return max(0, after[process].get(counter, 0) - before.get(process, {}).get(counter, 0)) / (now - then)
+
+    def policy_lag(self, process: str = "run") -> float | None:
+        """How many updates behind actors' policies were when they were replaced."""
+        changes = self.rate("policy_changes", process)
+        return self.rate("policy_lag_total", process) / changes if changes else None
+
+    def replay_fill(self) -> float | None:
+        servers = self._state.live("replay")
+        capacity = sum(server.gauges.get("capacity", 0) for server in servers)
+        return sum(server.gauges.get("rows", 0) for server in servers) / capacity if capacity else None
+
+    def sample(self, now: float, record: bool) -> None:
+        """To be called about once a second."""
+        state = self._state
+        counters = {process.id: dict(process.counters) for process in state.processes.values() if process.alive}
+        self._history.append((now, counters | {"run": state.counters | {"env_steps": state.env_steps}}))
+        if record and state.seconds >= self._next_point:
+            self._next_point = state.seconds * (1 + _SPACING)
+            self.record()
+
+    def record(self) -> None:
+        state = self._state
+        overall = {
+            "speed/steps_per_second": self.rate("env_steps"),
+            "speed/updates_per_second": self.rate("updates"),
+            "replay/fill": self.replay_fill(),
+            "actor/policy_lag": self.policy_lag(),
+        }
+        self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
+        for member in state.members:
+            learner = state.learner_of(member)
+            values = {f"learner/{name}": value for name, value in learner.gauges.items()} if learner else {}
+            for name, spread in self._training.pop(member.number, {}).items():
+                series = spread.series(name)
+                if name == "train/success" and series:
+                    series = {"train/success_rate": series["train/success_mean"]}
+                values |= series
+            for name, (total, count) in self._statistics.pop(member.number, {}).items():
+                values[f"env/{name}"] = total / max(1, count)
+            self._write(values, member.number, state.env_steps)
+
+    def close(self) -> None:
+        for writer in self._writers.values():
+            writer.close()
+
+    def _write(self, values: Mapping[str, float], member: int, env_steps: int) -> None:
+        self._database.add_points(values, member, env_steps, self._state.seconds)
+        event = Event(wall_time=time.time(), step=env_steps)
+        for name, value in values.items():
+            event.summary.value.add(tag=name, simple_value=value)
+        self._to_tensorboard(event, member)
+
+    def _to_tensorboard(self, event: Event, member: int) -> None:
+        folder = self._folder if member == WHOLE_RUN or self._one_member else self._folder / f"member-{member}"
+        if folder not in self._writers:
+            self._writers[folder] = EventFileWriter(str(folder))
+        self._writers[folder].add_event(event)
+        self._writers[folder].flush()

@@ -1,0 +1,169 @@
+"""A picture of the run at this moment, for `covey status`, the progress display and the dashboard."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from evolver.run import Run
+from evolver.storage.database import Event
+from evolver.storage.state import Member, Process, Role
+
+Bottleneck = Literal["actors", "replay", "learner"]
+
+_RECENT_EVENTS = 40
+
+
+class RunStatus(BaseModel):
+    state: Literal[
+        "waiting", "running", "paused", "finishing", "stopping", "solved", "finished", "interrupted", "failed"
+    ]
+    live: bool = True
+    """False when this was read from a run's directory, rather than from its evolver."""
+    name: str
+    waiting_for: list[Role]
+    env: str
+    algorithm: str
+    env_steps: int
+    updates: int
+    seconds: float
+    eval_return: float | None
+    """The latest score, of the member for which that is highest."""
+    best_return: float | None
+    generation: int
+    steps_per_second: float
+    updates_per_second: float
+    progress: float | None
+    """From 0 to 1, towards the nearest limit."""
+    seconds_left: float | None
+    replay_fill: float | None
+    bottleneck: Bottleneck | None
+    counters: dict[str, float]
+
+
+class MemberStatus(BaseModel):
+    id: int
+    state: Literal["training", "without actors", "without learner", "diverged", "retired"]
+    settings: dict[str, int | float]
+    env_steps: int
+    """In its table."""
+    learner: str | None
+    epoch: int
+    updates: int
+    actors: int
+    eval_return: float | None
+    train_return: float | None
+
+
+class ProcessStatus(BaseModel):
+    role: Role
+    id: str
+    host: str
+    pid: int
+    alive: bool
+    left: bool
+    member: int | None
+    address: str
+    rate: float
+    """Steps a second for an actor, updates for a learner, and steps sampled for a replay server."""
+    policy_lag: float | None
+    counters: dict[str, float]
+    gauges: dict[str, float]
+
+
+class Status(BaseModel):
+    run: RunStatus
+    members: list[MemberStatus]
+    processes: list[ProcessStatus]
+    events: list[Event]
+
+
+def describe(run: Run) -> Status:
+    state, metrics = run.state, run.metrics
+    members = [_member(run, member) for member in state.members]
+    roles: tuple[Role, ...] = ("learner", "replay", "actor")
+    missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
+    progress, seconds_left = _progress(run)
+    return Status(
+        run=RunStatus(
+            state=(run.outcome or "failed") if run.phase == "ended" else "waiting" if missing else run.phase,
+            name=run.directory.path.absolute().name,
+            waiting_for=missing,
+            env=run.config.env.id,
+            algorithm=run.config.algorithm.name,
+            env_steps=state.env_steps,
+            updates=state.updates,
+            seconds=state.seconds,
+            eval_return=max(
+                (
+                    member.eval_return
+                    for member in members
+                    if member.eval_return is not None and member.state != "retired"
+                ),
+                default=None,
+            ),
+            best_return=state.best.mean if state.best else None,
+            generation=state.generation,
+            steps_per_second=metrics.rate("env_steps"),
+            updates_per_second=metrics.rate("updates"),
+            progress=progress,
+            seconds_left=seconds_left,
+            replay_fill=metrics.replay_fill(),
+            bottleneck=_bottleneck(run) if run.training and not missing else None,
+            counters=state.counters,
+        ),
+        members=members,
+        processes=[_process(run, process) for process in state.processes.values()],
+        events=run.database.recent_events(_RECENT_EVENTS),
+    )
+
+
+def _member(run: Run, member: Member) -> MemberStatus:
+    learner = run.state.learner_of(member)
+    actors = sum(actor.member == member.number for actor in run.state.live("actor"))
+    fed = actors or run.config.evolution.share_replay or run.outcome
+    attended: Any = "without learner" if not (learner or run.outcome) else "training" if fed else "without actors"
+    return MemberStatus(
+        id=member.number,
+        state="retired" if member.retired else "diverged" if member.failure else attended,
+        settings=member.settings,
+        env_steps=run.state.steps_of(member),
+        learner=learner.id if learner else None,
+        epoch=member.epoch,
+        updates=member.updates,
+        actors=actors,
+        eval_return=member.scores[-1].mean if member.scores else None,
+        train_return=run.metrics.train_return(member.number),
+    )
+
+
+def _process(run: Run, process: Process) -> ProcessStatus:
+    counter = {"actor": "steps", "learner": "updates", "replay": "sampled_steps"}[process.role]
+    return ProcessStatus(
+        **process.model_dump(include=set(ProcessStatus.model_fields)),
+        rate=run.metrics.rate(counter, process.id),
+        policy_lag=run.metrics.policy_lag(process.id),
+    )
+
+
+def _progress(run: Run) -> tuple[float | None, float | None]:
+    state, stop = run.state, run.config.stop
+    limits = [
+        (state.env_steps, stop.env_steps, run.metrics.rate("env_steps")),
+        (state.updates, stop.updates, run.metrics.rate("updates")),
+        (state.seconds, stop.seconds, 1.0),
+    ]
+    return (
+        max((min(1, done / limit) for done, limit, _ in limits if limit), default=None),
+        min((max(0, limit - done) / rate for done, limit, rate in limits if limit and rate), default=None),
+    )
+
+
+def _bottleneck(run: Run) -> Bottleneck | None:
+    """An idle learner is waiting either for the limiter, and so for actors, or for batches that are on their way."""
+    rate = run.metrics.rate
+    learners = [learner for learner in run.state.live("learner") if learner.member is not None]
+    if not learners or not rate("env_steps"):
+        return None
+    if rate("idle_seconds") / len(learners) < 0.25:
+        return "learner"
+    return "actors" if rate("samples_waited_seconds") / len(run.state.live("replay")) > 0.25 else "replay"

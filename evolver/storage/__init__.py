@@ -1,0 +1,1 @@
+"""What the evolver keeps on disk: the run's state, its database and its checkpoints."""

@@ -1,0 +1,1 @@
+"""Batches: how they arrive from replay, and how algorithms see them."""

@@ -1,0 +1,117 @@
+"""Keeps batches ready for the update loop, from every shard of the member's table."""
+
+import threading
+from collections import deque
+from typing import NamedTuple
+
+import grpc
+
+from common.data import codec
+from common.data.codec import Array, Columns
+from common.policy.exported import Version
+from common.process.lifecycle import Lifecycle
+from common.rpc.evolver_client import EvolverClient
+from common.rpc.outbox import Outbox
+from common.rpc.streams import PeerStream
+from common.v1 import evolver_pb2, replay_pb2
+from common.v1.replay_pb2_grpc import ReplayStub
+from learner.data.batch import Tensors
+from learner.data.tensors import to_tensors
+
+# One message to train on while the next is on its way. More would only make priorities staler.
+_CREDITS = 2
+_CATCH_UP = 16
+
+
+class Delivery(NamedTuple):
+    batches: Tensors
+    keys: Array
+    instance: int
+    shard_size: int
+    reader: "_ShardReader"
+
+    def settle(self, feedback: Columns, next_batches: int) -> None:
+        """Sends replay what was learned about these windows, and asks for more."""
+        message = replay_pb2.Feedback(instance=self.instance)
+        if feedback:
+            codec.encode(feedback | {"key": self.keys[: len(next(iter(feedback.values())))]}, message.columns)
+        self.reader.ask_again([message] if feedback else [], next_batches)
+
+
+class Prefetcher:
+    def __init__(
+        self, life: Lifecycle, evolver: EvolverClient, member: int, version: Version, pinned: bool, in_rounds: bool
+    ) -> None:
+        self.life, self.evolver, self.pinned = life, evolver, pinned
+        self._clock = 0.0
+        self._member, (self._epoch, self.update) = member, version
+        self.credits = 1 if in_rounds else _CREDITS  # a round is of the policy that the last one led to
+        self._readers: dict[tuple[str, int], _ShardReader] = {}
+
+    def follow(self, shards: list[evolver_pb2.Shard]) -> None:
+        wanted = {(shard.name, shard.table): shard for shard in shards}
+        for key in self._readers.keys() - wanted.keys():
+            self._readers.pop(key).close()
+        for key, shard in wanted.items():
+            if key not in self._readers:
+                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._epoch)
+                self._readers[key] = _ShardReader(self, shard.server, request)
+            self._readers[key].follow(shard.server)
+
+    def has_batches(self) -> bool:
+        return any(reader.ready for reader in self._readers.values())
+
+    def take(self) -> Delivery:
+        """Fair queuing by size: of the shards whose limiters let batches through, the one most behind its share."""
+        reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
+        delivery = reader.ready.popleft()
+        share = len(delivery.keys) / max(1, delivery.shard_size)
+        # One that was held back for long may not make all of that up at once.
+        reader.served = max(reader.served, self._clock - _CATCH_UP * share) + share
+        self._clock = max(self._clock, reader.served)
+        return delivery
+
+    def close(self) -> None:
+        self.follow([])
+
+
+class _ShardReader(PeerStream):
+    def __init__(self, prefetcher: Prefetcher, server: evolver_pb2.Peer, request: replay_pb2.SampleRequest) -> None:
+        self.ready: deque[Delivery] = deque()  # bounded by the credits
+        self.served = 0.0
+        self._prefetcher, self._request = prefetcher, request
+        self._outbox: Outbox[replay_pb2.SampleRequest] | None = None
+        self._unsettled = 0
+        self._lock = threading.Lock()
+        super().__init__(prefetcher.life, prefetcher.evolver, server)
+
+    def ask_again(self, feedback: list[replay_pb2.Feedback], batches: int) -> None:
+        with self._lock:
+            self._unsettled -= 1
+            if self._outbox:
+                self._outbox.send(self._asking(batches, feedback))
+
+    def _asking(self, batches: int, feedback: list[replay_pb2.Feedback]) -> replay_pb2.SampleRequest:
+        request = replay_pb2.SampleRequest(batches=batches, feedback=feedback, update=self._prefetcher.update)
+        request.MergeFrom(self._request)
+        return request
+
+    def _run_stream(self, channel: grpc.Channel) -> None:
+        outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
+        with self._lock:
+            self._outbox = outbox
+            for _ in range(self._prefetcher.credits - self._unsettled):
+                outbox.send(self._asking(1, []))
+        try:
+            for reply in ReplayStub(channel).Sample(iter(outbox)):
+                columns = codec.decode(reply.columns)
+                keys = columns.pop("key").ravel()
+                with self._lock:
+                    self._unsettled += 1
+                batches = to_tensors(columns, self._prefetcher.pinned)
+                self.ready.append(Delivery(batches, keys, reply.instance, reply.size, self))
+                self._life.wake()
+        finally:
+            with self._lock:
+                self._outbox = None
+            outbox.close()

@@ -1,0 +1,1 @@
+"""The acting step outside training: the actors' graph, the deployed file and central inference."""

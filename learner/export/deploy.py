@@ -1,0 +1,176 @@
+"""A checkpoint as one self-contained ONNX file, in a plain form or in the form that Unity ML-Agents loads."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor, nn
+
+from common.data.codec import Columns
+from common.data.layout import observed_columns
+from common.data.spaces import Space
+from common.errors import InputError
+from common.policy.inputs import memory_columns
+from common.policy.runtime import import_onnxruntime
+from common.runs.checkpoint import Checkpoint
+from learner.algorithms import build_algorithm
+from learner.data.batch import Tensors
+from learner.data.tensors import to_tensors
+from learner.export.graph import ActingStep, trace
+from learner.networks.memory import Memory
+from learner.update.engine import Engine
+
+OPSET = 15
+UNITY_OPSET = 11  # Barracuda, in ML-Agents 2, cannot read Split as opset 13 has it
+_UNITY_MODEL_VERSION = 3
+
+
+class Deployed(nn.Module):
+    """Its whole memory is one vector, which is zeros at an episode's start."""
+
+    def __init__(self, acting: ActingStep) -> None:
+        super().__init__()
+        self.acting, self.spec = acting, acting.networks.spec
+        self._carried = memory_columns(self.spec, acting.networks.config.network.state_size)
+        self.memory_size = sum(column.shape[0] for column in self._carried.values())
+        self.input_names = list(self.example(1, np.random.default_rng(0)))
+
+    def example(self, rows: int, random: np.random.Generator) -> Columns:
+        trial = self.acting.dummy_inputs(rows, random)
+        memory = [trial[name].astype(np.float32) for name in self._carried]
+        observed = {name: trial[name] for name in observed_columns(self.spec)}
+        return observed | {"state": np.concatenate(memory, axis=1)} if memory else observed
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.outputs(dict(zip(self.input_names, values, strict=True))).values())
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        decided = self.decide(inputs, sample=False)
+        return dict(self._actions(decided)) | ({"next_state": self.pack(decided)} if self.memory_size else {})
+
+    def decide(self, inputs: Tensors, sample: bool) -> Tensors:
+        inputs, sizes = dict(inputs), [column.shape[0] for column in self._carried.values()]
+        if sizes:
+            inputs |= zip(self._carried, inputs["state"].split(sizes, dim=1), strict=True)
+        if "previous_discrete" in inputs:
+            inputs["previous_discrete"] = inputs["previous_discrete"].long() - 1
+        # Made from an input, so that the number of rows stays free.
+        first = inputs[next(iter(self.spec.observations))].float()
+        zero = first.reshape(-1, first[0].numel() if first.dim() > 1 else 1)[:, :1].clamp(0, 0)
+        normal, gumbel = (zero + zero.new_zeros(size) for size in (self.spec.continuous, sum(self.spec.branches)))
+        if sample:
+            normal, gumbel = torch.randn_like(normal), -(-torch.rand_like(gumbel).clamp(1e-7, 1 - 1e-7).log()).log()
+        inputs |= {
+            "normal": normal,
+            "gumbel": gumbel,
+            "noise_scale": zero,
+            "deterministic": zero > (1 if sample else -1),
+        }
+        return self.acting.networks.act(inputs)
+
+    def pack(self, decided: Tensors) -> Tensor:
+        parts = [decided["next_state"], *([decided["continuous"]] if self.spec.continuous else [])]
+        return torch.cat(parts + ([decided["discrete"].float() + 1] if self.spec.branches else []), dim=1)
+
+    def _actions(self, decided: Tensors) -> Iterator[tuple[str, Tensor]]:
+        used = {"continuous": 0, "discrete": 0}
+        for leaf in self.spec.action.leaves():
+            space, kind = leaf.space, "continuous" if leaf.space.kind == "box" else "discrete"
+            values, dtype = decided[kind][:, used[kind] : used[kind] + space.size], getattr(torch, space.dtype)
+            used[kind] += space.size
+            if kind == "discrete":
+                values = values.long() + torch.tensor(space.starts)
+            else:
+                wide = torch.promote_types(dtype, torch.float32)
+                low, high = torch.tensor(space.low, dtype=wide), torch.tensor(space.high, dtype=wide)
+                values = (values.to(wide) * (high / 2 - low / 2) + (high / 2 + low / 2)).maximum(low).minimum(high)
+            yield leaf.name("action"), values.to(dtype).reshape(-1, *space.shape)
+
+
+class ForUnity(Deployed):
+    def __init__(self, acting: ActingStep, sample: bool) -> None:
+        super().__init__(acting)
+        self._sample = sample
+
+    def example(self, rows: int, random: np.random.Generator) -> Columns:
+        plain, inputs = super().example(rows, random), {}
+        for index, (name, (_, space)) in enumerate(self.spec.observations.items()):
+            values = (plain[name] / (255 if space.is_image else 1)).astype(np.float32)
+            values = values.reshape(rows, -1) if space.layout == "rays" else values
+            inputs[f"obs_{index}"] = np.ascontiguousarray(values.transpose(0, 3, 1, 2) if values.ndim == 4 else values)
+        if self.spec.branches:
+            inputs["action_masks"] = plain["mask"].astype(np.float32)
+        return inputs | {"recurrent_in": plain["state"][:, None]} if self.memory_size else inputs
+
+    def outputs(self, inputs: Tensors) -> Tensors:
+        spec = self.spec
+        plain = {
+            name: _as_trained(inputs[f"obs_{index}"], leaf.space)
+            for index, (name, leaf) in enumerate(spec.observations.items())
+        }
+        if spec.branches:
+            plain["mask"] = inputs["action_masks"] > 0.5
+        if self.memory_size:
+            plain["state"] = inputs["recurrent_in"].reshape(-1, self.memory_size)
+        likeliest = self.decide(plain, sample=False)
+        taken = self.decide(plain, sample=True) if self._sample else likeliest
+        outputs = {"version_number": _constant([_UNITY_MODEL_VERSION]), "memory_size": _constant([self.memory_size])}
+        for kind, sizes in (("continuous", [spec.continuous]), ("discrete", [list(spec.branches)])):
+            if kind in likeliest:
+                dtype = torch.float32 if kind == "continuous" else torch.int64
+                outputs[f"{kind}_actions"] = taken[kind].to(dtype)
+                outputs[f"{kind}_action_output_shape"] = _constant(sizes)
+                outputs[f"deterministic_{kind}_actions"] = likeliest[kind].to(dtype) * 1  # an output has one name
+        return outputs | {"recurrent_out": self.pack(taken)[:, None]} if self.memory_size else outputs
+
+
+def _constant(values: list[int] | list[list[int]]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def _as_trained(values: Tensor, space: Space) -> Tensor:
+    if len(space.shape) == 3:
+        return values.permute(0, 2, 3, 1) * (255 if space.is_image else 1)
+    return values.reshape(-1, *space.shape) if space.layout == "rays" else values
+
+
+def load_deployed(checkpoint: Checkpoint, network_file: Path | None, unity: bool, sample: bool = False) -> Deployed:
+    config, spec = checkpoint.description.config, checkpoint.description.spec
+    if unity and config.env.kind != "unity":
+        raise InputError(f"--unity is for runs with env.kind: unity, but this one trained on {config.env.id}")
+    if sample and not unity:
+        raise InputError("--sample needs --unity")
+    engine = Engine(build_algorithm(config, spec, network_file), torch.device("cpu"))
+    engine.load_weights(checkpoint.state)
+    acting = ActingStep(engine.algorithm)
+    for module in acting.modules():
+        if isinstance(module, Memory):
+            module.spelled_out = True
+    return ForUnity(acting, sample) if unity else Deployed(acting)
+
+
+def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
+    """Checked against torch. Of a graph that samples, only the deterministic outputs can be."""
+    random = np.random.default_rng(0)
+    example = deployed.example(2, random)
+    names = list(deployed.outputs(to_tensors(example)))
+    fixed = [name for name in names if name in ("version_number", "memory_size") or name.endswith("_output_shape")]
+    model = trace(deployed, example, names, UNITY_OPSET if isinstance(deployed, ForUnity) else OPSET, fixed)
+    kept = [node for node in model.graph.input if node.name in example]
+    del model.graph.input[:]  # the weights are listed there too
+    model.graph.input.extend(kept)
+    onnx.checker.check_model(model)
+    file: bytes = model.SerializeToString()
+    session = import_onnxruntime().InferenceSession(file, providers=["CPUExecutionProvider"])
+    for rows in (1, 7):
+        inputs = deployed.example(rows, random)
+        found = dict(zip(names, session.run(names, {node.name: inputs[node.name] for node in kept}), strict=True))
+        for name, expected in deployed.outputs(to_tensors(inputs)).items():
+            comparable = not sampled or name in fixed or name.startswith("deterministic_")
+            if found[name].shape != expected.shape or (
+                comparable and not np.allclose(found[name], expected, 1e-3, 1e-3)
+            ):
+                raise InputError(f"the exported file disagrees with torch on {name!r}, so it was not written")
+    return file

@@ -1,0 +1,1 @@
+"""The training loop, and the state of the member that it trains."""

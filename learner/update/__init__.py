@@ -1,0 +1,1 @@
+"""The update engine: gradients, optimisers, target networks, compilation and several processes."""

@@ -1,0 +1,105 @@
+"""Moves an engine to a faster update once there is one, or says once why there will not be."""
+
+import json
+import logging
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from learner.update.compiling.cuda_graph import GraphedStep
+from learner.update.compiling.library import CompiledStep, library_path
+from learner.update.engine import Engine
+
+# A build takes about half a minute of one core, so a run that may be over sooner is better off without it.
+_PATIENCE_SECONDS = 12
+
+log = logging.getLogger(__name__)
+
+
+class Compiler:
+    def __init__(self, engine: Engine, network_file: Path | None) -> None:
+        self._engine, self._network_file, self._config = engine, network_file, engine.algorithm.config
+        self._library = library_path(self._config, engine.algorithm.spec, network_file)
+        self._build: subprocess.Popen[bytes] | None = None
+        self._settled = False
+        if obstacle := self._obstacle():
+            self._stay_eager(obstacle)
+        elif engine.device.type == "cuda":
+            engine.faster_step, self._settled = GraphedStep(engine.step), True
+        elif self._library.exists():
+            self._load()
+        elif not shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")):
+            self._stay_eager("no C++ compiler was found; with g++ installed, small networks train up to 4 times faster")
+
+    def poll(self, training_seconds: float) -> bool:
+        """Whether to train now. Only `learner.compile: always` ever waits."""
+        if self._settled:
+            return True
+        waits = self._config.learner.compile == "always"
+        if self._build is None and (waits or training_seconds >= _PATIENCE_SECONDS):
+            self._start_build()
+        if self._build and (status := self._build.poll()) is not None:
+            if status:
+                lines = Path(self._scratch.name, "log").read_text(errors="replace").strip().splitlines()
+                errors = [line for line in lines if "Error" in line and not line.startswith(" ")] or lines
+                self._stay_eager(f"compiling it failed: {errors[-1][:300] if errors else f'status {status}'}")
+            else:
+                self._load()
+            self.close()
+        return self._settled or not waits
+
+    def close(self) -> None:
+        build, self._build = self._build, None
+        if build:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(build.pid, signal.SIGKILL)
+            build.communicate()
+            self._scratch.cleanup()
+
+    def _obstacle(self) -> str | None:
+        if self._config.learner.compile == "never":
+            return "learner.compile is never"
+        if self._engine.step.combine:
+            return "it is spread over several processes"
+        if self._engine.device.type == "cuda":
+            is_doubtful = self._network_file and self._config.learner.compile != "always"
+            return "a network.file is put in a CUDA graph only with learner.compile: always" if is_doubtful else None
+        return "networks with memory are not compiled" if self._config.network.state_size else None
+
+    def _start_build(self) -> None:
+        try:
+            self._library.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            self._stay_eager(f"cannot write {self._library.parent} ({error.strerror}); set COVEY_CACHE_DIR")
+            return
+        self._scratch = tempfile.TemporaryDirectory(prefix="covey-compile-", ignore_cleanup_errors=True)
+        scratch, spec = Path(self._scratch.name), self._engine.algorithm.spec
+        job = [self._config.model_dump_json(), spec.to_json(), self._network_file, self._library]
+        (scratch / "job").write_text(json.dumps(job, default=str))
+        with (scratch / "log").open("wb") as output:
+            self._build = subprocess.Popen(
+                [sys.executable, "-P", "-m", "learner.update.compiling.build", scratch / "job"],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | {"TMPDIR": str(scratch), "TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor")},
+                process_group=0,
+            )
+        log.info("compiling the update in the background")
+
+    def _load(self) -> None:
+        try:
+            self._engine.faster_step, self._settled = CompiledStep(self._engine.step, self._library), True
+        except (RuntimeError, OSError, ValueError) as error:
+            self._stay_eager(f"cannot load {self._library}, which may be deleted: {str(error)[:300]}")
+        else:
+            log.info("the update is compiled from here on")
+
+    def _stay_eager(self, reason: str) -> None:
+        log.info("the update stays eager: %s", reason)
+        self._settled = True

@@ -1,0 +1,127 @@
+"""One member's learner across several processes, under torchrun. Rank 0 alone talks gRPC; the others follow it."""
+
+import json
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.rendezvous import rendezvous
+
+from common.config import Config
+from common.data.codec import Columns
+from common.data.spec import EnvSpec
+from common.errors import InputError
+from learner.algorithms import build_algorithm
+from learner.algorithms.base import Algorithm
+from learner.data.batch import Tensors
+from learner.data.tensors import to_tensors
+from learner.update.engine import Engine, Report
+
+# A rank that is frozen for this long fails the others, and torchrun restarts the group.
+_UPDATE_TIMEOUT = timedelta(seconds=60)
+
+
+def under_torchrun() -> bool:
+    return int(os.environ.get("WORLD_SIZE", "1")) > 1
+
+
+class Ranks:
+    """Messages are JSON and safetensors, since torch's own object collectives pickle."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if device.type == "cuda" else device
+        store, self.rank, self.size = next(rendezvous("env://"))
+        # torchrun keeps its store across restarts, with the addresses of the ranks that died in it.
+        store = PrefixStore(os.environ.get("TORCHELASTIC_RESTART_COUNT", "0"), store)
+        # Followers wait here for as long as the run is paused, or short of experience.
+        distributed.init_process_group(
+            "gloo", store=store, rank=self.rank, world_size=self.size, timeout=timedelta(days=365)
+        )
+        self.updating = distributed.new_group(
+            timeout=_UPDATE_TIMEOUT, backend="nccl" if device.type == "cuda" else "gloo"
+        )
+
+    def send(self, rank: int, fields: dict[str, Any], tensors: Tensors | None = None) -> None:
+        plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in (tensors or {}).items()}
+        message = bytearray(json.dumps(fields).encode() + b"\n" + safetensors.torch.save(plain))
+        distributed.send(torch.tensor(len(message)), rank)
+        distributed.send(torch.frombuffer(message, dtype=torch.uint8), rank)
+
+    def receive(self, rank: int) -> tuple[dict[str, Any], Tensors]:
+        distributed.recv(length := torch.tensor(0), rank)
+        distributed.recv(message := torch.empty(int(length), dtype=torch.uint8), rank)
+        fields, _, tensors = message.numpy().tobytes().partition(b"\n")
+        return json.loads(fields), safetensors.torch.load(tensors)
+
+    def dismiss(self) -> None:
+        for rank in range(1, self.size):
+            self.send(rank, {"do": "exit"})
+
+
+class SharedEngine(Engine):
+    """Each rank takes a part of every batch. Gradients are summed by each part's share of the valid steps, so the
+    update is the one that a single process would make on the whole batch.
+    """
+
+    def __init__(self, algorithm: Algorithm, ranks: Ranks) -> None:
+        super().__init__(algorithm, ranks.device)
+        if algorithm.config.batch_size < ranks.size:
+            raise InputError(f"algorithm.batch_size must be at least the number of ranks, {ranks.size}")
+        self._ranks, self._followers_current = ranks, False
+        self.step.combine = self._combine
+
+    def load_weights(self, state: Columns) -> None:
+        super().load_weights(state)
+        self._followers_current = False
+
+    def update(self, batches: Tensors, most: int | None = None) -> Report:
+        ranks, algorithm, columns = self._ranks, self.algorithm, self.prepare(batches, most)
+        parts = [
+            {name: column.tensor_split(ranks.size, dim=1)[rank] for name, column in columns.items()}
+            for rank in range(ranks.size)
+        ]
+        for rank in range(1, ranks.size):
+            if not self._followers_current:
+                fields = {"do": "load", "config": algorithm.config.model_dump_json(), "spec": algorithm.spec.to_json()}
+                ranks.send(rank, fields, to_tensors(self.state()))
+            # Buffers hold the normaliser, which has just seen the whole batch, and the settings.
+            buffers = {f"buffer/{name}": buffer for name, buffer in algorithm.named_buffers()}
+            ranks.send(rank, {"do": "update"}, parts[rank] | buffers)
+        self._followers_current = True
+        metrics, feedback = self.run_steps(parts[0])
+        feedbacks = [feedback, *(ranks.receive(rank)[1] for rank in range(1, ranks.size))]
+        return Report.of(
+            metrics, {name: torch.cat([each[name].cpu() for each in feedbacks], dim=1) for name in feedback}
+        )
+
+    def _combine(self, gradients: list[Tensor], columns: Tensors) -> None:
+        window = self.algorithm.config.window
+        steps = columns["valid"][:, window.burn_in + 1 :][:, : window.trained].sum().float()
+        flat = torch.cat([*(gradient.flatten() * steps for gradient in gradients), steps[None]])
+        distributed.all_reduce(flat, group=self._ranks.updating)
+        for gradient, total in zip(gradients, flat[:-1].split([each.numel() for each in gradients]), strict=True):
+            gradient.copy_(total.view_as(gradient) / flat[-1])
+
+
+def follow(ranks: Ranks, network_file: Path | None) -> None:
+    """The whole life of a rank other than 0."""
+    engine = None
+    while (message := ranks.receive(0))[0]["do"] != "exit":
+        fields, tensors = message
+        if fields["do"] == "load":
+            config = Config.model_validate_json(fields["config"])
+            own_file = (network_file or Path(config.network.file)) if config.network.file else None
+            engine = engine or SharedEngine(build_algorithm(config, EnvSpec.from_json(fields["spec"]), own_file), ranks)
+            engine.load({name: tensor.numpy() for name, tensor in tensors.items()})
+            torch.manual_seed(int(torch.randint(2**62, ())) + ranks.rank)
+        elif engine:
+            for name, buffer in engine.algorithm.named_buffers():
+                buffer.copy_(tensors.pop(f"buffer/{name}"))
+            _, feedback = engine.run_steps({name: column.to(ranks.device) for name, column in tensors.items()})
+            ranks.send(0, {}, feedback)

@@ -1,0 +1,1 @@
+"""A replay buffer on disk: snapshots and dumps."""

@@ -1,0 +1,91 @@
+"""A table's episodes as one safetensors file, in the columns of chunks, for other runs and other tools to read."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from common.data.chunks import PER_CHUNK, RUNNING, TRUNCATED, Chunks
+from common.data.codec import Columns
+from common.data.layout import Layout
+from common.data.spec import EnvSpec
+from common.errors import InputError, MessageError
+from common.files import check_format, replacing
+from replay.buffer.table import Table
+
+FORMAT = 1
+_PIECE_ROWS = 1 << 16
+_WRITER = "dump"
+# They belong to the network that acted, so they are not kept.
+_STAND_INS = {"state": 0, "priority": 1}
+
+
+def write_dump(table: Table, path: Path) -> None:
+    columns = {name: array for name, array in table.storage.episodes().flattened().items() if name not in _STAND_INS}
+    header = {"format": FORMAT, "spec": table.layout.spec.model_dump(mode="json", exclude_defaults=True)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch:
+        scratch.touch()
+        usual_mode = scratch.stat().st_mode  # safetensors would leave the file to its owner alone
+        safetensors.numpy.save_file(columns, scratch, {"covey_replay": json.dumps(header)})
+        scratch.chmod(usual_mode)
+
+
+def check_dump(path: Path, layout: Layout | None) -> None:
+    """From its header alone."""
+    try:
+        with safetensors.safe_open(path, framework="numpy") as file:
+            header, names = json.loads((file.metadata() or {})["covey_replay"]), set(file.keys())
+        check_format(path, header["format"], FORMAT)
+        spec = EnvSpec.from_json(json.dumps(header["spec"]))
+    except OSError as error:
+        raise InputError(f"replay.start_from: cannot read {path}: {error.strerror or error}") from error
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, MessageError) as error:
+        raise InputError(f"replay.start_from: {path} is damaged, or not a Covey replay dump") from error
+    if layout is None:
+        return
+    layout.spec.require_same(spec, f"replay.start_from: {path} is of another environment")
+    if missing := {*PER_CHUNK, *layout.columns} - names - _STAND_INS.keys():
+        raise InputError(f"replay.start_from: this run needs {' and '.join(sorted(missing))}, which {path} lacks")
+
+
+def load_dump(table: Table, path: Path) -> int:
+    """Returns its steps. If they do not all fit, the last ones stay."""
+    check_dump(path, table.layout)
+    steps, size = 0, max(1, min(_PIECE_ROWS, table.capacity // 2 - 1))
+    try:
+        for number, piece in enumerate(_pieces(safetensors.numpy.load_file(path), table.layout, size), start=1):
+            steps += table.insert(_WRITER, number, Chunks.checked(piece, table.layout))
+    except (MessageError, IndexError, ValueError, TypeError) as error:
+        raise InputError(f"replay.start_from: {path} cannot be used: {error}") from error
+    return steps
+
+
+def _pieces(arrays: Columns, layout: Layout, size: int) -> Iterator[Columns]:
+    """Cuts the observations into runs of `size`, each of which ends with the next one's first."""
+    length, endings = arrays["length"].astype(np.int64), arrays["ending"]
+    if (length < 0).any() or length.sum() != len(arrays["reward"]):
+        raise ValueError("its episodes' lengths do not add up to its steps")
+    lasts = np.cumsum(length + 1) - 1
+    firsts, endings = lasts - length, np.where(endings == RUNNING, TRUNCATED, endings)
+    for start in range(0, int(lasts[-1]) if len(lasts) else 0, size):
+        episodes = np.flatnonzero((lasts > start) & (firsts < start + size) & (length > 0))
+        if not len(episodes):
+            continue
+        first, last = np.maximum(firsts[episodes], start), np.minimum(lasts[episodes], start + size)
+        counts = last - first + 1
+        rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
+        steps = (rows - np.repeat(episodes, counts))[rows != np.repeat(last, counts)]
+        piece = {
+            "episode": episodes,
+            "first_step": first - firsts[episodes],
+            "length": (last - first).astype(np.int32),
+            "ending": np.where(last == lasts[episodes], endings[episodes], RUNNING).astype(np.int8),
+        }
+        for columns, taken in ((layout.per_observation, rows), (layout.per_step, steps)):
+            for name, column in columns.items():
+                piece[name] = column.zeros(len(taken)) + _STAND_INS[name] if name in _STAND_INS else arrays[name][taken]
+        yield piece

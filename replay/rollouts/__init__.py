@@ -1,0 +1,1 @@
+"""The tables of on-policy algorithms, whose rollouts are read once."""
