@@ -1,7 +1,7 @@
 """The checkpoint file: safetensors, with its description as JSON in the header."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,23 +18,75 @@ from common.policy.exported import ExportedPolicy, Version
 
 FORMAT = 1
 
+# These names in `Checkpoint.state` are part of the format.
+_NETWORKS = "networks/"  # a policy variable NAME that the learner stores is at networks/NAME
+_RANDOM = "random/"
+_UPDATES = "updates"
+
 
 class Description(BaseModel):
+    """The JSON header of a checkpoint, which says what was trained, on what, and how far."""
+
     format: int = FORMAT
     config: Config
     spec: EnvSpec
     member: int
     version: Version
+    trained: dict[str, list[str]] | None = None
+    """For each key of `Checkpoint.state` that an optimiser trains, the state keys of its target copies.
+
+    Release 0.1 did not write this field. `Checkpoint.trained` gives it for a checkpoint of any release.
+    """
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """One member's exported policy, together with the state that a learner needs to resume training it."""
+
     description: Description
     policy: ExportedPolicy
     state: Columns
     """All that a learner needs to carry on: networks, targets, optimisers, the normaliser and its random stream."""
 
+    @property
+    def trained(self) -> dict[str, list[str]]:
+        """Map each state key that an optimiser trains to the state keys of its target copies."""
+        if self.description.trained is None:
+            return _trained_in_release_0_1(self.state)
+        return self.description.trained
+
+    def trained_weights(self) -> Columns:
+        """Return the arrays that an optimiser trains, by their keys in the state."""
+        trained = self.trained
+        return {key: array for key, array in self.state.items() if key in trained}
+
+    def with_weights(self, weights: Columns) -> "Checkpoint":
+        """Return a copy with other trained weights, which are keyed as `trained_weights` keys them.
+
+        Each weight's target copies and its policy variable take the new value too. All else stays as it is,
+        including policy variables that are not in the state, such as a hyperparameter that the graph reads.
+        """
+        trained = self.trained
+        changed: Columns = {}
+        for key, array in weights.items():
+            changed[key] = array
+            for target in trained[key]:
+                changed[target] = array
+        variables = {name: changed.get(_NETWORKS + name, array) for name, array in self.policy.variables.items()}
+        return replace(self, policy=replace(self.policy, variables=variables), state=self.state | changed)
+
+    def for_member(self, member: int, config: Config, updates: int) -> "Checkpoint":
+        """Return a copy from which another member can carry on, with that member's config and count of updates.
+
+        The random stream is left out, so the learner that loads the copy keeps its own.
+        """
+        state = {key: array for key, array in self.state.items() if not key.startswith(_RANDOM)}
+        state[_UPDATES] = np.array(updates)
+        description = self.description.model_copy(update={"member": member, "config": config})
+        return replace(self, description=description, state=state)
+
     def to_bytes(self) -> bytes:
+        """Return the contents of the checkpoint's file."""
         tensors = {"graph": np.frombuffer(self.policy.graph, np.uint8)}
         tensors |= {f"variables/{name}": array for name, array in self.policy.variables.items()}
         tensors |= {f"state/{name}": array for name, array in self.state.items()}
@@ -43,6 +95,10 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, with_state: bool = True) -> "Checkpoint":
+        """Read a checkpoint file, and raise InputError if it is missing, damaged or of a later format.
+
+        Without `with_state`, only the description and the policy are loaded, which is enough for acting.
+        """
         if path.suffix.lower() == ".onnx":
             raise InputError(f"{path} is an exported policy, for onnxruntime; give a run directory or a checkpoint")
         try:
@@ -64,3 +120,24 @@ class Checkpoint:
 def _describe(path: Path, text: str) -> Description:
     check_format(path, json.loads(text)["format"], FORMAT)
     return Description.model_validate_json(text)
+
+
+def _trained_in_release_0_1(state: Columns) -> dict[str, list[str]]:
+    """Work out `Description.trained` from the names that release 0.1 gave to its state.
+
+    There a weight networks/NAME is trained if it has Adam's first moment, optimiser/NAME/mean. Its target copy is
+    networks/target_NAME, except that the `views` auxiliary keeps its target projector beside its projector.
+    """
+    projector = "auxiliaries.parts.views.projector."
+    target_projector = "auxiliaries.parts.views.target_projector."
+    trained = {}
+    for key in state:
+        name = key.removeprefix(_NETWORKS)
+        if f"optimiser/{name}/mean" not in state:
+            continue
+        if name.startswith(projector):
+            target = _NETWORKS + target_projector + name.removeprefix(projector)
+        else:
+            target = f"{_NETWORKS}target_{name}"
+        trained[key] = [target] if target in state else []
+    return trained

@@ -1,4 +1,4 @@
-"""How a run ended: its summary.json."""
+"""The summary.json file, which records how a run ended."""
 
 import json
 from pathlib import Path
@@ -13,7 +13,7 @@ Outcome = Literal["solved", "finished", "interrupted", "failed"]
 
 
 class Summary(BaseModel):
-    """A run's summary.json, and where it is."""
+    """The result of a run: how it ended, how long it trained and how well its best checkpoint scored."""
 
     run_dir: Path
     status: Outcome
@@ -32,17 +32,19 @@ class Summary(BaseModel):
 
     @classmethod
     def read(cls, directory: RunDirectory) -> Self:
+        """Read the summary that a run left in its directory."""
         return cls(run_dir=directory.path, **json.loads(directory.summary.read_text()))
 
     def write(self) -> None:
+        """Write summary.json into the run's directory, atomically."""
         write_atomically(RunDirectory(self.run_dir).summary, self.model_dump_json(indent=2, exclude={"run_dir"}) + "\n")
 
 
 def has_finished(directory: RunDirectory) -> bool:
-    """Whether the run met a stop condition, as opposed to being cut off."""
+    """Say whether the run met a stop condition, as opposed to being interrupted or failing."""
     return directory.summary.exists() and Summary.read(directory).status in ("solved", "finished")
 
 
 def show_return(value: float) -> str:
-    """Some tasks' returns all lie between 0 and 1."""
+    """Format a return for people. Small ones get two decimals, since some tasks' returns all lie in [0, 1]."""
     return f"{value:,.1f}" if abs(value) >= 10 or not value else f"{value:.2f}"

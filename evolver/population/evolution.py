@@ -1,6 +1,6 @@
 """Runs generations. A replacement becomes a checkpoint of the member, so to its learner it is just a restore."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -30,18 +30,15 @@ class ExploitStep:
     seed: int
 
     def write(self, path: Path, config: Config) -> None:
-        """Touches only files, so it can run on another thread."""
+        """Write the checkpoint that the member restarts from. This touches only files, so any thread can run it."""
         parents = [Checkpoint.read(parent.path) for parent in self.parents]
-        best, states = parents[0], [parent.state for parent in parents]
-        state = best.state
+        child = parents[0]
         if len(parents) > 1:
-            state = selection.draw_state(states, config.evolution.max_deviation, np.random.default_rng(self.seed))
-        # The member keeps its own count of updates, and its learner its own random stream.
-        state = {name: array for name, array in state.items() if not name.startswith("random/")}
-        state["updates"] = np.array(self.updates)
-        policy = replace(best.policy, variables={name: state[f"networks/{name}"] for name in best.policy.variables})
-        changes = {"member": self.member, "config": config.with_hyperparameters(self.settings)}
-        write_atomically(path, Checkpoint(best.description.model_copy(update=changes), policy, state).to_bytes())
+            elites = [parent.trained_weights() for parent in parents]
+            random = np.random.default_rng(self.seed)
+            child = child.with_weights(selection.draw_weights(elites, config.evolution.max_deviation, random))
+        child = child.for_member(self.member, config.with_hyperparameters(self.settings), self.updates)
+        write_atomically(path, child.to_bytes())
 
 
 class Evolution:

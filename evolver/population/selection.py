@@ -1,4 +1,4 @@
-"""Who is replaced, and by what. These are pure functions of their arguments and a random generator."""
+"""Choosing which members are replaced, and by what. These are pure functions, given a random generator."""
 
 import math
 import statistics
@@ -13,26 +13,36 @@ from evolver.storage.state import Score
 
 
 class Fitness(NamedTuple):
+    """A member's mean evaluation return in one generation, with the standard error of that mean."""
+
     member: int
     mean: float
     standard_error: float
 
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Fitness":
+        """Average one member's scores, taking their errors to be independent."""
         error = math.hypot(*(score.standard_error for score in scores)) / len(scores)
         return cls(scores[0].member, statistics.fmean(score.mean for score in scores), error)
 
 
 class Selection(NamedTuple):
+    """The result of one generation's selection."""
+
     elites: list[int]
-    """The best first."""
+    """The numbers of the fittest members, the best first."""
     parents: dict[int, list[int]]
-    """For each member that is to be replaced."""
+    """For each member that is to be replaced, the members whose weights it inherits."""
 
 
 def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -> Selection:
-    """Truncation selection, from Jaderberg et al. 2017, "Population Based Training of Neural Networks"."""
-    count, parents = max(1, int(len(ranking) * fraction)), {}
+    """Pair each of the worst members with one of the best, at random. `ranking` has the best first.
+
+    This is truncation selection (Jaderberg et al. 2017, "Population Based Training of Neural Networks"), except that a
+    member is replaced only if the gap in fitness exceeds its standard error.
+    """
+    count = max(1, int(len(ranking) * fraction))
+    parents = {}
     for loser in ranking[-count:]:
         donor = ranking[int(random.integers(count))]
         if donor.mean - loser.mean > math.hypot(donor.standard_error, loser.standard_error):
@@ -41,20 +51,17 @@ def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -
 
 
 def select_cem(ranking: Sequence[Fitness], fraction: float) -> Selection:
+    """Keep the best members as elites, and make them the parents of all the others (the cross-entropy method)."""
     count = max(2, round(len(ranking) * fraction))
     elites = [fitness.member for fitness in ranking[:count]]
     return Selection(elites, {fitness.member: elites for fitness in ranking[count:]})
 
 
-def draw_state(elites: Sequence[Columns], max_deviation: float, random: Generator) -> Columns:
-    """Each trained weight is drawn around the elites' mean, and its target copy with it. The rest is the best's."""
-    state = dict(elites[0])
+def draw_weights(elites: Sequence[Columns], max_std: float, random: Generator) -> Columns:
+    """Draw each weight from a Gaussian with the elites' mean and std. The std is capped at `max_std`."""
+    drawn = {}
     for key in elites[0]:
-        name = key.removeprefix("networks/")
-        if f"optimiser/{name}/mean" in state:
-            weights = np.stack([elite[key] for elite in elites])
-            drawn = random.normal(weights.mean(0), np.minimum(weights.std(0), max_deviation))
-            state[key] = np.asarray(drawn, weights.dtype)
-            if f"networks/target_{name}" in state:
-                state[f"networks/target_{name}"] = state[key]
-    return state
+        weights = np.stack([elite[key] for elite in elites])
+        std = np.minimum(weights.std(0), max_std)
+        drawn[key] = np.asarray(random.normal(weights.mean(0), std), weights.dtype)
+    return drawn

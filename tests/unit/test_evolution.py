@@ -30,10 +30,10 @@ def test_a_thousand_mutations_stay_in_bounds_and_keep_their_types():
     history = [search.draw(config, {}, rng)]
     for _ in range(1000):
         history.append(search.mutate(config, history[-1], {}, rng))
-    assert all(config.allows(key, value) for settings in history for key, value in settings.items())
-    assert {settings["algorithm.n_step"] for settings in history} == set(range(1, 9))
-    assert {type(settings["algorithm.n_step"]) for settings in history} == {int}
-    assert {settings["algorithm.tau"] for settings in history} == {0.1, 0.001, 0.01}
+    assert all(config.allows(key, value) for hyperparameters in history for key, value in hyperparameters.items())
+    assert {hyperparameters["algorithm.n_step"] for hyperparameters in history} == set(range(1, 9))
+    assert {type(hyperparameters["algorithm.n_step"]) for hyperparameters in history} == {int}
+    assert {hyperparameters["algorithm.tau"] for hyperparameters in history} == {0.1, 0.001, 0.01}
     rng = np.random.default_rng(0)
     assert history[1] == search.mutate(config, search.draw(config, {}, rng), {}, rng)
 
@@ -48,7 +48,7 @@ def test_perturbing_scales_moves_integers_and_scales_gammas_horizon():
         "actor.noise": 0,
     }
     mutations = [search.mutate(config, start, {}, rng) for _ in range(50)]
-    found = [sorted({round(settings[key], 6) for settings in mutations}) for key in start]
+    found = [sorted({round(hyperparameters[key], 6) for hyperparameters in mutations}) for key in start]
     assert found == [[8e-4, 1.25e-3], [0.9875, 0.992], [1, 3], [0.001, 0.1], [0, 0.025]]
 
 
@@ -86,15 +86,23 @@ def test_pbt_replaces_the_worst_only_when_the_gap_exceeds_the_noise(error, paren
     assert selection.select_pbt(ranking, 0.25, np.random.default_rng(0)) == ([0], parents)
 
 
-def test_cem_draws_each_weight_around_the_elites_and_takes_the_rest_from_the_best():
+def test_cem_draws_each_weight_around_the_elites_and_takes_the_rest_from_the_best(tmp_path):
     assert selection.select_cem([Fitness(member, -member, 0) for member in range(4)], 0.3) == (
         [0, 1],
         {2: [0, 1], 3: [0, 1]},
     )
     spread = np.repeat(np.float32([0.01, 1]), 5000)
     keys = ("networks/critics.w", "networks/target_critics.w", "optimiser/critics.w/mean", "networks/inputs.shift")
-    best, second = dict.fromkeys(keys, 3 + spread), dict.fromkeys(keys, 3 - spread)
-    weights, targets, *rest = selection.draw_state([best, second], 0.05, np.random.default_rng(0)).values()
+    template = Offline("Reach").member.checkpoint()
+    description = template.description.model_copy(update={"trained": {keys[0]: [keys[1]]}})
+    parents = []
+    for member, values in enumerate([3 + spread, 3 - spread]):
+        parents.append(SavedCheckpoint(member + 1, member, 0, tmp_path / f"parent-{member}"))
+        parents[-1].path.write_bytes(Checkpoint(description, template.policy, dict.fromkeys(keys, values)).to_bytes())
+    config = toy_config("Reach", evolution={"method": "cem", "population": 4, "max_deviation": 0.05})
+    ExploitStep(2, "replaced", {}, parents, 0, 0).write(tmp_path / "child", config)
+    child = Checkpoint.read(tmp_path / "child")
+    weights, targets, *rest = (child.state[key] for key in keys)
     assert weights.mean() == pytest.approx(3, abs=0.002)
     assert weights.reshape(2, -1).std(1) == pytest.approx([0.01, 0.05], rel=0.05)
     np.testing.assert_equal([targets, *rest], [weights, 3 + spread, 3 + spread])
@@ -104,11 +112,13 @@ def test_an_adopter_takes_the_whole_state_and_then_steps_at_the_mutated_rate(tmp
     donor, adopter = (Offline("Reach", algorithm__learning_rate=1e-3, seed=seed).collect() for seed in (1, 2))
     donor.train(10)
     (tmp_path / "donor").write_bytes(donor.member.checkpoint().to_bytes())
-    settings = {"algorithm.learning_rate": 8e-4}
-    ExploitStep(1, "replaced", settings, [SavedCheckpoint(1, 0, 0, tmp_path / "donor")], 77, 0).write(
-        tmp_path / "born", donor.config
+    hyperparameters = {"algorithm.learning_rate": 8e-4}
+    ExploitStep(1, "replaced", hyperparameters, [SavedCheckpoint(1, 0, 0, tmp_path / "donor")], 77, 0).write(
+        tmp_path / "child", donor.config
     )
-    adopter.member.begin_epoch(2, adopter.config.with_hyperparameters(settings), Checkpoint.read(tmp_path / "born"))
+    adopter.member.begin_epoch(
+        2, adopter.config.with_hyperparameters(hyperparameters), Checkpoint.read(tmp_path / "child")
+    )
 
     before = donor.engine.state()
     np.testing.assert_equal(adopter.engine.state() | {"updates": 10}, before)
