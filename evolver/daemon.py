@@ -47,14 +47,14 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
         try:
             asyncio.run(_serve(life, current, options))
         except BaseException as error:
-            current.phase, current.outcome, current.failure = "ended", "failed", str(error)
+            current.phases.crash(str(error))
             raise
         finally:
             current.database.put_document("status", status.describe(current))
             current.close()
     log.info("the run is %s; it is in %s", current.outcome, plan.directory.path)
-    if current.failure:
-        raise RunError(current.failure)
+    if current.phases.failure:
+        raise RunError(current.phases.failure)
     return current.outcome or "failed"
 
 

@@ -1,7 +1,5 @@
 """The run itself: a plain object that is told what happened and what time it is, and decides what comes next."""
 
-from typing import Literal
-
 import grpc
 
 from common.config import Config
@@ -14,13 +12,12 @@ from common.v1 import evolver_pb2 as pb
 from evolver.cluster import placement
 from evolver.cluster.orders import Mode, OrderWriter
 from evolver.cluster.registry import Registry
+from evolver.phases import Phase, RunPhases
 from evolver.population.members import Population
 from evolver.reporting.metrics import Metrics
 from evolver.storage.checkpoints import CheckpointStore
 from evolver.storage.database import Database
 from evolver.storage.state import Member, Process, Role
-
-Phase = Literal["running", "paused", "finishing", "stopping", "ended"]
 
 _STOPPING_SECONDS = 6.0
 _STALL_SECONDS = 2.0
@@ -34,10 +31,14 @@ _MODES: dict[Phase, Mode] = {
 
 
 class Run:
+    """One training run as the evolver sees it. It has no network or clock of its own, so tests can drive it."""
+
     def __init__(self, directory: RunDirectory, config: Config, now: float) -> None:
-        self.directory, self.config = directory, config
+        self.directory = directory
+        self.config = config
         self.database = Database(directory.database)
-        self.state = state = self.database.load()
+        state = self.database.load()
+        self.state = state
         self.registry = Registry(state, config.seed, now)
         self.checkpoints = CheckpointStore(directory)
         if state.has_checkpoints and not self.checkpoints.saved:
@@ -45,23 +46,35 @@ class Run:
         state.last_checkpoint = max(state.last_checkpoint, self.checkpoints.last_id)
         self.metrics = Metrics(state, self.database, directory.tensorboard, config.evolution.population == 1)
         self.population = Population(state, config, self.database, self.checkpoints, self.metrics)
-        self.phase: Phase = "paused" if state.paused else "running"
-        self.outcome: Outcome | None = None
-        self.failure: str | None = None
+        self.phases = RunPhases(state)
+        self._on_policy = config.needs.on_policy
         self._evaluations = self.population.evaluations
-        self._now = self._next_sample = now
+        self._now = now
+        self._next_sample = now
         self._stop_by = float("inf")
-        self._requested_at: dict[int, float] = {}
-        self._finalists: set[int] = set()
+        self._requested_at: dict[int, float] = {}  # when each member was last asked for a checkpoint
+        self._finalists: set[int] = set()  # the members whose last evaluation has yet to begin
         self._steps_at_start = state.env_steps
         directory.summary.unlink(missing_ok=True)
         self.database.save(state)
 
     @property
+    def phase(self) -> Phase:
+        """The run's current phase."""
+        return self.phases.phase
+
+    @property
+    def outcome(self) -> Outcome | None:
+        """How the run ends, or None until it starts to stop."""
+        return self.phases.outcome
+
+    @property
     def training(self) -> bool:
+        """Whether the run is running and has stored a step since this evolver started."""
         return self.phase == "running" and self.state.env_steps > self._steps_at_start
 
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
+        """Admit a process, or recognise one that has registered before."""
         known = request.incarnation in self.state.processes
         process = self.registry.register(request, now)
         if not known:
@@ -69,6 +82,7 @@ class Run:
         return process
 
     def declare_spec(self, incarnation: str, spec: EnvSpec) -> None:
+        """Accept an actor's environment spec. The first one fixes the run's, and one that differs is refused."""
         actor = self.registry.find(incarnation)
         self.state.spec_json = self.state.spec_json or spec.to_json()
         if differences := EnvSpec.from_json(self.state.spec_json).differences(spec):
@@ -76,6 +90,9 @@ class Run:
         actor.declared = True
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
+        """Take in all that a heartbeat reports, and return the process that sent it."""
+        known = self.state.processes.get(beat.incarnation)
+        updates_before = known.counters.get("updates", 0) if known else 0
         process = self.registry.hear(beat, now)
         for problem in beat.problems:
             self.metrics.event(problem[:2000], process.id, "warning")
@@ -84,12 +101,10 @@ class Run:
             if process.role == "actor":
                 self.metrics.add_training(member.number, beat.episodes)
                 self.metrics.add_statistics(member.number, beat.statistics)
-            elif beat.version.epoch == member.epoch:
-                member.updates = beat.version.update
-                self.metrics.add_pictures(member.number, beat.pictures)
-                if beat.divergence and not member.failure:
-                    member.failure = beat.divergence[:2000]
-                    self.metrics.event(f"member {member.number}: {member.failure}", process.id, "warning")
+            else:
+                new_updates = process.counters.get("updates", 0) - updates_before
+                self.metrics.add_learner_gauges(member.number, process.gauges, new_updates)
+                self._hear_learner(beat, process, member)
         if score := self._evaluations.finish(process, beat.evaluation):
             self.metrics.add_evaluation(score, beat.evaluation.episodes)
             self.population.take_score(score)
@@ -98,23 +113,29 @@ class Run:
         return process
 
     def set_paused(self, paused: bool) -> None:
+        """Pause or resume the run. This is refused once the run is finishing or stopping."""
         if self.phase not in ("running", "paused"):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
-        if paused != (self.phase == "paused"):
-            self.phase, self.state.paused = "paused" if paused else "running", paused
-            self.metrics.event("paused" if paused else "resumed")
+        if paused and self.phase == "running":
+            self.phases.pause()
+            self.metrics.event("paused")
+        elif not paused and self.phase == "paused":
+            self.phases.resume()
+            self.metrics.event("resumed")
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
+        """Begin to stop the run with this outcome. If it is already stopping, the first outcome stands."""
         if self.outcome is None:
             if self.training:
                 self.metrics.record()  # the learners' last losses leave with them
-            self.phase, self.outcome, self.failure = "stopping", outcome, failure
-            self.state.paused = False
+            self.phases.stop(outcome, failure)
             self._stop_by = self._now + _STOPPING_SECONDS
             self.metrics.event(f"stopping: {failure or outcome}", level="warning" if failure else "info")
 
     def tick(self, now: float) -> None:
-        elapsed, self._now = now - self._now, now
+        """Advance to the time `now`: expire leases, make the decisions that are due, and save once a second."""
+        elapsed = now - self._now
+        self._now = now
         if elapsed > _STALL_SECONDS:  # it was this process that stood still, not the others
             self.registry.extend_leases(elapsed)
         elif self.training:
@@ -124,13 +145,14 @@ class Run:
         if self.outcome is None:
             self._organise()
         if self.phase == "stopping" and (now > self._stop_by + 1 or not self._anyone("actor", "learner", "replay")):
-            self.phase = "ended"
+            self.phases.end()
         if now >= self._next_sample:
             self._next_sample = now + 1
             self.metrics.sample(now, record=self.training)
             self.database.save(self.state)
 
     def order_writer(self) -> OrderWriter:
+        """Return the object that writes each process's orders for the run as it is now."""
         roles: tuple[Role, ...] = ("actor", "learner", "replay")
         modes = dict.fromkeys(roles, _MODES[self.phase])
         if self.phase == "stopping" and self._anyone("actor") and self._now < self._stop_by:
@@ -138,6 +160,7 @@ class Run:
         return OrderWriter(self.state, self.config, modes, self._evaluations.orders())
 
     def close(self) -> None:
+        """Record the last metrics, save the state and write summary.json."""
         state = self.state
         self.metrics.record()
         self.metrics.close()
@@ -154,61 +177,86 @@ class Run:
             eval_episodes=best.episodes if best else None,
             success_rate=best.success_rate if best else None,
             best_env_steps=best.env_steps if best else None,
-            error=self.failure,
+            error=self.phases.failure,
         ).write()
 
+    def _hear_learner(self, beat: pb.Heartbeat, learner: Process, member: Member) -> None:
+        if beat.version.epoch != member.epoch:  # it speaks of a term that is over
+            return
+        member.updates = beat.version.update
+        self.metrics.add_pictures(member.number, beat.pictures)
+        if beat.divergence and member.condition == "healthy":
+            member.diverge(beat.divergence[:2000])
+            self.metrics.event(f"member {member.number}: {member.failure}", learner.id, "warning")
+
     def _organise(self) -> None:
-        state, config = self.state, self.config
+        """Evolve, place the processes, check the stop conditions, and schedule evaluations and checkpoints."""
+        state = self.state
+        evolution = self.config.evolution
         if self.phase == "running":
-            state.finished &= self._reached_limit()
+            if not self._reached_limit():
+                self.phases.reopen()
             self.population.evolve()
         self.population.place_learners()
-        placement.place_tables(state, config.evolution.tables, sharded=not config.on_policy)
-        placement.place_actors(state, config.evolution.max_actors)
-        members, current = state.training_members(), [member for member in state.members if not member.retired]
-        if self._evaluations.solves(state.best):
-            self.stop("solved")
-        elif config.evolution.method == "none" and current and all(member.failure for member in current):
-            self.stop("failed", current[0].failure)
-        elif self.phase == "running" and self._reached_limit():
-            self._begin_finishing(members)
+        placement.place_tables(state, evolution.tables, sharded=not self._on_policy)
+        placement.place_actors(state, evolution.max_actors)
+        members = state.training_members()
+        self._check_stop_conditions(members)
         for member in members:
             self._schedule(member)
         self._evaluations.assign_actors()
-        if self.phase == "finishing" and not (self._anyone("actor") and any(map(self._evaluations.is_busy, members))):
-            state.finished = True
-            self.stop("finished")
+        if self.phase == "finishing":
+            evaluating = any(self._evaluations.is_busy(member) for member in members)
+            if not (evaluating and self._anyone("actor")):
+                self.stop("finished")
+
+    def _check_stop_conditions(self, training: list[Member]) -> None:
+        current = self.state.current_members()
+        all_diverged = bool(current) and all(member.condition == "diverged" for member in current)
+        if self._evaluations.solves(self.state.best):
+            self.stop("solved")
+        elif all_diverged and self.config.evolution.method == "none":  # evolution would restart them
+            self.stop("failed", current[0].failure)
+        elif self.phase == "running" and self._reached_limit():
+            self._begin_finishing(training)
 
     def _begin_finishing(self, members: list[Member]) -> None:
-        """A run that was interrupted at its limit is still owed its last evaluation, so it waits for the means."""
+        """Start the last evaluations, unless the run has had them.
+
+        A run that was interrupted at its limit still owes them, so once resumed it waits for a learner and an actor.
+        """
         state = self.state
         if state.finished:
             self.stop("finished")
         elif (members and self._anyone("actor")) or self.training:
-            self.phase, self._finalists = "finishing", {member.number for member in members}
-            if not (state.updates or self.config.on_policy):
+            self.phases.begin_finishing()
+            self._finalists = {member.number for member in members}
+            if not (state.updates or self._on_policy):
                 self.metrics.event(
                     "the run ends before any update: it is no longer than replay.min_size", level="warning"
                 )
 
     def _schedule(self, member: Member) -> None:
-        steps, every = self.state.steps_of(member), self.config.evaluation.every_steps
+        """Ask the member's learner for a checkpoint if an evaluation, or else a periodic save, is due."""
+        steps = self.state.steps_of(member)
+        every = self.config.evaluation.every_steps
         member.next_evaluation = min(member.next_evaluation or every, steps + every)
-        due = member.number in self._finalists or (self.training and member.updates and steps >= member.next_evaluation)
+        regular = self.training and member.updates > 0 and steps >= member.next_evaluation
+        due = regular or member.number in self._finalists
+        last_request = self._requested_at.setdefault(member.number, self._now)
         if due and not self._evaluations.is_busy(member):
             self._finalists.discard(member.number)
             member.next_evaluation = (steps // every + 1) * every
             self._evaluations.begin(member)
-        elif (
-            self._now - self._requested_at.setdefault(member.number, self._now) >= self.config.checkpoint.every_seconds
-        ):
-            member.request += self.phase == "running"
-        else:
-            return
-        self._requested_at[member.number] = self._now
+            self._requested_at[member.number] = self._now
+        elif self._now - last_request >= self.config.checkpoint.every_seconds:
+            if self.phase == "running":
+                member.request += 1
+            self._requested_at[member.number] = self._now
 
     def _reached_limit(self) -> bool:
-        state, stop = self.state, self.config.stop
+        state = self.state
+        stop = self.config.stop
         limits = ((state.env_steps, stop.env_steps), (state.updates, stop.updates), (state.seconds, stop.seconds))
         return any(limit and done >= limit for done, limit in limits)
 

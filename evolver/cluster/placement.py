@@ -22,7 +22,7 @@ def place_tables(state: RunState, expected: int, sharded: bool = True) -> None:
     """
     servers = live_shards(state)
     known = {process.shard for process in state.processes.values()}
-    tables = sorted({member.table for member in state.members if not member.retired})
+    tables = sorted({member.table for member in state.current_members()})
     state.shards = {
         shard: [each for each in some if each in tables] for shard, some in state.shards.items() if shard in known
     }

@@ -59,7 +59,8 @@ class Evolution:
         if self._config.evolution.method == "none":
             return None
         for member in self._state.members:
-            if member.failure and self._state.learner_of(member) and member.number not in self.exploit_steps:
+            can_restart = self._state.learner_of(member) and member.number not in self.exploit_steps
+            if member.condition == "diverged" and can_restart:
                 self._revive(member)
         ranking = self._ranking()
         return self._run_generation(ranking) if ranking and not self.exploit_steps else None

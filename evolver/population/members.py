@@ -35,12 +35,13 @@ class Population:
         )
         self.evaluations = Evaluations(state, config)
         self.evolution = Evolution(state, config, checkpoints, database)
-        members = [member for member in state.members if not member.retired]
+        members = state.current_members()
         members.sort(key=lambda member: -member.scores[-1].mean if member.scores else math.inf)
         for surplus in members[config.evolution.population :]:  # a resume may have shrunk the population
             state.retire(surplus)
         for member in state.members:  # or changed the search space, or what made a member diverge
-            drawn, member.failure = self.evolution.first_settings(), None
+            member.recover()
+            drawn = self.evolution.first_settings()
             member.settings = {
                 key: member.settings[key] if config.allows(key, member.settings.get(key)) else drawn[key]
                 for key in drawn
@@ -50,7 +51,7 @@ class Population:
         """A member whose learner is gone goes to a spare. Until there is one, the old learner may still come back."""
         state = self._state
         for spare in (learner for learner in state.live("learner") if learner.member is None):
-            members = [member for member in state.members if not member.retired]
+            members = state.current_members()
             if member := next((each for each in members if state.learner_of(each) is None), None):
                 self._hand_over(member, spare)
             elif len(members) < self._config.evolution.population:
@@ -68,7 +69,9 @@ class Population:
     def complete(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
         """`saved` is where the birth was written, if it has parents."""
         member = self._state.members[exploit_step.member]
-        member.settings, member.failure, member.scores = exploit_step.settings, None, []
+        member.recover()
+        member.settings = exploit_step.settings
+        member.scores = []
         if saved:
             self._checkpoints.add(saved)
         parents = [parent.member for parent in exploit_step.parents]
@@ -81,7 +84,7 @@ class Population:
 
     def current_member(self, number: int, version: Version) -> Member:
         members = self._state.members
-        if number >= len(members) or members[number].epoch != version.epoch or members[number].retired:
+        if number >= len(members) or members[number].epoch != version.epoch or members[number].condition == "retired":
             raise RefusalError(grpc.StatusCode.ABORTED, f"member {number} is not in epoch {version.epoch}")
         return members[number]
 
@@ -101,8 +104,9 @@ class Population:
         ]
         in_use += [state.best.checkpoint] if state.best else []
         self._checkpoints.prune(member.number, self._config.checkpoint.keep, in_use)
-        for retired in (each for each in state.members if each.retired):
-            self._checkpoints.prune(retired.number, 0, in_use)
+        for each in state.members:
+            if each.condition == "retired":
+                self._checkpoints.prune(each.number, 0, in_use)
         state.has_checkpoints = True
         self._database.save(state)
         return saved
@@ -158,7 +162,9 @@ class Population:
     def _hand_over(self, member: Member, learner: Process) -> None:
         if replaced := self._state.processes.get(member.learner or ""):
             replaced.member = None
-        member.learner, member.failure, learner.member = learner.incarnation, None, member.number
+        member.recover()
+        member.learner = learner.incarnation
+        learner.member = member.number
         latest = self._checkpoints.latest(member.number)
         source = f" from the checkpoint at step {latest.env_steps:,}" if latest else ""
         self._metrics.event(f"trains member {member.number}{source}", learner.id)

@@ -14,11 +14,13 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.registry import MAX_REPORTED
 from evolver.storage.database import WHOLE_RUN, Database, Level
-from evolver.storage.state import RunState, Score
+from evolver.storage.state import Member, RunState, Score
 
 _RATE_SECONDS = 5
 # Points are spaced by this share of the run's age, so a week of training has some ten thousand of each.
 _SPACING = 1 / 2000
+# These gauges of a learner say how it is set up now, so a mean of them would mislead.
+_STATE_GAUGES = ("threads", "compiled", "learning_rate")
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +43,17 @@ class _Spread:
         return {f"{name}_mean": self.total / self.count, f"{name}_min": self.lowest, f"{name}_max": self.highest}
 
 
+@dataclass
+class _WeightedMean:
+    mean: float = 0
+    weight: float = 0
+
+    def add(self, value: float, weight: float) -> None:
+        self.weight += weight
+        share = weight / self.weight
+        self.mean = (1 - share) * self.mean + share * value  # a weighted sum of huge losses could overflow
+
+
 class Metrics:
     def __init__(self, state: RunState, database: Database, folder: Path, one_member: bool) -> None:
         self._state, self._database, self._folder, self._one_member = state, database, folder, one_member
@@ -50,6 +63,7 @@ class Metrics:
         self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
         self._statistics: defaultdict[int, dict[str, tuple[float, int]]] = defaultdict(dict)
         self._statistic_names: set[str] = set()
+        self._learner_means: defaultdict[int, dict[str, _WeightedMean]] = defaultdict(dict)
         self._next_point = 0.0
 
     def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
@@ -69,6 +83,15 @@ class Metrics:
                 self._statistic_names.add(each.name)
                 total, count = self._statistics[member].get(each.name, (0, 0))
                 self._statistics[member][each.name] = (total + each.total, count + each.count)
+
+    def add_learner_gauges(self, member: int, gauges: Mapping[str, float], updates: float) -> None:
+        """Count one heartbeat's gauges, which are means over `updates` updates, towards the member's next point."""
+        if updates <= 0:
+            return
+        means = self._learner_means[member]
+        for name, value in gauges.items():
+            if name not in _STATE_GAUGES and (name in means or len(means) < MAX_REPORTED):
+                means.setdefault(name, _WeightedMean()).add(value, updates)
 
     def add_evaluation(self, score: Score, episodes: pb.Episodes) -> None:
         kind, returns, lengths = "confirmation" if score.confirming else "eval", _Spread(), _Spread()
@@ -126,20 +149,32 @@ class Metrics:
         }
         self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
         for member in state.members:
-            learner = state.learner_of(member)
-            values = {f"learner/{name}": value for name, value in learner.gauges.items()} if learner else {}
-            for name, spread in self._training.pop(member.number, {}).items():
-                series = spread.series(name)
-                if name == "train/success" and series:
-                    series = {"train/success_rate": series["train/success_mean"]}
-                values |= series
-            for name, (total, count) in self._statistics.pop(member.number, {}).items():
-                values[f"env/{name}"] = total / max(1, count)
+            values = self._take_learner_values(member) | self._take_actor_values(member)
             self._write(values, member.number, state.env_steps)
 
     def close(self) -> None:
         for writer in self._writers.values():
             writer.close()
+
+    def _take_learner_values(self, member: Member) -> dict[str, float]:
+        """Give each gauge's mean since the last point, or its latest value if no update has come since."""
+        learner = self._state.learner_of(member)
+        values = dict(learner.gauges) if learner else {}
+        for name, weighted in self._learner_means.pop(member.number, {}).items():
+            values[name] = weighted.mean
+        return {f"learner/{name}": value for name, value in values.items()}
+
+    def _take_actor_values(self, member: Member) -> dict[str, float]:
+        """Summarise the training episodes and the environment's statistics since the last point."""
+        values = {}
+        for name, spread in self._training.pop(member.number, {}).items():
+            if name != "train/success":
+                values.update(spread.series(name))
+            elif spread.count:
+                values["train/success_rate"] = spread.total / spread.count
+        for name, (total, count) in self._statistics.pop(member.number, {}).items():
+            values[f"env/{name}"] = total / max(1, count)  # a count of 0 marks a sum
+        return values
 
     def _write(self, values: Mapping[str, float], member: int, env_steps: int) -> None:
         self._database.add_points(values, member, env_steps, self._state.seconds)

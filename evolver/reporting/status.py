@@ -1,22 +1,22 @@
 """A picture of the run at this moment, for `covey status`, the progress display and the dashboard."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
+from evolver.phases import ReportedState
 from evolver.run import Run
 from evolver.storage.database import Event
-from evolver.storage.state import Member, Process, Role
+from evolver.storage.state import Condition, Member, Process, Role
 
 Bottleneck = Literal["actors", "replay", "learner"]
+MemberState = Literal["training", "without actors", "without learner", "diverged", "retired"]
 
 _RECENT_EVENTS = 40
 
 
 class RunStatus(BaseModel):
-    state: Literal[
-        "waiting", "running", "paused", "finishing", "stopping", "solved", "finished", "interrupted", "failed"
-    ]
+    state: ReportedState
     live: bool = True
     """False when this was read from a run's directory, rather than from its evolver."""
     name: str
@@ -42,7 +42,7 @@ class RunStatus(BaseModel):
 
 class MemberStatus(BaseModel):
     id: int
-    state: Literal["training", "without actors", "without learner", "diverged", "retired"]
+    state: MemberState
     settings: dict[str, int | float]
     env_steps: int
     """In its table."""
@@ -85,7 +85,7 @@ def describe(run: Run) -> Status:
     progress, seconds_left = _progress(run)
     return Status(
         run=RunStatus(
-            state=(run.outcome or "failed") if run.phase == "ended" else "waiting" if missing else run.phase,
+            state=run.phases.reported_state(lacks_a_role=bool(missing)),
             name=run.directory.path.absolute().name,
             waiting_for=missing,
             env=run.config.env.id,
@@ -117,14 +117,31 @@ def describe(run: Run) -> Status:
     )
 
 
+def member_state(condition: Condition, *, has_learner: bool, gets_data: bool, run_is_over: bool) -> MemberState:
+    """Give what the API calls a member's `state`: its condition, or for a healthy member what it lacks."""
+    if condition != "healthy":
+        return condition
+    if run_is_over:  # its processes were told to leave, so it lacks nothing
+        return "training"
+    if not has_learner:
+        return "without learner"
+    if not gets_data:
+        return "without actors"
+    return "training"
+
+
 def _member(run: Run, member: Member) -> MemberStatus:
     learner = run.state.learner_of(member)
     actors = sum(actor.member == member.number for actor in run.state.live("actor"))
-    fed = actors or run.config.evolution.share_replay or run.outcome
-    attended: Any = "without learner" if not (learner or run.outcome) else "training" if fed else "without actors"
+    state = member_state(
+        member.condition,
+        has_learner=learner is not None,
+        gets_data=actors > 0 or run.config.evolution.share_replay,
+        run_is_over=run.outcome is not None,
+    )
     return MemberStatus(
         id=member.number,
-        state="retired" if member.retired else "diverged" if member.failure else attended,
+        state=state,
         settings=member.settings,
         env_steps=run.state.steps_of(member),
         learner=learner.id if learner else None,

@@ -7,6 +7,8 @@ from pydantic import BaseModel, Field
 
 Role = Literal["actor", "learner", "replay"]
 Cause = Literal["joined", "replaced", "diverged"]
+"""Why a member starts, or starts again."""
+Condition = Literal["healthy", "diverged", "retired"]
 
 
 class Process(BaseModel):
@@ -75,6 +77,36 @@ class Member(BaseModel):
     """How it diverged, if it has."""
     retired: bool = False
 
+    @property
+    def condition(self) -> Condition:
+        """The member's place in its life, which only `diverge`, `recover` and `retire` change.
+
+        healthy -> diverged, when its learner reports numbers that are not finite.
+        diverged -> healthy, when it starts a new term or the evolver restarts.
+        healthy or diverged -> retired, which is final.
+        """
+        if self.retired:
+            return "retired"
+        if self.failure:
+            return "diverged"
+        return "healthy"
+
+    def diverge(self, failure: str) -> None:
+        """Mark a healthy member as diverged, with the learner's account of what went wrong."""
+        if self.condition != "healthy":
+            raise ValueError(f"a member that is {self.condition} cannot diverge")
+        self.failure = failure
+
+    def recover(self) -> None:
+        """Forget any divergence, since the member is about to start again. A retired member stays retired."""
+        self.failure = None
+
+    def retire(self) -> None:
+        """Take the member out of the population for good. Its last score is kept for the status."""
+        self.retired = True
+        self.learner = None
+        self.scores = self.scores[-1:]
+
 
 class RunState(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
@@ -118,14 +150,21 @@ class RunState(BaseModel):
     def steps_of(self, member: Member) -> int:
         return self.inserted.get(member.table, 0)
 
+    def current_members(self) -> list[Member]:
+        """List the members that have not retired."""
+        return [member for member in self.members if member.condition != "retired"]
+
     def training_members(self) -> list[Member]:
-        return [member for member in self.members if self.spec_json and self.learner_of(member) and not member.failure]
+        """List the healthy members that have a live learner. There are none until the environment's spec is known."""
+        if not self.spec_json:
+            return []
+        return [member for member in self.members if member.condition == "healthy" and self.learner_of(member)]
 
     def retire(self, member: Member) -> None:
         """Its learner becomes a spare, and so starts over as a new member."""
         if learner := self.processes.get(member.learner or ""):
             learner.member = None
-        member.retired, member.learner, member.scores = True, None, member.scores[-1:]
+        member.retire()
 
     def learner_of(self, member: Member) -> Process | None:
         """Its learner, if that is alive."""

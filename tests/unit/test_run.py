@@ -16,6 +16,7 @@ from common.runs.checkpoint import Checkpoint
 from common.v1 import evolver_pb2 as pb
 from common.v1.data_pb2 import PolicyVersion
 from evolver.daemon import _carry_out_births
+from evolver.reporting import status
 from evolver.run import Run
 from evolver.storage.planning import plan_run
 from evolver.storage.state import Score
@@ -320,6 +321,60 @@ def test_losses_reported_in_a_runs_last_second_are_kept():
     stage.say("learner-0", leaving=True)
     (series,) = (each for each in stage.run.database.series() if each.name == "learner/critic_loss")
     assert [value for *_, value in stage.run.database.points(series, list(range(series.points)))] == [3]
+
+
+def learner_points(stage, name):
+    (series,) = (each for each in stage.run.database.series() if each.name == f"learner/{name}")
+    return [value for *_, value in stage.run.database.points(series, list(range(series.points)))]
+
+
+def test_a_learners_point_is_the_mean_over_its_updates_since_the_last_point():
+    stage = Stage({})
+    intervals = [
+        [(10, 1), (40, 5), (40, 100)],  # (total updates, loss): 10 updates, then 30, then none
+        [(41, 7), (44, 3)],
+        [(44, 8), (44, 9)],
+    ]
+    for heartbeats in intervals:
+        for updates, loss in heartbeats:
+            gauges = dict.fromkeys(["critic_loss", "threads", "compiled", "learning_rate"], loss)
+            stage.say("learner-0", counters={"updates": updates}, gauges=gauges)
+        stage.run.metrics.record()
+    assert learner_points(stage, "critic_loss") == pytest.approx([4, 4, 9])
+    for name in ("threads", "compiled", "learning_rate"):
+        assert learner_points(stage, name) == [100, 3, 9]
+
+
+def test_a_mean_counts_only_the_heartbeats_with_a_finite_value_and_outlasts_its_learner():
+    stage = Stage({})
+    stage.say("learner-0", counters={"updates": 10}, gauges={"often": 1, "seldom": 6})
+    stage.say("learner-0", counters={"updates": 20}, gauges={"often": float("nan")})
+    stage.say("learner-0", counters={"updates": 30}, gauges={"often": 3}, leaving=True)
+    for _ in range(2):
+        stage.run.metrics.record()
+    assert (learner_points(stage, "often"), learner_points(stage, "seldom")) == ([2], [6])
+
+
+def test_the_status_follows_a_run_and_its_member_from_start_to_failure():
+    def states():
+        described = status.describe(stage.run)
+        return described.run.state, described.members[0].state
+
+    stage = Stage({})
+    assert states() == ("running", "training")
+    stage.beating.remove("actor-0")
+    stage.wait(7)
+    assert states() == ("waiting", "without actors")
+    stage.run.set_paused(True)
+    assert states() == ("paused", "without actors")
+    stage.say("learner-0", version=Version(1).to_message(), divergence="NaN")
+    stage.wait()
+    assert states() == ("stopping", "diverged")
+    with pytest.raises(RefusalError, match="the run is stopping"):
+        stage.run.set_paused(False)
+    stage.run.stop("interrupted")
+    stage.wait(8)
+    assert states() == ("failed", "diverged")
 
 
 def test_a_config_of_overrides_alone_finds_its_run_again():
