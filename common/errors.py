@@ -29,3 +29,10 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"did you mean {by_lower_case[nearest[0]]!r}?"
     return f"choose from {', '.join(by_lower_case.values())}"
+
+
+def shorten(text: str, limit: int = 100) -> str:
+    """Cuts the middle out of a long text, so that a message that quotes a user's input stays readable."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}...{text[-(limit // 2) :]}"

@@ -1,27 +1,29 @@
 """Writes that a crash or a full disk cannot tear, and checks on files."""
 
 import os
-import reprlib
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from common.errors import InputError
+from common.errors import InputError, shorten
 
 PARTIAL = ".partial"
 _LONGEST_NAME = 255
+_LONGEST_PATH = 3800  # Linux takes 4,096 bytes, and Covey adds its own file names to a folder's path
 
 
 def user_path(given: str | Path) -> Path:
     """A path that a user typed, with `~` expanded. One that the system cannot even look up is refused by name."""
-    shown = reprlib.repr(str(given))
+    shown = repr(shorten(str(given)))
     try:
         path = Path(given).expanduser()
         # Looking up a path stops at its first missing folder, so a later name that is too long would go unseen.
         if any(len(os.fsencode(name)) > _LONGEST_NAME for name in path.parts):
             raise InputError(f"the path {shown} has a name of more than {_LONGEST_NAME} bytes")
+        if len(os.fsencode(path.absolute())) > _LONGEST_PATH:
+            raise InputError(f"the path {shown} is longer than {_LONGEST_PATH:,} bytes")
         with suppress(FileNotFoundError, NotADirectoryError):
             path.stat()
     except RuntimeError:
@@ -31,6 +33,17 @@ def user_path(given: str | Path) -> Path:
     except ValueError:
         raise InputError(f"the path {shown} holds a character that no path can have") from None
     return path
+
+
+def path_from_variable(name: str) -> Path | None:
+    """Returns the path in an environment variable as `user_path` would, or None if the variable is unset or empty."""
+    given = os.environ.get(name)
+    if not given:
+        return None
+    try:
+        return user_path(given)
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from common.errors import InputError
 from common.files import write_atomically
 from common.process.resources import available_cores
 from common.runs.checkpoint import Checkpoint
-from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.directory import RunDirectory, find_checkpoint, user_run_path
 from common.runs.summary import Summary, has_finished, show_return
 from covey.output.curves import Point, draw_curves
 from covey.playback import evaluate
@@ -80,7 +80,7 @@ def score(
     Called again, it resumes the seed that was cut off. The results take in every finished seed that is there.
     """
     overrides, name = dict(overrides or {}), run_name(config)
-    folder = Path(out).expanduser() if out else RUNS / f"{name}-scores"
+    folder = user_run_path(out or RUNS / f"{name}-scores")
     if "seed" in overrides:
         raise InputError("each run gets its own seed; choose them with --seeds and --first-seed")
     earlier = (int(match[1]) for path in folder.glob("seed-*") if (match := re.fullmatch(r"seed-(\d+)", path.name)))

@@ -8,8 +8,9 @@ from typing import Any
 from common.config.layers import ConfigSource
 from common.data.sizes import check_table_fits
 from common.errors import InputError
-from common.files import check_writable
+from common.files import check_writable, path_from_variable, user_path
 from common.rpc.server import listen
+from common.runs.directory import user_run_path
 from common.runs.summary import Summary
 from covey.local.inspection import check_environment, check_start
 from covey.local.launcher import Launcher
@@ -40,7 +41,9 @@ def train(
     `quiet` prints nothing. Without `advice`, the output does not end with the command that comes next.
     """
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
-    folder = None if run_dir is None else Path(run_dir).expanduser()
+    folder = None if run_dir is None else user_run_path(run_dir)
+    dump_file = user_path(dump) if dump else None
+    path_from_variable("COVEY_CACHE_DIR")  # the learner would refuse a bad one only after the run was written
     plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
     if layout := check_environment(plan.config):
         plan.check_spec(layout.spec)
@@ -49,7 +52,7 @@ def train(
         raise InputError("the Unity editor is one instance, so it serves one actor and one member")
     if not resume:
         check_start(plan.config, layout)
-    if dump_file := Path(dump).expanduser() if dump else None:
+    if dump_file:
         check_writable(dump_file)
     if dashboard_port:
         listen("127.0.0.1", dashboard_port).close()

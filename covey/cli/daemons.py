@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from common.errors import InputError
+from common.files import path_from_variable
 from common.process.lifecycle import Lifecycle
 from common.process.logs import also_log_to, log_to_stderr
 from common.rpc.auth import Security
 from covey.cli import flags
-from covey.cli.flags import option
+from covey.cli.flags import option, path_argument, path_option
 
 if TYPE_CHECKING:
     from common.rpc.options import WorkerOptions
@@ -97,9 +99,12 @@ def evolver(
         security.tls_file(name)
     with _daemon() as life:
         from common.config.layers import parse_assignments
+        from common.runs.directory import user_run_path
         from evolver import daemon
         from evolver.storage.planning import find_unfinished, plan_run
 
+        if run_dir:
+            run_dir = user_run_path(run_dir)
         if carry_on and config and (unfinished := find_unfinished(config, run_dir)):
             run_dir, resume = unfinished, True
         plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
@@ -119,7 +124,7 @@ def learner(
     advertise: flags.Advertise = None,
     device: flags.Device = "auto",
     network_file: Annotated[
-        Path | None, option("--network-file", "This machine's copy of the run's network.file.")
+        Path | None, path_option("--network-file", "This machine's copy of the run's network.file.")
     ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
@@ -128,6 +133,8 @@ def learner(
 ) -> None:
     """Train a policy on batches from replay, and serve it to actors."""
     security = Security.load(token_file, tls_dir, insecure, create_token)
+    if cache_dir := path_from_variable("COVEY_CACHE_DIR"):
+        os.environ["COVEY_CACHE_DIR"] = str(cache_dir)  # the learner and its compiler read it from there
     with _worker("learner", evolver_host, evolver_port, state_dir, security) as (life, options):
         options = replace(options, host=host, port=port, advertise=advertise)
         security.check_host(options.listening_host)
@@ -148,7 +155,7 @@ def replay(
     advertise: flags.Advertise = None,
     dump: flags.Dump = None,
     start_from: Annotated[
-        Path | None, option("--start-from", "This machine's copy of a dump, in place of replay.start_from.")
+        Path | None, path_option("--start-from", "This machine's copy of a dump, in place of replay.start_from.")
     ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
@@ -176,7 +183,7 @@ def actor(
     unity_path: flags.UnityPath = None,
     editor: flags.Editor = False,
     player_logs: Annotated[
-        Path | None, option("--player-logs", "A folder for Unity players' logs. Default: --state-dir.")
+        Path | None, path_option("--player-logs", "A folder for Unity players' logs. Default: --state-dir.")
     ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
@@ -193,7 +200,7 @@ def actor(
 
 
 def dashboard(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
+    run: Annotated[Path, path_argument("RUN", "A run directory.")],
     host: flags.Host = "127.0.0.1",
     dashboard_port: flags.DashboardPort = None,
     token_file: flags.TokenFile = None,
@@ -204,14 +211,15 @@ def dashboard(
     security = Security.load(token_file, tls_dir, insecure)
     security.check_host(host)
     with _daemon() as life:
-        from common.runs.directory import RunDirectory
+        from common.runs.directory import RunDirectory, user_run_path
         from evolver.dashboard.server import show_directory
 
-        show_directory(life, RunDirectory(run), _listen_for_dashboard(host, dashboard_port), security)
+        directory = RunDirectory(user_run_path(run))
+        show_directory(life, directory, _listen_for_dashboard(host, dashboard_port), security)
 
 
 def certs(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write them.")] = Path("certs"),
+    folder: Annotated[Path, path_argument("DIR", "Where to write them.")] = Path("certs"),
     hosts: Annotated[
         list[str] | None, typer.Option("--name", help="A name or address at which browsers open the dashboard.")
     ] = None,

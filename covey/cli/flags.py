@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from common.files import user_path
 from common.rpc import ports
 
 EVOLVER_PORT = ports.EVOLVER_PORT
@@ -14,6 +15,20 @@ EVOLVER_PORT = ports.EVOLVER_PORT
 def option(flag: str, help: str, **settings: Any) -> Any:
     """An option with its COVEY_* environment variable."""
     return typer.Option(flag, help=help, envvar=f"COVEY_{flag[2:].upper().replace('-', '_')}", **settings)
+
+
+def path_option(flag: str, help: str) -> Any:
+    """Declares an option that takes a path. Its `~` is expanded, and a path that cannot be used is refused."""
+    return option(flag, help, callback=_path)
+
+
+def path_argument(metavar: str, help: str) -> Any:
+    """Declares an argument that takes a path, which is treated as in `path_option`."""
+    return typer.Argument(metavar=metavar, help=help, callback=_path)
+
+
+def _path(given: Path | None) -> Path | None:
+    return None if given is None else user_path(given)
 
 
 def _device(name: str) -> str:
@@ -27,9 +42,9 @@ _CONFIG = typer.Argument(
 )
 Config = Annotated[str, _CONFIG]
 OptionalConfig = Annotated[str | None, _CONFIG]
-Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run directory, or a checkpoint file.")]
+Run = Annotated[Path, path_argument("RUN", "A run directory, or a checkpoint file.")]
 Set = Annotated[list[str] | None, option("--set", "Override a config key. May be repeated.", metavar="KEY=VALUE")]
-RunDir = Annotated[Path | None, option("--run-dir", "Where the run is kept. Default: runs/NAME-TIME.")]
+RunDir = Annotated[Path | None, path_option("--run-dir", "Where the run is kept. Default: runs/NAME-TIME.")]
 Resume = Annotated[bool, option("--resume", "Carry on with the run in --run-dir, or with CONFIG's newest in runs/.")]
 ReloadNetwork = Annotated[
     bool, option("--reload-network", "On resume, read network.file again instead of the run's copy.")
@@ -48,7 +63,7 @@ DashboardPort = Annotated[
     ),
 ]
 StateDir = Annotated[
-    Path | None, option("--state-dir", "Where this process keeps its log and snapshots. Replicas may share it.")
+    Path | None, path_option("--state-dir", "Where this process keeps its log and snapshots. Replicas may share it.")
 ]
 WorkerHost = Annotated[
     str | None, option("--host", "The address to listen on. Default: loopback if the evolver is there, or else all.")
@@ -56,12 +71,12 @@ WorkerHost = Annotated[
 Advertise = Annotated[
     str | None, option("--advertise", "HOST or HOST:PORT at which others reach it. Default: where the evolver sees it.")
 ]
-TokenFile = Annotated[Path | None, option("--token-file", "A file with the run's token, in place of COVEY_TOKEN.")]
+TokenFile = Annotated[Path | None, path_option("--token-file", "A file with the run's token, in place of COVEY_TOKEN.")]
 CreateToken = Annotated[
     bool, option("--create-token", "Make --token-file if it is missing and COVEY_TOKEN is not set.")
 ]
-TlsDir = Annotated[Path | None, option("--tls-dir", "Use TLS, with the files that `covey certs` made there.")]
+TlsDir = Annotated[Path | None, path_option("--tls-dir", "Use TLS, with the files that `covey certs` made there.")]
 Insecure = Annotated[bool, option("--insecure", "Listen beyond loopback without a token.")]
 Editor = Annotated[bool, option("--editor", "Wait for the Unity editor's Play button, instead of starting a build.")]
-UnityPath = Annotated[Path | None, option("--unity-path", "This machine's Unity build, in place of env.path.")]
-Dump = Annotated[Path | None, option("--dump", "At the end, write the replay table to this safetensors file.")]
+UnityPath = Annotated[Path | None, path_option("--unity-path", "This machine's Unity build, in place of env.path.")]
+Dump = Annotated[Path | None, path_option("--dump", "At the end, write the replay table to this safetensors file.")]

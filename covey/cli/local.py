@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from covey.cli import flags
-from covey.cli.flags import option
+from covey.cli.flags import option, path_option
 
 
 def _overrides(
@@ -69,7 +69,7 @@ def score(
     config: flags.Config,
     assignments: flags.Set = None,
     out: Annotated[
-        Path | None, option("--out", "The folder for the runs and their results. Default: runs/NAME-scores.")
+        Path | None, path_option("--out", "The folder for the runs and their results. Default: runs/NAME-scores.")
     ] = None,
     seeds: Annotated[int, option("--seeds", "How many seeds to train, one after another.", min=1, max=1000)] = 3,
     first_seed: Annotated[int, option("--first-seed", "The seed to count from.", min=0)] = 0,
@@ -113,7 +113,7 @@ def evaluate(
     checkpoint: flags.Which = "best",
     sample: Annotated[bool, option("--sample", "Sample actions, instead of taking the likeliest.")] = False,
     render: Annotated[bool, option("--render", "Show the episodes in a window.")] = False,
-    video: Annotated[Path | None, option("--video", "Record them to an .mp4 or .gif file.")] = None,
+    video: Annotated[Path | None, path_option("--video", "Record them to an .mp4 or .gif file.")] = None,
     seed: Annotated[int, option("--seed", "Seeds the episodes.", min=0)] = 0,
     unity_path: flags.UnityPath = None,
     editor: flags.Editor = False,
@@ -139,7 +139,7 @@ def probe(
     config: flags.Config,
     assignments: flags.Set = None,
     steps: Annotated[int, option("--steps", "Steps to take.", min=1)] = 2000,
-    gif: Annotated[Path | None, option("--gif", "A folder in which to save what each camera saw.")] = None,
+    gif: Annotated[Path | None, path_option("--gif", "A folder in which to save what each camera saw.")] = None,
     render: Annotated[bool, option("--render", "Show it in a window.")] = False,
     unity_path: flags.UnityPath = None,
     editor: flags.Editor = False,
@@ -158,7 +158,7 @@ def probe(
 
 def export(
     run: flags.Run,
-    out: Annotated[Path, option("--out", "The .onnx file to write.")],
+    out: Annotated[Path, path_option("--out", "The .onnx file to write.")],
     unity: Annotated[bool, option("--unity", "Write the form that Unity ML-Agents loads.")] = False,
     sample: Annotated[bool, option("--sample", "With --unity: sample, unless inference is deterministic.")] = False,
     checkpoint: flags.Which = "best",
