@@ -46,6 +46,20 @@ def path_from_variable(name: str) -> Path | None:
         raise InputError(f"{name}: {error}") from None
 
 
+def decode_text(raw: bytes, name: str) -> str:
+    """Returns the text of a user's file, which `name` describes in the error message.
+
+    PyYAML's reader does the decoding. It takes UTF-8, and UTF-16 with a byte order mark, which PowerShell writes.
+    """
+    from yaml.reader import Reader, ReaderError  # here, so that `covey --help` does not load it
+
+    try:
+        text = Reader(raw).buffer
+    except ReaderError as error:
+        raise InputError(f"cannot read {name} as text; save it as UTF-8, without control characters") from error
+    return text.removeprefix("\ufeff").removesuffix("\0")  # the reader keeps the mark, and ends the text with a null
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path, which takes `path`'s place only if the block succeeds."""

@@ -10,10 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from common.errors import InputError
+from common.files import decode_text
 
 # Every certificate carries this name, so that gRPC peers can be checked at whatever address they have.
 TLS_NAME = "covey"
-_MAX_TOKEN_BYTES = 1024
+_MAX_TOKEN_LENGTH = 1024
+_MAX_TOKEN_FILE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -29,18 +31,10 @@ class Security:
         """`COVEY_TOKEN` is used if there is no token file, or in place of making one."""
         variable = os.environ.get("COVEY_TOKEN", "").strip()
         if token_file is None or (create and variable):
-            return cls(_checked(variable, "COVEY_TOKEN") if variable else None, tls_dir, insecure)
-        try:
-            if create and not token_file.exists():
-                _create(token_file)
-            with token_file.open("rb") as file:
-                raw = file.read(2 * _MAX_TOKEN_BYTES + 8)
-        except OSError as error:
-            raise InputError(f"cannot read the token file {token_file}: {error.strerror}") from error
-        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace").strip()
-        if not text:
-            raise InputError(f"the token file {token_file} is empty")
-        return cls(_checked(text, f"the token file {token_file}"), tls_dir, insecure)
+            token = _checked(variable, "COVEY_TOKEN") if variable else None
+        else:
+            token = _read_token(token_file, create)
+        return cls(token, tls_dir, insecure)
 
     def check_host(self, host: str) -> None:
         if not (is_loopback(host) or self.token or self.insecure):
@@ -71,10 +65,31 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def _read_token(path: Path, create: bool) -> str:
+    source = f"the token file {path}"
+    try:
+        if create and not path.exists():
+            _create(path)
+        with path.open("rb") as file:
+            raw = file.read(_MAX_TOKEN_FILE_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {source}: {error.strerror}") from error
+    if len(raw) > _MAX_TOKEN_FILE_BYTES:
+        raise _malformed_token(source)
+    token = decode_text(raw, source).strip()
+    if not token:
+        raise InputError(f"{source} is empty")
+    return _checked(token, source)
+
+
 def _checked(token: str, source: str) -> str:
-    if not (token.isascii() and token.isprintable() and len(token) <= _MAX_TOKEN_BYTES):
-        raise InputError(f"{source} must hold one line of at most {_MAX_TOKEN_BYTES} ASCII characters")
+    if not (token.isascii() and token.isprintable() and len(token) <= _MAX_TOKEN_LENGTH):
+        raise _malformed_token(source)
     return token
+
+
+def _malformed_token(source: str) -> InputError:
+    return InputError(f"{source} must hold one line of at most {_MAX_TOKEN_LENGTH} ASCII characters")
 
 
 def _create(path: Path) -> None:

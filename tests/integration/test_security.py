@@ -7,6 +7,7 @@ import httpx
 import pytest
 from harness import covey, entry, refusal, wait_for
 
+from common.errors import InputError
 from common.rpc.auth import Security
 from common.rpc.channels import is_serving, open_channel
 from common.rpc.interceptors import RELAY_FROM, RELAY_TO
@@ -26,10 +27,36 @@ def test_a_bad_token_file_never_runs_open(content, message):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("content", [b"abc\n", b"abc\r\n", "abc\r\n".encode("utf-8-sig"), "abc\n".encode("utf-16")])
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"abc\n",
+        b"abc\r\n",
+        "abc\r\n".encode("utf-8-sig"),
+        "abc\r\n".encode("utf-16"),
+        "\ufeffabc\n".encode("utf-16-be"),
+    ],
+)
 def test_a_token_file_is_read_however_it_was_saved(content):
     Path("token").write_bytes(content)
     assert Security.load(Path("token")).token == "abc"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("abc".encode("utf-16-le"), "cannot read the token file token as text; save it as UTF-8"),
+        ("café".encode("cp1252"), "cannot read the token file token as text; save it as UTF-8"),
+        (b"abc\ndef\n", "must hold one line"),
+        (b"a" * 1025, "at most 1024 ASCII characters"),
+        (("a" * 5000).encode("utf-16"), "at most 1024 ASCII characters"),
+    ],
+    ids=["no mark", "code page", "two lines", "long", "large"],
+)
+def test_a_token_file_that_cannot_be_used_is_named(content, message):
+    Path("token").write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        Security.load(Path("token"))
 
 
 def test_a_created_token_is_private_and_made_once():
