@@ -9,6 +9,7 @@ import numpy as np
 
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Launch
+from actor.environments.viewing import open_for_video, open_in_window
 from actor.evaluation.episodes import Evaluation, successes
 from common.config.environments import for_this_machine
 from common.errors import InputError, RunError
@@ -16,7 +17,7 @@ from common.policy.runtime import OnnxRuntime
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import find_checkpoint
 from covey.local.inspection import output_to_stderr
-from covey.output.recording import Recording, open_in_window, open_rendered
+from covey.output.recording import Recording
 
 
 def evaluate(
@@ -36,21 +37,25 @@ def evaluate(
     checkpoint = Checkpoint.read(path, with_state=False)
     config = checkpoint.description.config
     config.env = for_this_machine(config.env, unity_path, editor)
+    abilities = config.env.abilities
+    if video and not abilities.gives_frames:
+        raise InputError(f"{config.env.id} cannot be recorded, since it gives no frames; watch it with --render")
     with output_to_stderr(), ExitStack() as cleanup:
         limit, recording = config.evaluation.max_steps, None
         environment: Environment
         if video:
-            environment = rendered = open_rendered(config.env, limit, "rgb_array")
+            rendered = open_for_video(config.env, limit)
+            environment = rendered
         elif render:
             environment = open_in_window(config.env, limit)
         else:
-            copies = 1 if not config.env.abilities.evaluates_apart else min(episodes, config.evaluation.copies)
+            copies = min(episodes, config.evaluation.copies) if abilities.evaluates_apart else 1
             environment = open_environment(config.env, copies, limit, Launch(seed))
         cleanup.enter_context(closing(environment))
         checkpoint.description.spec.require_same(environment.spec, f"{config.env.id} has changed since this run")
-        if video and config.env.kind == "gymnasium":
-            speed = rendered.metadata.get("render_fps", 30) / config.env.action_repeat
-            recording = cleanup.enter_context(closing(Recording(video, speed)))
+        if video:
+            frame_rate = rendered.metadata.get("render_fps", 30) / abilities.action_repeat
+            recording = cleanup.enter_context(closing(Recording(video, frame_rate)))
         playing = Evaluation(environment, OnnxRuntime(checkpoint.policy), config, episodes, seed, sample)
         while not playing.done:
             if playing.is_hopeless:
@@ -60,6 +65,7 @@ def evaluate(
             for problem in playing.advance().problems:
                 print(problem, file=sys.stderr)
     returns = np.array([outcome.total_reward for outcome in playing.outcomes])
+    succeeded = successes(playing.outcomes, config)
     return {
         "checkpoint": str(path),
         "episodes": len(returns),
@@ -68,6 +74,6 @@ def evaluate(
         "min_return": returns.min(),
         "max_return": returns.max(),
         "mean_length": np.mean([outcome.length for outcome in playing.outcomes]),
-        "success_rate": np.mean(succeeded) if (succeeded := successes(playing.outcomes, config)) else None,
+        "success_rate": np.mean(succeeded) if succeeded else None,
         "returns": returns.tolist(),
     }

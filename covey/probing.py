@@ -12,6 +12,7 @@ import numpy as np
 
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Outcome
+from actor.environments.viewing import open_in_window
 from common.config import Config
 from common.data.layout import Layout
 from common.data.sizes import show_bytes, table_bytes, table_capacity
@@ -20,7 +21,7 @@ from common.policy.noise import Noise, random_actions
 from common.process.resources import available_memory
 from common.process.user_modules import describe_error
 from covey.local.inspection import output_to_stderr
-from covey.output.recording import Recording, as_picture, open_in_window
+from covey.output.recording import Recording, as_picture
 
 _GIF_FRAMES = 300
 

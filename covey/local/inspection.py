@@ -15,7 +15,7 @@ from replay.persistence.dump import check_dump
 
 def check_environment(config: Config) -> Layout | None:
     """None for the Unity editor, whose Play button would have to be pressed once more."""
-    if config.env.kind == "unity" and config.env.editor:
+    if config.env.abilities.one_instance:
         return None
     with output_to_stderr(), closing(open_environment(config.env, copies=1)) as environment:
         spec = environment.spec

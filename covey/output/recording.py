@@ -5,31 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from actor.environments import open_environment
-from actor.environments.gymnasium.copies import GymnasiumCopies
-from actor.environments.interface import Environment
-from common.config.environments import AnyEnvironment
 from common.data.codec import Array
 from common.data.spaces import Space
 from common.errors import InputError
-
-
-def open_in_window(config: AnyEnvironment, fallback_limit: int | None) -> Environment:
-    if config.kind == "gymnasium":
-        return open_rendered(config, fallback_limit, "human")
-    watched = {"graphics": True, "time_scale": 1, "resolution": max(config.resolution, (1280, 720))}
-    return open_environment(config.model_copy(update=watched), 1, fallback_limit)
-
-
-def open_rendered(config: AnyEnvironment, fallback_limit: int | None, mode: str) -> GymnasiumCopies:
-    """One copy, in this process. `mode` is Gymnasium's: human or rgb_array."""
-    if config.kind == "unity":
-        raise InputError("a Unity player cannot be recorded; watch it with --render")
-    environment = GymnasiumCopies(config, 1, fallback_limit, mode)
-    if mode not in environment.metadata.get("render_modes", ()):
-        environment.close()
-        raise InputError(f"{config.id} cannot be rendered: {mode!r} is not among its render_modes")
-    return environment
 
 
 class Recording:
