@@ -1,1 +1,1 @@
-"""The replay server: a table is storage, a sampler and a rate limiter."""
+"""The replay server, which keeps actors' experience in tables and serves it to learners as batches of windows."""

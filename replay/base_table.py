@@ -18,36 +18,51 @@ MAX_OPEN_EPISODES = 1 << 16
 
 
 class Origin(NamedTuple):
-    """A policy. Of two that use one table, the later is the greater."""
+    """Identifies the policy that took some steps. Of two that use one table, the later compares greater."""
 
     member: int = 0
     epoch: int = 0
+    """The member's term, as in a policy's version."""
     update: int = 0
 
 
 @dataclass
 class Writer:
+    """What a table remembers of one actor's writer, so that it can drop duplicates and continue episodes."""
+
     sequence: int = 0
-    """The last message stored."""
+    """The number of the last message that was stored."""
     open_episodes: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """For each: the id of its last row, and the step that should come next."""
+    """For each episode under way, this holds the id of its last row and the step that should come next."""
 
 
 class BaseTable(ABC):
+    """Holds experience between the actors that write it and the learners that read it.
+
+    No method blocks. The service asks `may_insert` and `may_sample`, and makes a stream wait until they say yes. A
+    reader is known by its member's number.
+    """
+
     def __init__(self, config: Config, layout: Layout) -> None:
-        self.layout, self.most_batches = layout, min(1024, MAX_MESSAGE_BYTES // batch_bytes(config, layout))
-        self.capacity, self.instance = table_capacity(config, layout), secrets.randbits(64)
+        self.layout = layout
+        self.most_batches = min(1024, MAX_MESSAGE_BYTES // batch_bytes(config, layout))
+        self.capacity = table_capacity(config, layout)
+        self.instance = secrets.randbits(64)
+        """Tells this table from one before a restart, whose keys named other rows."""
         self.writers: dict[str, Writer] = {}
         self.connected: Counter[str] = Counter()
-        """The open streams of each writer."""
+        """How many streams each writer has open."""
         self.counters: Counter[str] = Counter()
-        self._window, self._batch_size = config.window, config.batch_size
+        needs = config.needs
+        self._window = needs.window
+        self._batch_size = needs.batch_size
 
     def has_stored(self, writer: str, sequence: int) -> bool:
+        """Says whether this message is a duplicate, as when a writer sends it again after a reconnect."""
         return writer in self.writers and sequence <= self.writers[writer].sequence
 
     def insert(self, name: str, sequence: int, chunks: Chunks, origin: Origin | None = None) -> int:
-        """Returns how many steps were new."""
+        """Stores a message from the writer `name`, unless it is a duplicate. Returns how many steps were new."""
         if self.has_stored(name, sequence):
             self.counters["duplicate_messages"] += 1
             return 0
@@ -57,42 +72,47 @@ class BaseTable(ABC):
 
     @property
     @abstractmethod
-    def rows(self) -> int: ...
+    def rows(self) -> int:
+        """Returns how many rows are held, which is at most about `capacity`."""
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """The windows that can be read."""
+        """Returns how many windows can be read."""
 
     @abstractmethod
-    def may_insert(self) -> bool: ...
+    def may_insert(self) -> bool:
+        """Says whether a writer's next message should be stored now."""
 
     @abstractmethod
-    def may_sample(self, reader: int) -> bool: ...
+    def may_sample(self, reader: int) -> bool:
+        """Says whether this reader's next request should be answered now."""
 
     @abstractmethod
     def sample(self, reader: int, batches: int) -> Columns:
-        """Each column as [batches, windows, ...]."""
+        """Returns batches of windows, with each column as [batches, windows, ...]."""
 
     @abstractmethod
     def close_episodes(self, name: str) -> None:
-        """For a writer that is gone."""
+        """Ends the episodes under way of a writer that is gone."""
 
     @abstractmethod
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None: ...
 
     def set_readers(self, readers: Iterable[int]) -> None:  # noqa: B027 (a queue has one, whichever asks)
-        pass
+        """Tells the table which members read from it."""
 
     def hear_reader(self, origin: Origin) -> None:  # noqa: B027 (replay takes steps of any age)
-        """The policy that a reader has reached."""
+        """Tells the table which version of the policy a reader has reached."""
 
     def may_acknowledge(self, writer: str) -> bool:
+        """Says whether this writer may be told that its stored messages need not be sent again."""
         return True
 
-    def patience(self) -> float | None:
-        """The seconds after which a reader may be let through, though nothing else has changed."""
+    def seconds_to_deadline(self) -> float | None:
+        """Returns the time after which `may_sample` may turn true by itself, or None if it will not."""
         return None
 
-    def take_feedback(self, instance: int, feedback: Columns) -> None:
-        raise MessageError("this table takes no feedback")
+    def apply_priority_update(self, instance: int, update: Columns) -> None:
+        """Takes a learner's new priorities, and any refreshed recurrent states, for windows that it sampled."""
+        raise MessageError("this table takes no priority updates")

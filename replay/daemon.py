@@ -28,6 +28,10 @@ _DRAIN_SECONDS = 4
 
 
 def run(life: Lifecycle, options: WorkerOptions, dump: Path | None = None, start_from: Path | None = None) -> None:
+    """Joins a run as a replay server, and serves until told to stop.
+
+    `start_from` is a dump to fill its tables from, and `dump` is where to write them at the end.
+    """
     if dump:
         check_writable(dump)
     keep_freed_memory()
@@ -35,9 +39,11 @@ def run(life: Lifecycle, options: WorkerOptions, dump: Path | None = None, start
 
 
 async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, start_from: Path | None) -> None:
-    service, incarnation = ReplayService(), uuid.uuid4().hex
+    service = ReplayService()
+    incarnation = uuid.uuid4().hex
     add_service = partial(add_ReplayServicer_to_server, service)
-    names, host = ["covey.v1.Replay", incarnation], options.listening_host
+    names = ["covey.v1.Replay", incarnation]
+    host = options.listening_host
     async with serving(names, add_service, host, options.port, options.security) as port:
         shard = _shard_name(options.state_dir)
         registration = pb.RegisterRequest(
@@ -47,9 +53,10 @@ async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, sta
             evolver.fill_heartbeat = service.fill_heartbeat
             if await asyncio.to_thread(evolver.wait_for_welcome):
                 config = evolver.config()
-                if config.on_policy and (dump or start_from):
+                if config.needs.on_policy and (dump or start_from):
                     raise InputError(f"{config.algorithm.name} keeps no experience, so there is none to dump or load")
-                config.replay.start_from = str(start_from) if start_from else config.replay.start_from
+                if start_from:
+                    config.replay.start_from = str(start_from)
                 await _work(service, evolver, config, options.state_dir, dump, alarm)
 
 
@@ -62,7 +69,8 @@ async def _work(
     alarm: Alarm,
 ) -> None:
     folder = state_dir / evolver.welcome.run_id if state_dir and config.replay.snapshot_seconds else None
-    tables, ended = Tables(config, evolver.welcome.seed, folder), asyncio.Event()
+    tables = Tables(config, evolver.welcome.seed, folder)
+    ended = asyncio.Event()
 
     async def follow_orders() -> None:
         orders = evolver.orders
@@ -107,7 +115,7 @@ async def _keep_saving(tables: Tables, evolver: EvolverClient, config: Config, e
 
 
 def _shard_name(state_dir: Path | None) -> str:
-    """It lasts as long as the data does, so that actors send to a restarted server what they still owe it."""
+    """Returns the name of this server's data. It outlasts a restart, so that actors send what they still owe."""
     if state_dir is None:
         return uuid.uuid4().hex
     if not (path := state_dir / "shard").exists():

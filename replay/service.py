@@ -19,34 +19,42 @@ Orders = evolver_pb2.Orders
 
 MAX_WRITER_NAME = 64
 MAX_WRITERS = 100_000
-MAX_FEEDBACK = 64
+MAX_PRIORITY_UPDATES = 64
 
 
 class ReplayService(replay_pb2_grpc.ReplayServicer):
+    """Serves inserts from actors and samples to learners, as far as the tables and the orders allow.
+
+    Everything but `fill_heartbeat` runs on one event loop, so nothing here takes a lock. A writer that stays
+    disconnected for `abandon_seconds` has its episodes closed.
+    """
+
     def __init__(self, abandon_seconds: float = 30) -> None:
         self.tables: dict[int, BaseTable] = {}
         self.inserted: Counter[int] = Counter()
         self._abandon_seconds = abandon_seconds
         self._orders = Orders()
-        self._epochs: dict[int, int] = {}
+        self._terms: dict[int, int] = {}  # each member's current term, which messages call `epoch`
         self._waiters: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self._waits = {"inserts": _Waiting(), "samples": _Waiting()}
 
     def add_table(self, number: int, table: BaseTable) -> None:
+        """Starts serving a table under this number."""
         self.tables[number] = table
         for writer in table.writers:  # from a snapshot, and perhaps long gone
             asyncio.get_running_loop().call_later(self._abandon_seconds, self._abandon_if_gone, writer)
 
     def follow(self, orders: Orders) -> None:
+        """Takes new orders, which say who reads each table and whether the run is training."""
         self._orders = orders
         readers = {work.table: work.readers for work in orders.replay.tables}
         for number, table in self.tables.items():
             table.set_readers(readers.get(number, {}))
-            self._epochs.update(readers.get(number, {}))
+            self._terms.update(readers.get(number, {}))
         self._admit_waiters()
 
     def fill_heartbeat(self, beat: evolver_pb2.Heartbeat) -> None:
-        """Called from the link's thread, so it only reads."""
+        """Adds the tables' counters and sizes. The evolver client's thread calls it, so it only reads."""
         tables = list(self.tables.values())
         beat.inserted.update(dict(self.inserted))
         for table in tables:
@@ -61,7 +69,9 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     async def Insert(
         self, requests: AsyncIterator[pb.InsertRequest], context: Context
     ) -> AsyncIterator[pb.InsertReply]:
-        writer, first = None, None
+        """Stores one writer's messages in order, and acknowledges each when its table allows."""
+        writer = None
+        first = None
         try:
             async for request in requests:
                 table = await self._table(request.table)
@@ -70,7 +80,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                         raise MessageError(
                             f"a table takes {MAX_WRITERS:,} writers, named in 1 to {MAX_WRITER_NAME} letters"
                         )
-                    writer, first = request.writer, table
+                    writer = request.writer
+                    first = table
                     table.connected[writer] += 1
                 if request.writer != writer or table is not first:
                     raise MessageError("a stream has one writer and one table")
@@ -86,6 +97,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     async def Sample(
         self, requests: AsyncIterator[pb.SampleRequest], context: Context
     ) -> AsyncIterator[pb.SampleReply]:
+        """Answers each of a learner's requests with batches, after applying its priority updates."""
         async for request in requests:
             yield await self._sample(await self._table(request.table), request)
 
@@ -102,26 +114,27 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             await self._until(lambda: table.may_acknowledge(request.writer) or self._orders.mode == Orders.MODE_DRAIN)
 
     async def _sample(self, table: BaseTable, request: pb.SampleRequest) -> pb.SampleReply:
-        if not 0 < request.batches <= table.most_batches or len(request.feedback) > MAX_FEEDBACK:
+        if not 0 < request.batches <= table.most_batches or len(request.feedback) > MAX_PRIORITY_UPDATES:
             raise MessageError(
-                f"a request asks for 1 to {table.most_batches} batches, with up to {MAX_FEEDBACK} feedbacks"
+                f"a request asks for 1 to {table.most_batches} batches, "
+                f"with up to {MAX_PRIORITY_UPDATES} priority updates"
             )
 
         def superseded() -> bool:
-            return request.epoch < self._epochs.get(request.member, 0)
+            return request.epoch < self._terms.get(request.member, 0)
 
         def admitted() -> bool:
-            current = request.epoch == self._epochs.get(request.member)
+            current = request.epoch == self._terms.get(request.member)
             return current and self._orders.mode == Orders.MODE_TRAIN and table.may_sample(request.member)
 
-        for feedback in () if superseded() else request.feedback:
-            table.take_feedback(feedback.instance, codec.decode(feedback.columns))
         if not superseded():
+            for update in request.feedback:
+                table.apply_priority_update(update.instance, codec.decode(update.columns))
             table.hear_reader(Origin(request.member, request.epoch, request.update))
             self._note_change(table)
         await self._until(lambda: admitted() or superseded(), "samples")
         if superseded():
-            raise RefusalError(grpc.StatusCode.ABORTED, f"epoch {request.epoch} of member {request.member} is over")
+            raise RefusalError(grpc.StatusCode.ABORTED, f"term {request.epoch} of member {request.member} is over")
         reply = pb.SampleReply(instance=table.instance, size=table.size)
         codec.encode(table.sample(request.member, request.batches), reply.columns)
         self._admit_waiters()
@@ -133,10 +146,12 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         if self._orders.mode != Orders.MODE_TRAIN:
             return self._orders.mode == Orders.MODE_DRAIN
         work = self._orders.replay
-        return table.may_insert() and not (work.HasField("step_limit") and self.inserted.total() >= work.step_limit)
+        if work.HasField("step_limit") and self.inserted.total() >= work.step_limit:
+            return False
+        return table.may_insert()
 
     async def _table(self, number: int) -> BaseTable:
-        """A client may hear of a table a moment before this server does."""
+        """Returns a table, after a short wait if need be: a client may hear of it before this server does."""
         try:
             if number not in self.tables:
                 await asyncio.wait_for(self._until(lambda: number in self.tables), timeout=2)
@@ -145,7 +160,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         return self.tables[number]
 
     async def _until(self, ready: Callable[[], bool], side: str | None = None) -> None:
-        """Waiters are served in order of arrival, so none starves."""
+        """Waits until `ready()` is true. Waiters are served in order of arrival, so none starves."""
         if ready() and not any(is_ready() for is_ready in self._waiters.values()):
             return
         with self._waits[side] if side else _Waiting():
@@ -165,11 +180,11 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
 
     def _note_change(self, table: BaseTable) -> None:
         self._admit_waiters()
-        if (seconds := table.patience()) is not None:
+        if (seconds := table.seconds_to_deadline()) is not None:
             asyncio.get_running_loop().call_later(seconds + 0.01, self._admit_waiters)
 
     def _admit_waiters(self) -> None:
-        """Wakes the first that may go on. It changes the table, so the next is looked at only afterwards."""
+        """Wakes the first waiter that may go on. It will change the table, so the next must wait."""
         for future, ready in self._waiters.items():
             if future.done():
                 return

@@ -13,13 +13,17 @@ _LEAST_PRIORITY = 1e-6  # so that no window becomes unreachable
 
 
 class Draw(NamedTuple):
+    """The windows that a sampler chose. Both arrays are [batches, batch size]."""
+
     slots: Array
-    """[batches, batch size]"""
-    odds: Array | None = None
-    """How many times likelier each was than under uniform sampling."""
+    """The slot at which each window starts."""
+    relative_probabilities: Array | None = None
+    """Each one's sampling probability divided by the uniform one, N * P(i). It is None for uniform sampling."""
 
 
 class Sampler(ABC):
+    """Keeps the set of slots at which a whole window starts, and draws from it with replacement."""
+
     def __init__(self, capacity: int, random: np.random.Generator) -> None:
         self.size = 0
         self.holds = np.zeros(capacity, bool)
@@ -27,25 +31,31 @@ class Sampler(ABC):
         self._end = 0  # no slot from here on has been used
 
     def add(self, slots: Array) -> None:
-        """The slots are distinct, and not held yet."""
+        """Makes these slots available. They must be distinct, and not held yet."""
         self.holds[slots] = True
         self.size += len(slots)
         self._end = max(self._end, int(slots.max(initial=0)) + 1)
 
     def remove(self, slots: Array) -> None:
+        """Withdraws these slots, whose rows were overwritten. Those that are not held are ignored."""
         self.size -= int(np.count_nonzero(self.holds[slots]))
         self.holds[slots] = False
 
     def update(self, slots: Array, priorities: Array) -> None:  # noqa: B027 (most have no priorities to keep)
-        """The slots are held, and may repeat."""
+        """Sets the priorities of these slots. They must be held, and may repeat."""
 
     @abstractmethod
-    def draw(self, batches: int, batch_size: int) -> Draw: ...
+    def draw(self, batches: int, batch_size: int) -> Draw:
+        """Chooses the windows of that many batches. At least one slot must be held."""
 
 
 class Uniform(Sampler):
+    """Gives every window the same sampling probability."""
+
     def draw(self, batches: int, batch_size: int) -> Draw:
-        wanted, found = batches * batch_size, np.empty(0, np.int64)
+        """Draws among all slots ever used, and rejects those at which no window starts."""
+        wanted = batches * batch_size
+        found = np.empty(0, np.int64)
         while len(found) < wanted:
             tries = min(int(1.1 * (wanted - len(found)) * self._end / self.size) + 16, 1 << 22)
             slots = self._random.integers(self._end, size=tries)
@@ -54,30 +64,38 @@ class Uniform(Sampler):
 
 
 class Proportional(Sampler):
-    """P(i) follows (priority + eps) ^ alpha. Schaul et al. 2016, "Prioritized Experience Replay"."""
+    """Samples in proportion to (priority + eps) ^ alpha. Schaul et al. 2016, "Prioritized Experience Replay"."""
 
     def __init__(self, capacity: int, random: np.random.Generator, alpha: float) -> None:
         super().__init__(capacity, random)
-        self._tree, self._alpha = SumTree(capacity), alpha
+        self._tree = SumTree(capacity)
+        self._alpha = alpha
 
     def add(self, slots: Array) -> None:
+        """Adds slots at the highest priority that is held, so that they are soon trained on."""
         super().add(slots)
         self._tree.set(slots, self._tree.maximum or 1.0)
 
     def remove(self, slots: Array) -> None:
+        """Withdraws slots, and takes their share out of the tree."""
         self._tree.set(slots[self.holds[slots]], 0.0)
         super().remove(slots)
 
     def update(self, slots: Array, priorities: Array) -> None:
+        """Sets the slots' priorities, at a cost of O(log capacity) each."""
         self._tree.set(slots, (priorities.astype(np.float64) + _LEAST_PRIORITY) ** self._alpha)
 
     def draw(self, batches: int, batch_size: int) -> Draw:
+        """Draws each batch with one window from each equal share of the total priority."""
         slots = self._tree.find(_stratified(self._random, batches, batch_size).ravel()).reshape(batches, batch_size)
         return Draw(slots, self._tree.leaves[slots] * (self.size / self._tree.total))
 
 
 class Rank(Sampler):
-    """P(i) follows rank ^ -alpha, from the same paper. Ranks are sorted afresh once a twentieth have changed."""
+    """Samples in proportion to rank ^ -alpha, which is the rank-based variant of Schaul et al. 2016.
+
+    Sorting costs O(N log N), so the ranks are sorted afresh only once a twentieth of them have changed.
+    """
 
     def __init__(self, capacity: int, random: np.random.Generator, alpha: float) -> None:
         super().__init__(capacity, random)
@@ -88,18 +106,22 @@ class Rank(Sampler):
         self._changes = 0
 
     def add(self, slots: Array) -> None:
+        """Adds slots, which rank first until they are given a priority."""
         super().add(slots)
         self.update(slots, np.full(len(slots), np.inf))  # first in rank until it has been trained on
 
     def remove(self, slots: Array) -> None:
+        """Withdraws slots. They keep their ranks until the next sort, but are never drawn."""
         self._changes += int(np.count_nonzero(self.holds[slots]))
         super().remove(slots)
 
     def update(self, slots: Array, priorities: Array) -> None:
+        """Sets the slots' priorities, which take effect at the next sort."""
         self._priorities[slots] = priorities
         self._changes += len(slots)
 
     def draw(self, batches: int, batch_size: int) -> Draw:
+        """Draws each batch with one window from each equal share of the total probability."""
         if self._changes > len(self._order) // 20:
             self._sort()
         ranks = self._ranks_at(_stratified(self._random, batches, batch_size))
@@ -114,17 +136,19 @@ class Rank(Sampler):
 
     def _sort(self) -> None:
         held = np.flatnonzero(self.holds[: self._end])
-        self._order, self._changes = held[np.argsort(-self._priorities[held])], 0
+        self._order = held[np.argsort(-self._priorities[held])]
+        self._changes = 0
         if len(self._mass) < len(held):
             self._mass = np.cumsum(np.arange(1.0, min(2 * len(held), len(self.holds)) + 1) ** -self._alpha)
 
 
 def _stratified(random: np.random.Generator, batches: int, batch_size: int) -> Array:
-    """For each batch, one point from each of `batch_size` equal parts of [0, 1)."""
+    """Returns, for each batch, one point from each of `batch_size` equal parts of [0, 1)."""
     return (np.arange(batch_size) + random.random((batches, batch_size))) / batch_size
 
 
 def make_sampler(config: ReplayConfig, capacity: int, random: np.random.Generator) -> Sampler:
+    """Returns the sampler that `replay.sampler` names."""
     if config.sampler == "uniform":
         return Uniform(capacity, random)
     return {"proportional": Proportional, "rank": Rank}[config.sampler](capacity, random, config.alpha)

@@ -18,6 +18,8 @@ NO_ROW = -1
 
 
 class Appended(NamedTuple):
+    """What one call of `Storage.append` changed."""
+
     slots: Array
     """The slots that were written."""
     tails: Array
@@ -26,10 +28,36 @@ class Appended(NamedTuple):
     """The slots at which a whole window now starts."""
 
 
+class _Placement(NamedTuple):
+    """Where the observations of some chunks go in the ring."""
+
+    ids: Array
+    slots: Array
+    """For each observation, these are its row's id and slot."""
+    is_new: Array
+    """For each observation, this is False if it repeats the row that its chunk continues."""
+    follows_step: Array
+    """For each observation, this is False if it is the first of its chunk."""
+    firsts: Array
+    lasts: Array
+    """For each chunk, these are the positions of its first and its last observation."""
+    continues: Array
+    """For each chunk, this is True if it is joined to a row that is already held."""
+
+
 class Storage:
+    """Holds the newest `capacity` rows in columns that are allocated once, and reads windows from them.
+
+    Its table owns it and calls it from one thread, so it takes no locks. It copies what it is given and what it
+    returns, so callers never hold a view of the ring.
+    """
+
     def __init__(self, layout: Layout, window: Window, capacity: int) -> None:
-        self.capacity, self.written, self._first_id = capacity, 0, 0
-        self._layout, self._window = layout, window
+        self.capacity = capacity
+        self.written = 0
+        self._first_id = 0
+        self._layout = layout
+        self._window = window
         self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items()}
         self._next_slot = np.zeros(capacity, np.int64)  # the row's own slot, if none follows yet
         self._previous_id = np.zeros(capacity, np.int64)
@@ -38,71 +66,73 @@ class Storage:
 
     @property
     def oldest_id(self) -> int:
+        """Returns the id of the oldest row that has not been overwritten."""
         return max(self._first_id, self.written - self.capacity)
 
     @property
     def rows(self) -> int:
+        """Returns how many rows are held."""
         return self.written - self.oldest_id
 
     def ids(self, slots: Array) -> Array:
+        """Returns the id of the row that each slot holds now."""
         ids: Array = self.written - 1 - (self.written - 1 - slots) % self.capacity
         return ids
 
     def append(self, chunks: Chunks, tails: Array) -> Appended:
-        """`tails` holds the row that each chunk continues, or NO_ROW. The chunks must fit in the ring."""
-        counts = chunks.length + 1
-        # A tail that this very append may overwrite is given up, and its chunk starts afresh.
-        continues = tails >= max(self._first_id, self.written + int(counts.sum()) - self.capacity)
-        ends = np.cumsum(counts)
-        starts = ends - counts
-        is_start = np.zeros(ends[-1], bool)
-        is_start[starts] = True
-        is_new = np.ones(ends[-1], bool)
-        is_new[starts[continues]] = False
+        """Writes the chunks over the oldest rows, and links each to the earlier rows of its episode.
 
-        ids = self.written + np.cumsum(is_new) - 1
-        ids[starts[continues]] = tails[continues]
-        slots = ids % self.capacity
-        new_slots, stepped, fresh = slots[is_new], slots[~is_start], slots[starts[~continues]]
+        `tails` holds the id of the row that each chunk continues, or NO_ROW. The chunks must fit in the ring.
+
+        For example, take a ring of 6 rows and Window(1, 1, 2), which needs 2 steps after its start. The first call
+        brings two steps of episode A, and episode B, which terminates after one. The second call brings two more
+        steps of A, with the tail 2:
+
+                      observations   ids       slots written   tails   ready
+            call 1    A0 A1 A2       0 1 2     0 1 2           2       0
+                      B0 B1          3 4       3 4             4       3
+            call 2    A2 A3 A4       2 5 6     5 0             6       1 2
+
+        A2 came twice but is stored once, and A4 overwrites A0. B's window is short, but is ready because B has
+        ended. The cost is one copy of the chunks, and `window.steps` look-ups for each step.
+        """
+        placed = self._place(chunks, tails)
+        new_slots = placed.slots[placed.is_new]
         self.written += len(new_slots)
-
-        for name in self._layout.per_observation:
-            self.columns[name][new_slots] = chunks.columns[name][is_new]
-        for name in self._layout.per_step:
-            self.columns[name][stepped] = chunks.columns[name]
-            self.columns[name][fresh] = -1 if name == "discrete" else 0
-
-        # Steps are numbered from the first row stored, so windows tile whatever part of an episode is here.
-        first_steps = np.where(continues, self._step[slots[starts]], 0)
-        self._step[slots] = np.arange(ends[-1]) + np.repeat(first_steps - starts, counts)
-        self._previous_id[fresh] = NO_ROW
-        self._previous_id[stepped] = ids[:-1][~is_start[1:]]
-        self._next_slot[new_slots] = new_slots
-        self._next_slot[slots[:-1][~is_start[1:]]] = stepped
-        self._terminal[new_slots] = False
-        self._terminal[slots[ends - 1]] = chunks.ending == TERMINATED
+        self._write_columns(chunks, placed, new_slots)
+        self._link_rows(chunks, placed, new_slots)
 
         # A window is whole once the row at its far end is here, or its episode has ended.
-        completed = self._starts_among(self._ancestors(ids[~is_start], self._window.steps)[-1])
-        cut_short = self.close(ids[ends - 1][chunks.ending != RUNNING])
-        return Appended(new_slots, ids[ends - 1], np.concatenate([completed, cut_short]))
+        new_tails = placed.ids[placed.lasts]
+        completed = self._starts_among(self._ancestors(placed.ids[placed.follows_step], self._window.steps)[-1])
+        cut_short = self.close(new_tails[chunks.ending != RUNNING])
+        return Appended(new_slots, new_tails, np.concatenate([completed, cut_short]))
 
     def close(self, tails: Array) -> Array:
-        """The slots of the windows that become whole, though short, when episodes end at these rows."""
+        """Returns the slots of the windows that become whole, though short, when episodes end at these rows."""
         return self._starts_among(np.concatenate([tails[:0], *self._ancestors(tails, self._window.steps - 1)]))
 
     def windows(self, starts: Array) -> Columns:
-        """Each column as [window, row, ...]. Rows outside the episode repeat the nearest one, and are not `valid`."""
+        """Returns the windows whose first trained rows are at these slots, with each column as [window, row, ...].
+
+        Rows outside the episode repeat the nearest one, and are not `valid`. `terminal` says whether a window's last
+        row is a terminal state. `state` is given only up to the start, since the learner unrolls the rest.
+
+        After the example in `append`, slots 0 to 5 hold A4 A1 A2 B0 B1 A3. Window(1, 1, 2) has one row before its
+        start, and two after it:
+
+            start   slots      observations   valid              terminal
+            2       1 2 5 0    A1 A2 A3 A4    yes yes yes yes    no
+            3       3 3 4 4    B0 B0 B1 B1    no  yes yes no     yes
+
+        All windows follow their links together, a row at a time. Each column is then copied once.
+        """
         burn_in = self._window.burn_in
-        slots = np.empty((self._window.rows, len(starts)), np.int64)
-        slots[burn_in] = starts
-        for row in range(burn_in, len(slots) - 1):
-            slots[row + 1] = self._next_slot[slots[row]]
+        slots = np.empty((self._window.rows, len(starts)), np.int64)  # [row, window], so that a row is contiguous
         valid = np.ones(slots.shape, bool)
-        valid[burn_in + 1 :] = slots[burn_in + 1 :] != slots[burn_in:-1]
-        for row, ids in zip(range(burn_in - 1, -1, -1), self._ancestors(self.ids(starts), burn_in), strict=True):
-            valid[row] = ids != NO_ROW
-            slots[row] = np.where(valid[row], ids % self.capacity, slots[row + 1])
+        slots[burn_in] = starts
+        self._walk_forwards(slots, valid)
+        self._walk_backwards(slots, valid)
         by_window = np.ascontiguousarray(slots.T)
         windows = {
             name: column.take(by_window[:, : burn_in + 1] if name == "state" else by_window, axis=0)
@@ -111,45 +141,54 @@ class Storage:
         return windows | {"valid": valid.T, "terminal": self._terminal[slots[-1]]}
 
     def refresh_states(self, starts: Array, states: Array) -> None:
-        """Stores each state where the window after `starts` begins its burn-in."""
-        slots, reached = starts, np.ones(len(starts), bool)
+        """Stores each recurrent state at the row where the window after `starts` begins its burn-in."""
+        slots = starts
+        reached = np.ones(len(starts), bool)
         for _ in range(self._window.trained - self._window.burn_in):
             following = self._next_slot[slots]
-            slots, reached = following, reached & (following != slots)
+            reached &= following != slots
+            slots = following
         self.columns["state"][slots[reached]] = states[reached]
 
     def first_priorities(self, starts: Array) -> Array:
-        """The largest that the actor gave any of each window's trained steps."""
-        slots, largest = starts, np.zeros(len(starts), np.float32)
+        """Returns, for each window, the largest priority that the actor gave any of its trained steps."""
+        slots = starts
+        largest = np.zeros(len(starts), np.float32)
         for _ in range(self._window.trained):
             slots = self._next_slot[slots]
             largest = np.maximum(largest, self.columns["priority"][slots])
         return largest
 
     def episodes(self) -> Chunks:
-        """All that is held, as one chunk for each episode. Those still under way count as truncated."""
+        """Returns a copy of all that is held, as one chunk for each episode. Those under way count as truncated."""
         ids = np.arange(self.oldest_id, self.written)
         previous = self._ancestors(ids, 1)[0]
+        # Each row finds its episode's first row by pointer jumping, which doubles its reach with each pass.
         roots = np.where(previous == NO_ROW, ids, previous) - self.oldest_id
         while (roots != (further := roots[roots])).any():
             roots = further
         counts = np.bincount(roots)
         order = np.argsort(roots, kind="stable")
-        order, counts = order[counts[roots[order]] > 1], counts[counts > 1]
-        slots, ends = ids[order] % self.capacity, np.cumsum(counts)
-        stepped = np.delete(slots, ends - counts)
+        order = order[counts[roots[order]] > 1]  # a row on its own is no step
+        counts = counts[counts > 1]
+        slots = ids[order] % self.capacity
+        ends = np.cumsum(counts)
+        step_slots = np.delete(slots, ends - counts)
         columns = {name: self.columns[name][slots] for name in self._layout.per_observation}
-        columns |= {name: self.columns[name][stepped] for name in self._layout.per_step}
+        columns |= {name: self.columns[name][step_slots] for name in self._layout.per_step}
         endings = np.where(self._terminal[slots[ends - 1]], TERMINATED, TRUNCATED).astype(np.int8)
         first_steps = self._step[slots[ends - counts]]
         return Chunks(np.arange(len(counts)), first_steps, (counts - 1).astype(np.int32), endings, columns)
 
     def copy_rows(self, first: int, end: int) -> Columns:
+        """Returns a copy of the rows with ids from `first` up to `end`, with their links, for a snapshot."""
         slots = np.arange(first, end) % self.capacity
         return {name: column.take(slots, axis=0) for name, column in self._saved_columns().items()}
 
     def load_rows(self, first: int, end: int, rows: Columns) -> None:
-        columns, slots = self._saved_columns(), np.arange(first, end) % self.capacity
+        """Puts back what `copy_rows` gave. Call `relink` once all rows are loaded."""
+        columns = self._saved_columns()
+        slots = np.arange(first, end) % self.capacity
         check_shapes(
             rows, {name: Column(each.shape[1:], each.dtype.name) for name, each in columns.items()}, len(slots)
         )
@@ -157,19 +196,82 @@ class Storage:
             column[slots] = rows[name]
 
     def relink(self, first: int, written: int, open_tails: Array) -> Array:
-        """Takes up the rows that were loaded, and returns the slots at which a whole window starts."""
-        self._first_id, self.written = first, written
+        """Rebuilds the forward links of loaded rows, and returns the slots at which a whole window starts."""
+        self._first_id = first
+        self.written = written
         ids = np.arange(first, written)
-        slots, previous = ids % self.capacity, self._ancestors(ids, 1)[0]
+        slots = ids % self.capacity
+        previous = self._ancestors(ids, 1)[0]
         self._next_slot[slots] = slots
         self._next_slot[previous[previous != NO_ROW] % self.capacity] = slots[previous != NO_ROW]
         return np.setdiff1d(self._starts_among(previous), self.close(open_tails))
+
+    def _place(self, chunks: Chunks, tails: Array) -> _Placement:
+        """Gives each observation its id: the next unused one, or that of the tail which it repeats."""
+        counts = chunks.length + 1
+        ends = np.cumsum(counts)
+        firsts = ends - counts
+        total = int(ends[-1])
+        # A tail that this very append may overwrite is given up, and its chunk starts afresh.
+        continues = tails >= max(self._first_id, self.written + total - self.capacity)
+        repeats = firsts[continues]
+        follows_step = np.ones(total, bool)
+        follows_step[firsts] = False
+        is_new = np.ones(total, bool)
+        is_new[repeats] = False
+        ids = self.written + np.cumsum(is_new) - 1
+        ids[repeats] = tails[continues]
+        return _Placement(ids, ids % self.capacity, is_new, follows_step, firsts, ends - 1, continues)
+
+    def _write_columns(self, chunks: Chunks, placed: _Placement, new_slots: Array) -> None:
+        """Copies each new observation to its row, with the step that led to it."""
+        step_slots = placed.slots[placed.follows_step]
+        opening_slots = placed.slots[placed.firsts[~placed.continues]]  # no step led to these
+        for name in self._layout.per_observation:
+            self.columns[name][new_slots] = chunks.columns[name][placed.is_new]
+        for name in self._layout.per_step:
+            self.columns[name][step_slots] = chunks.columns[name]
+            self.columns[name][opening_slots] = -1 if name == "discrete" else 0
+
+    def _link_rows(self, chunks: Chunks, placed: _Placement, new_slots: Array) -> None:
+        """Numbers the rows within their episodes, links them both ways, and marks the terminal ones."""
+        ids, slots, _, follows_step, firsts, lasts, continues = placed
+        # Steps are numbered from the first row stored, so windows tile whatever part of an episode is here.
+        first_steps = np.where(continues, self._step[slots[firsts]], 0)
+        self._step[slots] = np.arange(len(slots)) + np.repeat(first_steps - firsts, chunks.length + 1)
+
+        after_step = np.flatnonzero(follows_step)
+        before_step = after_step - 1
+        step_slots = slots[after_step]
+        self._previous_id[new_slots] = NO_ROW
+        self._previous_id[step_slots] = ids[before_step]
+        self._next_slot[new_slots] = new_slots
+        self._next_slot[slots[before_step]] = step_slots
+        self._terminal[new_slots] = False
+        self._terminal[slots[lasts]] = chunks.ending == TERMINATED
+
+    def _walk_forwards(self, slots: Array, valid: Array) -> None:
+        """Fills in the rows after each window's start. An episode's last row links to itself, so it repeats."""
+        start = self._window.burn_in
+        for row in range(start, len(slots) - 1):
+            slots[row + 1] = self._next_slot[slots[row]]
+        valid[start + 1 :] = slots[start + 1 :] != slots[start:-1]
+
+    def _walk_backwards(self, slots: Array, valid: Array) -> None:
+        """Fills in the burn-in rows before each window's start, as far back as they are still held."""
+        start = self._window.burn_in
+        if not start:
+            return
+        for distance, ids in enumerate(self._ancestors(self.ids(slots[start]), start), start=1):
+            row = start - distance
+            valid[row] = ids != NO_ROW
+            slots[row] = np.where(valid[row], ids % self.capacity, slots[row + 1])
 
     def _saved_columns(self) -> Columns:
         return self.columns | {"previous_id": self._previous_id, "step": self._step, "terminal": self._terminal}
 
     def _ancestors(self, ids: Array, generations: int) -> list[Array]:
-        """The ids one, two, ... rows earlier in their episodes, or NO_ROW where that row is not held."""
+        """Returns the ids one, two, ... rows earlier in their episodes, or NO_ROW where that row is not held."""
         found = []
         for _ in range(generations):
             earlier = self._previous_id[ids % self.capacity]
@@ -178,5 +280,6 @@ class Storage:
         return found
 
     def _starts_among(self, ids: Array) -> Array:
+        """Returns the slots of those rows at which a window starts, which is every `trained` steps."""
         slots: Array = ids[ids != NO_ROW] % self.capacity
         return slots if self._window.trained == 1 else slots[self._step[slots] % self._window.trained == 0]

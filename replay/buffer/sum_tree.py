@@ -11,9 +11,10 @@ _ONES = np.ones(_WIDTH)
 
 
 class SumTree:
-    """Parents are recomputed from their children, never adjusted, so rounding errors cannot build up.
+    """Holds a non-negative value for each leaf, and finds leaves in proportion to them in O(log size).
 
-    numpy is slow along a short last axis, so children are transposed to the first, or summed by a product.
+    Parents are recomputed from their children, never adjusted, so rounding errors cannot build up. numpy is slow along
+    a short last axis, so children are transposed to the first, or summed by a product.
     """
 
     def __init__(self, size: int) -> None:
@@ -27,14 +28,16 @@ class SumTree:
 
     @property
     def total(self) -> float:
+        """Returns the sum of all leaves."""
         return float(self._top.sum())
 
     @property
     def maximum(self) -> float:
+        """Returns the largest leaf."""
         return float(self._maxima[-1].max())
 
     def set(self, indices: Array, values: Array | float) -> None:
-        """Where an index repeats, its last value wins."""
+        """Sets these leaves and recomputes their ancestors. Where an index repeats, its last value wins."""
         self.leaves[indices] = values
         indices = np.sort(indices)
         for level, parents in enumerate((*self._sums[1:], self._top)):
@@ -45,10 +48,11 @@ class SumTree:
             self._maxima[level + 1].reshape(-1)[indices] = largest
 
     def find(self, fractions: Array) -> Array:
-        """The leaf at each fraction of the total. It is never one whose value is zero."""
+        """Returns the leaf at each fraction of the total. It is never one whose value is zero."""
         top = np.concatenate([[0], self._top.cumsum()])
         remaining = np.minimum(fractions, _BELOW_ONE) * top[-1]
-        indices, columns = np.searchsorted(top, remaining, side="right") - 1, np.arange(len(fractions))
+        indices = np.searchsorted(top, remaining, side="right") - 1
+        columns = np.arange(len(fractions))
         remaining -= top[indices]
         edges = np.zeros((_WIDTH + 1, len(fractions)))
         for level in reversed(self._sums):

@@ -19,11 +19,12 @@ from replay.buffer.table import Table
 FORMAT = 1
 _PIECE_ROWS = 1 << 16
 _WRITER = "dump"
-# They belong to the network that acted, so they are not kept.
+# These columns belong to the network that acted. A dump leaves them out, and loading fills them with these values.
 _STAND_INS = {"state": 0, "priority": 1}
 
 
 def write_dump(table: Table, path: Path) -> None:
+    """Writes all of a table's episodes to one file, atomically."""
     columns = {name: array for name, array in table.storage.episodes().flattened().items() if name not in _STAND_INS}
     header = {"format": FORMAT, "spec": table.layout.spec.model_dump(mode="json", exclude_defaults=True)}
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -35,10 +36,11 @@ def write_dump(table: Table, path: Path) -> None:
 
 
 def check_dump(path: Path, layout: Layout | None) -> None:
-    """From its header alone."""
+    """Raises InputError unless the file's header is a dump's, and suits the layout if one is given."""
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
-            header, names = json.loads((file.metadata() or {})["covey_replay"]), set(file.keys())
+            header = json.loads((file.metadata() or {})["covey_replay"])
+            names = set(file.keys())
         check_format(path, header["format"], FORMAT)
         spec = EnvSpec.from_json(json.dumps(header["spec"]))
     except OSError as error:
@@ -53,9 +55,10 @@ def check_dump(path: Path, layout: Layout | None) -> None:
 
 
 def load_dump(table: Table, path: Path) -> int:
-    """Returns its steps. If they do not all fit, the last ones stay."""
+    """Inserts a dump into a table, and returns how many steps it held. If they do not all fit, the last ones stay."""
     check_dump(path, table.layout)
-    steps, size = 0, max(1, min(_PIECE_ROWS, table.capacity // 2 - 1))
+    steps = 0
+    size = max(1, min(_PIECE_ROWS, table.capacity // 2 - 1))
     try:
         for number, piece in enumerate(_pieces(safetensors.numpy.load_file(path), table.layout, size), start=1):
             steps += table.insert(_WRITER, number, Chunks.checked(piece, table.layout))
@@ -65,17 +68,22 @@ def load_dump(table: Table, path: Path) -> int:
 
 
 def _pieces(arrays: Columns, layout: Layout, size: int) -> Iterator[Columns]:
-    """Cuts the observations into runs of `size`, each of which ends with the next one's first."""
-    length, endings = arrays["length"].astype(np.int64), arrays["ending"]
+    """Cuts a dump into messages of at most `size` steps. Each ends with the observation that begins the next."""
+    length = arrays["length"].astype(np.int64)
+    endings = arrays["ending"]
     if (length < 0).any() or length.sum() != len(arrays["reward"]):
         raise ValueError("its episodes' lengths do not add up to its steps")
     lasts = np.cumsum(length + 1) - 1
-    firsts, endings = lasts - length, np.where(endings == RUNNING, TRUNCATED, endings)
-    for start in range(0, int(lasts[-1]) if len(lasts) else 0, size):
+    firsts = lasts - length
+    endings = np.where(endings == RUNNING, TRUNCATED, endings)
+    if not len(lasts):
+        return
+    for start in range(0, int(lasts[-1]), size):
         episodes = np.flatnonzero((lasts > start) & (firsts < start + size) & (length > 0))
         if not len(episodes):
             continue
-        first, last = np.maximum(firsts[episodes], start), np.minimum(lasts[episodes], start + size)
+        first = np.maximum(firsts[episodes], start)
+        last = np.minimum(lasts[episodes], start + size)
         counts = last - first + 1
         rows = np.arange(counts.sum()) + np.repeat(first - (np.cumsum(counts) - counts), counts)
         steps = (rows - np.repeat(episodes, counts))[rows != np.repeat(last, counts)]
@@ -87,5 +95,8 @@ def _pieces(arrays: Columns, layout: Layout, size: int) -> Iterator[Columns]:
         }
         for columns, taken in ((layout.per_observation, rows), (layout.per_step, steps)):
             for name, column in columns.items():
-                piece[name] = column.zeros(len(taken)) + _STAND_INS[name] if name in _STAND_INS else arrays[name][taken]
+                if name in _STAND_INS:
+                    piece[name] = column.zeros(len(taken)) + _STAND_INS[name]
+                else:
+                    piece[name] = arrays[name][taken]
         yield piece

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Manifest(BaseModel):
+    """Says which of the rows on disk count, and which of each writer's messages they came from."""
+
     format: int = FORMAT
     segment_rows: int
     written: int
@@ -35,13 +37,23 @@ class Manifest(BaseModel):
 
 
 class Snapshot:
+    """Keeps a copy of one table in a folder, from which a restarted server goes on."""
+
     def __init__(self, table: Table, folder: Path) -> None:
-        self._table, self._folder, self._manifest = table, folder, folder / "manifest.json"
+        self._table = table
+        self._folder = folder
+        self._manifest = folder / "manifest.json"
         self._segment_rows = max(1, min(_SEGMENT_BYTES // table.layout.step_bytes, 1 << 16))
         self._saved: Manifest | None = None
 
     async def save(self) -> None:
-        table, storage, size = self._table, self._table.storage, self._segment_rows
+        """Writes the rows that are new since the last save, and then the manifest.
+
+        Rows are copied on the event loop, a segment at a time, and written in a thread. So the table goes on serving.
+        """
+        table = self._table
+        storage = table.storage
+        size = self._segment_rows
         manifest = Manifest(
             segment_rows=size, written=storage.written, inserted=table.limiter.inserted, writers=table.writers
         )
@@ -50,17 +62,21 @@ class Snapshot:
             return
         self._folder.mkdir(parents=True, exist_ok=True)
         oldest = storage.oldest_id
-        for segment in range(
-            max(self._saved.written if self._saved else 0, oldest) // size, -(-manifest.written // size)
-        ):
-            first, end = max(segment * size, storage.oldest_id), min((segment + 1) * size, manifest.written)
+        first_unsaved = max(self._saved.written, oldest) if self._saved else oldest
+        end_segment = -(-manifest.written // size)  # rounded up
+        for segment in range(first_unsaved // size, end_segment):
+            first = max(segment * size, storage.oldest_id)
+            end = min((segment + 1) * size, manifest.written)
             if first < end:
                 await asyncio.to_thread(self._write_segment, segment, first, storage.copy_rows(first, end))
         await asyncio.to_thread(self._commit, manifest, oldest // size)
         self._saved = manifest
 
     def restore(self) -> None:
-        """Call before the table is used. What cannot be read is set aside, and the table starts with the rest."""
+        """Fills the table from the folder, if there is a snapshot. Call it before the table is used.
+
+        What cannot be read is set aside, and the table starts with the rest.
+        """
         if not self._manifest.exists():
             return
         remove_partial_files(self._folder)
@@ -73,14 +89,16 @@ class Snapshot:
             self._folder.rename(aside)
             return
         check_format(self._manifest, manifest.format, FORMAT)
-        self._segment_rows, self._saved = manifest.segment_rows, manifest.model_copy(deep=True)
+        self._segment_rows = manifest.segment_rows
+        self._saved = manifest.model_copy(deep=True)
         first = self._load_rows(manifest)
         self._table.resume(first, manifest.written, manifest.inserted, manifest.writers)
         log.info("restored %d rows from %s", manifest.written - first, self._folder)
 
     def _load_rows(self, manifest: Manifest) -> int:
-        """From the newest back, until the table is full or there is a gap. Returns the id of the oldest."""
-        storage, loaded = self._table.storage, manifest.written
+        """Loads rows from the newest back, until the table is full or there is a gap. Returns the oldest id."""
+        storage = self._table.storage
+        loaded = manifest.written
         oldest = max(0, manifest.written - storage.capacity)
         while loaded > oldest and (path := self._segment_path((loaded - 1) // manifest.segment_rows)).exists():
             try:

@@ -1,4 +1,4 @@
-"""Tables that are read once, for on-policy algorithms. They cut each rollout into windows as it arrives."""
+"""The first-in, first-out table of on-policy algorithms, in which each step is read once."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from common.config import Config
-from common.data.chunks import RUNNING, TERMINATED, Chunks
+from common.data.chunks import Chunks
 from common.data.codec import Columns
 from common.data.layout import Layout
-from common.data.sizes import MAX_MESSAGE_BYTES
-from common.errors import MessageError
-from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin
+from replay.base_table import BaseTable, Origin
+from replay.rollouts.cutting import RolloutCutter
 
 _BATCHES_HELD = 2  # more would only be staler
-_ROOM = MAX_MESSAGE_BYTES // 8 * 7
 
 
 @dataclass
 class Rollout:
+    """The windows that were cut from one message, with the writer that sent it and the policy that played it."""
+
     writer: str
     origin: Origin
     windows: Columns
@@ -29,94 +29,76 @@ class Rollout:
 
 
 class Queue(BaseTable):
-    """First in, first out. What falls more than `max_lag` updates behind its reader is discarded."""
+    """Delivers windows in the order of their arrival, one batch at a time.
+
+    A rollout that falls more than `max_lag` updates behind the reader is discarded, and its steps are counted.
+    """
 
     def __init__(self, config: Config, layout: Layout, max_lag: int) -> None:
         super().__init__(config, layout)
-        self._max_lag, self._reader, self._size = max_lag, Origin(), 0
+        self._max_lag = max_lag
+        self._reader = Origin()
+        self._size = 0
         self._rollouts: deque[Rollout] = deque()
-        self._actions = [name for name in ("continuous", "discrete") if name in layout.per_step]
-        self._remembers = "state" in layout.per_observation
-        self._last_actions: dict[str, dict[int, Columns]] = {}
+        self._cutter = RolloutCutter(layout, self._window)
 
     @property
     def rows(self) -> int:
+        """Returns the rows of all queued windows, their padding included."""
         return self._size * self._window.rows
 
     @property
     def size(self) -> int:
+        """Returns how many windows are queued."""
         return self._size
 
     def may_insert(self) -> bool:
+        """Says whether there is room, which there is until two batches are waiting."""
         return self._size < _BATCHES_HELD * self._batch_size
 
     def may_sample(self, reader: int) -> bool:
+        """Says whether a whole batch is waiting."""
         return self._size >= self._batch_size
 
     def hear_reader(self, origin: Origin) -> None:
+        """Notes the version that the reader has reached, and discards the rollouts that are now too old."""
         if origin > self._reader:
             self._reader = origin
             self._discard_stale()
 
     def sample(self, reader: int, batches: int) -> Columns:
-        taken, wanted = [], self._batch_size
+        """Removes and returns the oldest windows. It gives one batch, however many were asked for."""
+        taken = []
+        wanted = self._batch_size
         while wanted:
             rollout = self._rollouts[0]
             count = min(wanted, len(rollout))
             taken.append({name: column[:count] for name, column in rollout.windows.items()})
             rollout.windows = {name: column[count:] for name, column in rollout.windows.items()}
-            wanted, self._size = wanted - count, self._size - count
+            wanted -= count
+            self._size -= count
             if not rollout:
                 self._rollouts.popleft()
         return self._as_batch(taken)
 
     def close_episodes(self, name: str) -> None:
-        self._last_actions.pop(name, None)
+        """Forgets the episodes of a writer that is gone. Its queued rollouts stay."""
+        self._cutter.forget(name)
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:
-        if windows := self._cut(chunks, self._last_actions.setdefault(name, {})):
-            self._rollouts.append(rollout := Rollout(name, origin, windows))
+        if windows := self._cutter.cut(name, chunks):
+            rollout = Rollout(name, origin, windows)
+            self._rollouts.append(rollout)
             self._size += len(rollout)
             self._discard_stale()
 
-    def _cut(self, chunks: Chunks, last_actions: dict[int, Columns]) -> Columns:
-        """As replay's windows are, but none reaches past its own rollout."""
-        trained, lengths = self._window.trained, chunks.length.astype(np.int64)
-        counts = -(-lengths // trained)
-        if counts.sum() * self._window.rows * self.layout.step_bytes > _ROOM:
-            raise MessageError(
-                "a rollout's windows do not fit in a message; "
-                "lower algorithm.rollout_steps, or for short episodes sequence_length"
-            )
-        chunk = np.repeat(np.arange(len(lengths)), counts)
-        starts = (np.arange(len(chunk)) - (np.cumsum(counts) - counts)[chunk]) * trained
-        offsets, length = starts[:, None] + np.arange(trained + 1), lengths[chunk, None]
-        steps = (np.cumsum(lengths) - lengths)[chunk, None] + np.minimum(offsets, length)
-        windows = {name: chunks.columns[name][steps + chunk[:, None]] for name in self.layout.per_observation}
-        windows |= {name: chunks.columns[name][steps - 1] for name in self.layout.per_step}
-        windows["valid"] = offsets <= length
-        windows["terminal"] = (chunks.ending[chunk] == TERMINATED) & (starts + trained >= lengths[chunk])
-        if self._remembers:
-            windows["state"] = windows["state"][:, :1]
-            self._recall_actions(chunks, last_actions, windows, np.cumsum(counts) - counts)
-        return windows if len(chunk) else {}
-
-    def _recall_actions(self, chunks: Chunks, last: dict[int, Columns], windows: Columns, firsts: np.ndarray) -> None:
-        """A memory reads the action before each observation, which for a chunk's first was in the rollout before."""
-        if len(last) > MAX_OPEN_EPISODES:
-            raise MessageError(f"a writer may have at most {MAX_OPEN_EPISODES:,} episodes under way")
-        for index, (episode, end) in enumerate(zip(chunks.episode.tolist(), np.cumsum(chunks.length), strict=True)):
-            before = last.pop(episode, {"continuous": np.zeros(()), "discrete": np.full((), -1)})
-            for name in self._actions if chunks.length[index] else ():
-                windows[name][firsts[index], 0] = before[name]
-            if chunks.ending[index] == RUNNING:
-                last[episode] = {name: chunks.columns[name][end - 1].copy() for name in self._actions}
-
     def _discard_stale(self) -> None:
         oldest = self._reader._replace(update=self._reader.update - self._max_lag)
-        for rollout in (each for each in self._rollouts if each.origin < oldest):
-            self._size -= len(rollout)
-            self.counters["stale_steps"] += 0 if rollout.was_read else count_steps(rollout.windows)
+        stale = [rollout for rollout in self._rollouts if rollout.origin < oldest]
+        if not stale:
+            return
+        self._size -= sum(len(rollout) for rollout in stale)
+        self.counters["stale_steps"] += sum(count_steps(rollout.windows) for rollout in stale if not rollout.was_read)
         self._rollouts = deque(each for each in self._rollouts if each.origin >= oldest)
 
     def _as_batch(self, parts: list[Columns]) -> Columns:
@@ -127,4 +109,5 @@ class Queue(BaseTable):
 
 
 def count_steps(windows: Columns) -> int:
+    """Returns how many real steps the windows hold. Their first rows and their padding are not steps."""
     return int(np.count_nonzero(windows["valid"][:, 1:]))

@@ -170,7 +170,7 @@ def test_refreshed_states_land_where_the_next_window_starts_its_burn_in():
     _, layout, table = build(burn_in=1, trained=3, n_step=1, capacity=100)
     columns = {name: column.zeros(10 - (name in layout.per_step)) for name, column in layout.columns.items()}
     table.insert("a", 1, Chunks(*(np.array([value]) for value in (0, 0, 9, TERMINATED)), columns))
-    table.take_feedback(table.instance, {"key": np.array([3]), "state": np.float32([[7]])})
+    table.apply_priority_update(table.instance, {"key": np.array([3]), "state": np.float32([[7]])})
     assert table.storage.windows(np.array([0, 3, 6]))["state"][:, 0, 0].tolist() == [0, 0, 7]
 
 

@@ -84,7 +84,7 @@ def test_feedback(offline):
     codec.encode(
         {"key": keys, "priority": np.ones(4, np.float32), "state": np.ones((4, 2), np.float32)}, original.columns
     )
-    fuzz(original, lambda message: table.take_feedback(table.instance, codec.decode(message.columns)))
+    fuzz(original, lambda message: table.apply_priority_update(table.instance, codec.decode(message.columns)))
     assert np.isfinite(table.sample(0, 4)["odds"]).all()
 
 

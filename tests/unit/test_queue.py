@@ -120,7 +120,7 @@ def test_an_actor_that_dies_does_not_hold_the_round(rounds):
 
 
 def test_an_actor_that_stalls_holds_one_round_briefly_and_none_after_it_until_it_is_back(rounds, clock):
-    clock.now += rounds.table.patience()
+    clock.now += rounds.table.seconds_to_deadline()
     assert rounds.ask(1)
     rounds.read()
     for update in (2, 3):
@@ -141,7 +141,7 @@ def test_an_actor_that_is_always_too_slow_is_waited_for_ever_more_rarely(rounds,
     held = 0
     for update in range(1, 1000):
         if not rounds.ask(update):
-            held, clock.now = held + 1, clock.now + rounds.table.patience()
+            held, clock.now = held + 1, clock.now + rounds.table.seconds_to_deadline()
         rounds.read()
         rounds.ask(update + 1)
         clock.now += 0.1

@@ -72,11 +72,11 @@ def test_feedback_for_overwritten_windows_or_an_earlier_table_is_ignored_and_cou
     old_keys = table.sample(0, 1)["key"].ravel()
     offline.collect(20).collect(20)
     keys, huge = table.sample(0, 1)["key"].ravel(), np.full(64, 1e6, np.float32)
-    table.take_feedback(table.instance, {"key": old_keys, "priority": huge})
-    table.take_feedback(table.instance + 1, {"key": keys, "priority": huge})
+    table.apply_priority_update(table.instance, {"key": old_keys, "priority": huge})
+    table.apply_priority_update(table.instance + 1, {"key": keys, "priority": huge})
     assert table.counters["stale_feedback"] == 128
     assert table.sample(0, 20)["odds"] == pytest.approx(1)
-    table.take_feedback(table.instance, {"key": keys, "priority": huge})
+    table.apply_priority_update(table.instance, {"key": keys, "priority": huge})
     assert table.sample(0, 1)["odds"].max() > 2
 
 
@@ -84,7 +84,9 @@ def test_feedback_for_overwritten_windows_or_an_earlier_table_is_ignored_and_cou
 def test_a_bad_priority_is_refused(table, bad):
     table = table.table
     with pytest.raises(MessageError, match="priority holds"):
-        table.take_feedback(table.instance, {"key": table.sample(0, 1)["key"][0, :1], "priority": np.float32([bad])})
+        table.apply_priority_update(
+            table.instance, {"key": table.sample(0, 1)["key"][0, :1], "priority": np.float32([bad])}
+        )
     assert table.sample(0, 1)["odds"] == pytest.approx(1)
 
 

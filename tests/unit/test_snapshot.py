@@ -19,11 +19,11 @@ def _small_segments(monkeypatch):
 
 def saved(rounds=8, **overrides):
     offline = Offline("Tagged", env__kwargs={"lengths": [1, 4, 30]}, env__copies=3, **overrides)
-    keeper = Snapshot(offline.table, Path("table"))
+    saver = Snapshot(offline.table, Path("table"))
     for _ in range(rounds):
         offline.collect(25)
-        asyncio.run(keeper.save())
-    return offline, keeper
+        asyncio.run(saver.save())
+    return offline, saver
 
 
 def restored(offline, **changes):
@@ -54,21 +54,21 @@ def test_a_restored_table_has_the_same_windows_and_marks_and_carries_on_alike(ca
 
 
 def test_old_segments_are_deleted_and_finished_ones_never_rewritten():
-    offline, keeper = saved(replay__capacity=300, **SEQUENCES)
+    offline, saver = saved(replay__capacity=300, **SEQUENCES)
     before = {path: path.stat().st_ino for path in sorted(Path("table").glob("rows-*"))}
     offline.collect(10)
-    asyncio.run(keeper.save())
+    asyncio.run(saver.save())
     kept = [path for path in list(before)[:-1] if path.exists()]
     assert 0 < len(kept) < len(before) - 1
     assert all(path.stat().st_ino == before[path] for path in kept)
 
 
 def test_a_crash_before_the_manifest_leaves_the_snapshot_before_it(monkeypatch):
-    offline, keeper = saved()
+    offline, saver = saved()
     expected = contents(offline.table)
     offline.collect(100)
-    monkeypatch.setattr(keeper, "_commit", lambda *_: None)
-    asyncio.run(keeper.save())
+    monkeypatch.setattr(saver, "_commit", lambda *_: None)
+    asyncio.run(saver.save())
     np.testing.assert_equal(contents(restored(offline)), expected)
     assert not restored(offline).has_stored("offline", 9)
 
