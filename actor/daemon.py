@@ -16,7 +16,6 @@ from actor.environments.interface import Environment, Launch, StoppedError
 from actor.environments.watchdog import watchdog
 from actor.evaluation.evaluator import Evaluator, episodes_message
 from common.config import Config
-from common.config.algorithms import OnPolicyConfig, RoundsConfig
 from common.config.environments import for_this_machine
 from common.data.chunks import Chunks
 from common.data.layout import Layout
@@ -39,7 +38,7 @@ _MOST_OLD_WRITERS = 4
 
 @dataclass(frozen=True)
 class ActorOptions:
-    """This worker's own settings, in place of the run's."""
+    """One actor's own command-line options, which take the place of the run's config."""
 
     copies: int | None = None
     noise: float | None = None
@@ -49,6 +48,7 @@ class ActorOptions:
 
 
 def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
+    """Joins a run as an actor: opens the environment, declares its spec, and works until told to stop."""
     with (
         EvolverClient(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as evolver,
         suppress(StoppedError),
@@ -57,10 +57,11 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
             return
         config = evolver.config()
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
-        if own.noise and isinstance(config.algorithm, RoundsConfig):
+        if own.noise and config.needs.table == "rounds":
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
-        limit = config.evaluation.max_steps if not config.env.abilities.evaluates_apart else None
-        if config.env.kind == "gymnasium":
+        abilities = config.env.abilities
+        limit = None if abilities.evaluates_apart else config.evaluation.max_steps
+        if abilities.steps_in_process:
             watchdog.start(config.env.step_timeout)
         launch = Launch(
             evolver.welcome.seed,
@@ -79,6 +80,7 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
 
 
 def _declare(life: Lifecycle, evolver: EvolverClient, spec: EnvSpec) -> None:
+    """Tells the evolver the environment's spec, and tries again until it answers."""
     while evolver.running():
         try:
             evolver.stub.DeclareSpec(
@@ -93,20 +95,27 @@ def _declare(life: Lifecycle, evolver: EvolverClient, spec: EnvSpec) -> None:
 
 
 class Actor:
+    """Follows the evolver's orders on one thread, taking turns between collecting and evaluating."""
+
     def __init__(
         self, life: Lifecycle, evolver: EvolverClient, config: Config, environment: Environment, noise: float | None
     ) -> None:
-        self._life, self._evolver, self._config, self._own_noise = life, evolver, config, noise
+        self._life = life
+        self._evolver = evolver
+        self._config = config
+        self._own_noise = noise
         layout = Layout.of(config, environment.spec)
         self._collector = Collector(environment, config, evolver.welcome.seed)
-        self._evaluator = Evaluator(
-            evolver, config, self._lend_scene if not config.env.abilities.evaluates_apart else None
-        )
-        self._environment, self._statistics = environment, Statistics()
+        borrow = None if config.env.abilities.evaluates_apart else self._lend_environment
+        self._evaluator = Evaluator(evolver, config, borrow)
+        self._environment = environment
+        self._statistics = Statistics()
         self._pace: Stream | Rollouts
-        if isinstance(algorithm := config.algorithm, OnPolicyConfig):
-            in_rounds = isinstance(algorithm, RoundsConfig)
-            self._pace = Rollouts(self._collector, self._send, algorithm.rollout_steps or 1, in_rounds)
+        needs = config.needs
+        self._on_policy = needs.on_policy
+        if needs.on_policy:
+            in_rounds = needs.table == "rounds"
+            self._pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds)
         else:
             most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
             self._pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
@@ -118,6 +127,7 @@ class Actor:
         evolver.fill_heartbeat = self._fill_heartbeat
 
     def work(self) -> None:
+        """Runs until the process is told to stop. It sleeps only when it can neither collect nor evaluate."""
         followed = None
         while self._evolver.running():
             if (orders := self._evolver.orders) is not followed:
@@ -128,6 +138,7 @@ class Actor:
                 self._life.wait()
 
     def close(self) -> None:
+        """Sends the last steps, waits briefly for their acknowledgement, and closes every connection."""
         self._leave_shard()
         self._close_old_writers(_FAREWELL_SECONDS / max(1, len(self._old_writers)))
         self._evaluator.close()
@@ -157,17 +168,17 @@ class Actor:
             writer.send(chunks, self._collector.oldest_version)
             self._evolver.counters["steps"] += chunks.steps
 
-    def _lend_scene(self) -> Environment:
+    def _lend_environment(self) -> Environment:
+        """Truncates and sends the training episodes, so that an evaluation can use their environment."""
         if self._writer:
             self._send(self._writer, self._collector.cut_off())
         return self._environment
 
     def _follow(self, work: pb.ActorWork) -> bool:
-        """False if it must be tried again."""
+        """Brings the noise, learner, shard and evaluation in line with orders. Returns False to be tried again."""
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
-        if not work.HasField("member") or (
-            self._config.on_policy and self._writer and self._writer.member != work.member
-        ):
+        member_changed = self._writer is not None and self._writer.member != work.member
+        if not work.HasField("member") or (self._on_policy and member_changed):
             self._leave_shard()
         if work.HasField("learner"):
             self._follow_learner(work.member, work.learner)
@@ -188,12 +199,16 @@ class Actor:
         if self._config.actor.inference == "central":
             self._policy = CentralPolicy(self._life, self._evolver, learner)
         else:
-            interval = 0 if self._config.on_policy else self._config.actor.pull_seconds
+            interval = 0 if self._on_policy else self._config.actor.pull_seconds
             self._policy = PulledPolicy(self._life, self._evolver, learner, interval)
 
     def _leave_shard(self) -> None:
-        """An episode stays on one shard, so those under way end here. The old shard gets a while to take them."""
-        writer, self._writer = self._writer, None
+        """Stops writing to the current shard, which gets a while to take the last messages.
+
+        An episode stays on one shard, so those under way are truncated.
+        """
+        writer = self._writer
+        self._writer = None
         if writer is None:
             return
         self._send(writer, self._collector.cut_off())
@@ -213,6 +228,8 @@ class Actor:
         beat.episodes.CopyFrom(episodes_message([outcomes.popleft() for _ in range(len(outcomes))], self._config))
         beat.statistics.extend(self._statistics.take())
         beat.gauges["noise"] = self._collector.agents.noise_scale
-        beat.gauges["policy_epoch"], beat.gauges["policy_update"] = self._version
+        version = self._version  # read once, since the acting thread replaces it
+        beat.gauges["policy_epoch"] = version.epoch
+        beat.gauges["policy_update"] = version.update
         if result := self._evaluator.result:
             beat.evaluation.CopyFrom(result)

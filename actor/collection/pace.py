@@ -10,7 +10,7 @@ from common.data.chunks import Chunks
 from common.policy.exported import Version
 from common.policy.runtime import Runtime
 
-_LARGEST = 4096
+_MOST_MESSAGE_STEPS = 4096
 _SENDS_BEFORE_GROWING = 8
 _LONGEST_SECONDS = 1.0  # a slow environment's steps are sent at least this often
 
@@ -18,19 +18,24 @@ Send = Callable[[Writer, Chunks | None], None]
 
 
 class Stream:
-    """For replay. Small messages keep experience fresh, and large ones cost less for each step.
+    """Paces an off-policy actor, which sends its steps to replay as they come.
 
-    So they grow while the actor is the bottleneck, and shrink as soon as it is not.
+    Small messages keep experience fresh, and large ones cost less for each step. So messages grow from `least` steps
+    towards `most` while the actor is the bottleneck, and shrink as soon as replay holds it back.
     """
 
     def __init__(self, collector: Collector, send: Send, least: int, most: int) -> None:
-        self._collector, self._send = collector, send
-        self._least = self._steps = max(1, min(least, most))
-        self._most = max(self._least, min(most, _LARGEST))
-        self._unhindered, self._held_back, self._due_at = 0, False, 0.0
+        self._collector = collector
+        self._send = send
+        self._least = max(1, min(least, most))
+        self._steps = self._least
+        self._most = max(self._least, min(most, _MOST_MESSAGE_STEPS))
+        self._unhindered = 0
+        self._held_back = False
+        self._due_at = 0.0
 
     def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
-        """What to take the next step with, or None to wait."""
+        """Sends a message if one is due. Returns the policy for the next step, or None if the actor must wait."""
         steps = self._collector.chunker.steps
         if steps >= self._steps or time.monotonic() > self._due_at:
             if writer.has_room():
@@ -47,20 +52,29 @@ class Stream:
         if self._held_back:
             self._steps = max(self._least, self._steps // 2)
         elif self._unhindered >= _SENDS_BEFORE_GROWING:
-            self._steps, self._unhindered = min(self._most, 2 * self._steps), 0
+            self._steps = min(self._most, 2 * self._steps)
+            self._unhindered = 0
         self._held_back = False
 
 
 class Rollouts:
-    """For a queue. Each message is played by one version of the policy; `in_rounds`, each version plays only one."""
+    """Paces an on-policy actor. Each message is one rollout of `steps` steps, by one version of the policy.
+
+    With `in_rounds`, each version plays only one rollout, and the actor then waits for the next version.
+    """
 
     def __init__(self, collector: Collector, send: Send, steps: int, in_rounds: bool) -> None:
-        self._collector, self._send, self._steps, self._in_rounds = collector, send, steps, in_rounds
+        self._collector = collector
+        self._send = send
+        self._steps = steps
+        self._in_rounds = in_rounds
         self._policy: Runtime | None = None
         self._delivered: tuple[Writer, Version] | None = None
 
     def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
-        collector, is_central = self._collector, isinstance(source, CentralPolicy)
+        """Sends the rollout if it is over. Returns the policy for the next step, or None to wait."""
+        collector = self._collector
+        is_central = isinstance(source, CentralPolicy)
         if steps := collector.chunker.steps:
             missed_round = self._in_rounds and source.version != collector.oldest_version
             if steps < self._steps and not missed_round:
@@ -70,8 +84,9 @@ class Rollouts:
             if (chunks := collector.take_rollout()) and chunks.steps:
                 self._delivered = (writer, collector.oldest_version)
             self._send(writer, chunks)
-        # A rollout that began now would only grow stale behind the last. In a round, the wait is for the learner.
-        if not writer.is_idle() or (self._in_rounds and not is_central and (writer, source.version) == self._delivered):
+        if not writer.is_idle():  # a rollout that began now would only grow stale behind the last
             return None
+        if self._in_rounds and not is_central and (writer, source.version) == self._delivered:
+            return None  # this version has played its rollout, so wait for the learner's next
         self._policy = source.current()
         return self._policy

@@ -19,6 +19,8 @@ from common.v1.learner_pb2_grpc import LearnerStub
 
 
 class PulledPolicy(PeerStream):
+    """Pulls a learner's newest policy in a background thread, for the acting thread to run locally."""
+
     def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer, pull_seconds: float) -> None:
         self._pull_seconds = pull_seconds
         self._latest: ExportedPolicy | None = None
@@ -27,10 +29,14 @@ class PulledPolicy(PeerStream):
 
     @property
     def version(self) -> Version:
+        """Returns the version of the newest policy that has arrived."""
         return self._latest.version if self._latest else Version()
 
     def current(self) -> Runtime | None:
-        """Built on demand, since an actor that replay holds back skips most versions."""
+        """Returns a runtime for the newest policy, or None before the first arrives.
+
+        The runtime is built on demand, since an actor that replay holds back skips most versions.
+        """
         latest = self._latest
         if latest and (self._runtime is None or self._runtime.version != latest.version):
             if self._runtime and self._runtime.version.epoch == latest.version.epoch:
@@ -42,7 +48,8 @@ class PulledPolicy(PeerStream):
     def _run_stream(self, channel: grpc.Channel) -> None:
         learner = LearnerStub(channel)
         while True:
-            held, request = self._latest, learner_pb2.PullPolicyRequest()
+            held = self._latest
+            request = learner_pb2.PullPolicyRequest()
             if held:
                 request = learner_pb2.PullPolicyRequest(
                     version=held.version.to_message(), graph_digest=held.graph_digest
@@ -56,16 +63,21 @@ class PulledPolicy(PeerStream):
 
 
 class CentralPolicy(PeerStream):
+    """Runs the policy on its learner, with one call for each tick. This is `actor.inference: central`."""
+
     def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer) -> None:
-        self.version, self.warm_up = Version(), False
+        self.version = Version()
+        self.warm_up = False
         self._learner: LearnerStub | None = None
         self._broken = threading.Event()
         super().__init__(life, evolver, learner)
 
     def current(self) -> Runtime | None:
+        """Returns itself as the runtime, or None while it is not connected to the learner."""
         return self if self._learner else None
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:
+        """Returns the graph's outputs from the learner. Raises LearnerAwayError if no answer comes."""
         request = learner_pb2.ActRequest()
         codec.encode(inputs, request.inputs)
         try:
@@ -77,7 +89,8 @@ class CentralPolicy(PeerStream):
                 raise RunError(f"{self._peer.id} refused to act: {error.details()}") from None
             self._hang_up()
             raise LearnerAwayError from error
-        self.version, self.warm_up = Version.of(reply.version), reply.warm_up
+        self.version = Version.of(reply.version)
+        self.warm_up = reply.warm_up
         return codec.decode(reply.outputs)
 
     def _run_stream(self, channel: grpc.Channel) -> None:

@@ -7,16 +7,19 @@ from collections.abc import Iterable
 from actor.environments.interface import Statistic
 from common.v1 import evolver_pb2 as pb
 
-_MOST_NAMES, _LONGEST_NAME = 128, 128
+_MOST_NAMES = 128
+_LONGEST_NAME = 128
 
 
 class Statistics:
+    """Combines a simulator's statistics by name. The acting thread adds, and the heartbeat's thread takes."""
+
     def __init__(self) -> None:
         self._gathered: dict[str, pb.Statistic] = {}
         self._lock = threading.Lock()
 
     def add(self, statistics: Iterable[Statistic]) -> int:
-        """Returns how many were left out, for not being finite or for having one name too many."""
+        """Adds statistics, and returns how many were left out for not being finite or for having too many names."""
         left_out = 0
         with self._lock:
             for name, value, aggregation in statistics:
@@ -30,6 +33,8 @@ class Statistics:
         return left_out
 
     def take(self) -> list[pb.Statistic]:
+        """Returns what was gathered since the last call, and starts afresh."""
         with self._lock:
-            gathered, self._gathered = self._gathered, {}
+            gathered = self._gathered
+            self._gathered = {}
         return list(gathered.values())

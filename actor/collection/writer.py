@@ -23,21 +23,33 @@ _MOST_UNACKNOWLEDGED = 2
 
 
 class Writer(PeerStream):
+    """Sends an actor's chunks to one table, and keeps each message until it is acknowledged.
+
+    The acting thread sends, and a background thread runs the stream. `_changed` guards the queue that they share. After
+    a reconnect every unacknowledged message is sent again, and replay drops those that it has.
+    """
+
     def __init__(self, life: Lifecycle, evolver: EvolverClient, shard: evolver_pb2.Shard, member: int) -> None:
-        self.shard, self.table, self.member = shard.name, shard.table, member
-        self._name, self._sequence = uuid.uuid4().hex, 0
+        self.shard = shard.name
+        self.table = shard.table
+        self.member = member
+        self._name = uuid.uuid4().hex
+        self._sequence = 0
         self._unacknowledged: deque[tuple[InsertRequest, int]] = deque()
         self._outbox: Outbox[InsertRequest] | None = None
         self._changed = threading.Condition()
         super().__init__(life, evolver, shard.server)
 
     def has_room(self) -> bool:
+        """Says whether another message may be sent now."""
         return len(self._unacknowledged) < _MOST_UNACKNOWLEDGED
 
     def is_idle(self) -> bool:
+        """Says whether every message has been acknowledged."""
         return not self._unacknowledged
 
     def send(self, chunks: Chunks, version: Version) -> None:
+        """Queues one message without blocking. `version` is of the policy that took its first step."""
         columns = chunks.flattened()
         check_message_fits(
             "one step of all copies", sum(array.nbytes for array in columns.values()), "lower env.copies"
@@ -57,7 +69,7 @@ class Writer(PeerStream):
                 self._outbox.send(request)
 
     def hurry(self) -> None:
-        """No more will be sent. What waits at the limiter is sent again on a new stream, marked to pass it."""
+        """Sends the unacknowledged messages again, marked to pass the rate limiter. Call it after the last send."""
         with self._changed:
             for request, _ in self._unacknowledged:
                 request.leaving = True

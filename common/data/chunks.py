@@ -25,10 +25,10 @@ PER_CHUNK = {
 
 @dataclass(frozen=True)
 class Chunks:
-    """Chunk i is `length[i]` consecutive steps of one episode, and at most one chunk of an episode is here.
+    """A message of experience. Chunk i is `length[i]` consecutive steps of one episode.
 
-    Observation columns hold `length[i] + 1` rows for it, and step columns `length[i]`, in the chunks' order.
-    A chunk of no steps only says that its episode was cut off.
+    Observation columns hold `length[i] + 1` rows for it, and step columns `length[i]`, in the chunks' order. A message
+    holds at most one chunk of an episode. A chunk of no steps only says that its episode was cut off.
     """
 
     episode: Array
@@ -39,14 +39,16 @@ class Chunks:
 
     @property
     def steps(self) -> int:
+        """Returns the number of steps in all the chunks together."""
         return len(self.columns["reward"])
 
     def flattened(self) -> Columns:
+        """Returns every array by name, which is the form that is sent and dumped."""
         return {name: getattr(self, name) for name in PER_CHUNK} | self.columns
 
     @classmethod
     def checked(cls, arrays: Columns, layout: Layout) -> "Chunks":
-        """The inverse of `flattened`, for arrays that came from another process."""
+        """Reverses `flattened` for arrays from another process. Raises MessageError if they are not valid."""
         count = arrays["length"].size if "length" in arrays else 0
         check_shapes(arrays, PER_CHUNK, count)
         episode, first_step, length, ending = (arrays[name] for name in PER_CHUNK)

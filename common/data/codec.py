@@ -25,22 +25,26 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}  # dtype.name costs mi
 
 
 def encode(columns: Mapping[str, Array], into: MessageMap[str, data_pb2.Array]) -> None:
+    """Writes each array into a protobuf map under its name, as little-endian bytes."""
     for name, array in columns.items():
         message = into[name]
-        message.dtype = dtype = _NAMES.get(array.dtype) or array.dtype.name
+        dtype = _NAMES.get(array.dtype) or array.dtype.name
+        message.dtype = dtype
         message.shape.extend(array.shape)
         message.data = array.astype(_DTYPES[dtype], copy=False).tobytes()
 
 
 def decode(messages: Mapping[str, data_pb2.Array]) -> Columns:
-    """Read-only views of the message's bytes."""
+    """Returns read-only arrays that view the message's bytes. Raises MessageError if one is malformed."""
     if len(messages) > MAX_COLUMNS:
         raise MessageError(f"a message may hold at most {MAX_COLUMNS} arrays, not {len(messages)}")
     return {name: _decode_one(name, message) for name, message in messages.items()}
 
 
 def _decode_one(name: str, message: data_pb2.Array) -> Array:
-    dtype, shape, data = _DTYPES.get(message.dtype), tuple(message.shape[: MAX_DIMENSIONS + 1]), message.data
+    dtype = _DTYPES.get(message.dtype)
+    shape = tuple(message.shape[: MAX_DIMENSIONS + 1])
+    data = message.data
     if dtype is None:
         raise MessageError(f"{name:.80} has the unknown dtype {message.dtype!r:.40}")
     if len(shape) > MAX_DIMENSIONS or min(shape, default=0) < 0 or math.prod(filter(None, shape)) > 1 << 40:

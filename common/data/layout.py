@@ -9,35 +9,54 @@ import numpy as np
 
 from common.config import Config
 from common.data.codec import Array, Columns
+from common.data.needs import DataNeeds
 from common.data.spec import EnvSpec
-from common.errors import MessageError
+from common.errors import InputError, MessageError
 
 # Past this, squares overflow float32, and one such value would wreck the normaliser for good.
 LARGEST_VALUE = 1e18
 
+# Extra columns share a namespace with all of these, whether or not this run uses them.
+_RESERVED_NAMES = frozenset().union(
+    ("observation", "mask", "state", "reward", "continuous", "discrete", "log_prob", "pre_squash", "priority"),
+    ("episode", "first_step", "length", "ending"),  # in chunks and dumps
+    ("valid", "terminal", "key", "odds"),  # in batches
+    ("previous_id", "step", "first_id", "__metadata__"),  # in snapshots
+    ("normal", "gumbel", "more_normal", "more_gumbel", "noise_scale", "deterministic"),  # in the policy graph
+    ("previous_continuous", "previous_discrete", "next_state"),
+)
+
 
 class Column(NamedTuple):
+    """A column's type: the shape and dtype of each of its rows."""
+
     shape: tuple[int, ...]
     dtype: str
 
     @property
     def nbytes(self) -> int:
+        """Returns the size of one row in bytes."""
         return math.prod(self.shape) * np.dtype(self.dtype).itemsize
 
     def zeros(self, rows: int) -> Array:
+        """Returns a new array of that many rows, all zero."""
         return np.zeros((rows, *self.shape), self.dtype)
 
 
 @dataclass(frozen=True)
 class Layout:
+    """The names and types of a run's columns. An episode of n steps has n + 1 observations, so they form two sets."""
+
     spec: EnvSpec
     per_observation: dict[str, Column]
-    """What an agent knew before it acted: its observation, mask and recurrent state."""
+    """These hold what an agent knew before it acted: its observation, mask and recurrent state."""
     per_step: dict[str, Column]
-    """What it did, and the reward that followed."""
+    """These hold its action, the reward that followed, and whatever else the algorithm stores with a step."""
 
     @classmethod
     def of(cls, config: Config, spec: EnvSpec) -> "Layout":
+        """Derives the columns from the environment's spec and the data that the algorithm needs."""
+        needs = config.needs
         per_observation = observed_columns(spec)
         if config.network.state_size:
             per_observation["state"] = Column((config.network.state_size,), "float32")
@@ -46,31 +65,57 @@ class Layout:
             per_step["continuous"] = Column((spec.continuous,), "float32")
         if spec.branches:
             per_step["discrete"] = Column((len(spec.branches),), "int32")
-        if config.algorithm.needs_log_probs:
+        if needs.log_probs:
             per_step["log_prob"] = Column((), "float32")
             if spec.continuous:
                 per_step["pre_squash"] = per_step["continuous"]
-        if config.algorithm.gives_values and config.replay.sampler != "uniform":
+        if needs.priority_discount is not None:
             per_step["priority"] = Column((), "float32")
-        return cls(spec, per_observation, per_step)
+        return cls(spec, per_observation, per_step | extra_columns(needs))
 
     @property
     def decided(self) -> dict[str, Column]:
-        """The policy graph's outputs that a step's columns are made from."""
-        names = {name: "value" if name == "priority" else name for name in self.per_step if name != "reward"}
-        return {output: self.per_step[name] for name, output in names.items()}
+        """Returns the outputs that the policy graph must have, for a step's columns to be made from them."""
+        outputs = {}
+        for name, column in self.per_step.items():
+            if name == "priority":
+                outputs["value"] = column  # the actor computes priorities from it
+            elif name != "reward":
+                outputs[name] = column
+        return outputs
 
     @property
     def columns(self) -> dict[str, Column]:
+        """Returns the observation columns and the step columns together."""
         return self.per_observation | self.per_step
 
     @property
     def step_bytes(self) -> int:
+        """Returns the bytes that one step takes with its observation."""
         return sum(column.nbytes for column in self.columns.values())
 
 
+def extra_columns(needs: DataNeeds) -> dict[str, Column]:
+    """Returns the step columns that an algorithm adds of its own. Raises InputError if one cannot be stored.
+
+    Each is the policy graph's output of the same name. During the random warm-up the graph's action is replaced,
+    but these outputs are stored as the graph gave them.
+    """
+    for name, shape in needs.extra_columns.items():
+        if not name or name in _RESERVED_NAMES or name.startswith("observation/"):
+            raise InputError(f"an extra column cannot be named {name!r}, which Covey keeps for itself; rename it")
+        if min(shape, default=1) < 1:
+            raise InputError(f"the extra column {name} has the shape {list(shape)}, but each size must be 1 or more")
+        if name == "value" and shape and needs.priority_discount is not None:
+            raise InputError(
+                f"the extra column value has the shape {list(shape)}, but first priorities need value to be "
+                "one number for each step; give it the shape [], or another name"
+            )
+    return {name: Column(shape, "float32") for name, shape in needs.extra_columns.items()}
+
+
 def observed_columns(spec: EnvSpec) -> dict[str, Column]:
-    """The columns that come from the environment itself."""
+    """Returns the columns that come from the environment itself: the observation's parts and the mask."""
     columns = {name: Column(leaf.space.shape, leaf.space.dtype) for name, leaf in spec.observations.items()}
     if spec.masked:
         columns["mask"] = Column((sum(spec.branches),), "bool")
@@ -78,6 +123,7 @@ def observed_columns(spec: EnvSpec) -> dict[str, Column]:
 
 
 def check_shapes(arrays: Mapping[str, Array], columns: Mapping[str, Column], *leading: int) -> None:
+    """Raises MessageError unless each column has an array of its type, with the `leading` dimensions in front."""
     for name, (shape, dtype) in columns.items():
         array = arrays.get(name)
         if array is None or array.shape != (*leading, *shape) or array.dtype != dtype:

@@ -11,7 +11,7 @@ from common.errors import InputError
 
 
 def write_row(spec: EnvSpec, observed: Columns, row: int, observation: Any, mask: Any) -> None:
-    """A missing mask allows everything."""
+    """Copies one observation and its action mask into `row` of the columns. A mask of None allows everything."""
     for name, leaf in spec.observations.items():
         observed[name][row, ...] = leaf.pick(observation) if leaf.path else observation
     if spec.masked:
@@ -19,7 +19,10 @@ def write_row(spec: EnvSpec, observed: Columns, row: int, observation: Any, mask
 
 
 def check_observation(spec: EnvSpec, observation: Any) -> None:
-    """Stricter than `write_row`, in which numpy would broadcast a wrong shape."""
+    """Raises InputError if an observation does not match the spec.
+
+    `write_row` is less strict, since numpy would broadcast a wrong shape.
+    """
     for name, leaf in spec.observations.items():
         try:
             shape = np.shape(leaf.pick(observation))

@@ -34,13 +34,16 @@ class Space(BaseModel):
 
     @property
     def size(self) -> int:
+        """Returns the number of values in a Box or a block of categories."""
         return math.prod(self.shape)
 
     @property
     def is_image(self) -> bool:
+        """Says whether an encoder should read this Box as an image."""
         return self.layout in ("channels_last", "channels_first", "grey")
 
     def leaves(self, path: Path = ()) -> Iterator["Leaf"]:
+        """Yields each Box and block of categories in this space, in order, with its path."""
         if self.kind in ("box", "categories"):
             yield Leaf(path, self)
         for key, part in zip(self.keys, self.parts, strict=True):
@@ -62,13 +65,17 @@ def _brief(values: tuple[float, ...]) -> str:
 
 
 class Leaf(NamedTuple):
+    """One array within a nested space, and the keys that lead to it."""
+
     path: Path
     space: Space
 
     def name(self, root: str) -> str:
+        """Returns its column's name, such as `observation/camera`."""
         return "/".join([root, *map(str, self.path)])
 
     def pick(self, value: Any) -> Any:
+        """Returns this leaf's part of a nested observation or action."""
         for key in self.path:
             value = value[key]
         return value
@@ -85,11 +92,12 @@ class ActionTranslator:
         dtype = np.result_type("float16", *(box.dtype for box in self._boxes))
         self._low = np.array([low for box in self._boxes for low in box.low], dtype)
         self._high = np.array([high for box in self._boxes for high in box.high], dtype)
-        self._centre, self._radius = self._high / 2 + self._low / 2, self._high / 2 - self._low / 2
+        self._centre = self._high / 2 + self._low / 2
+        self._radius = self._high / 2 - self._low / 2
         self._is_flat = space.kind == "box" and len(space.shape) == 1 and space.dtype != "float16"
 
     def __call__(self, actions: Mapping[str, Array]) -> Sequence[Any] | Array:
-        """One action for each row."""
+        """Returns one action for each row, in the form that the environment takes."""
         columns = {}
         if self._boxes:
             scaled = actions["continuous"] * self._radius + self._centre
@@ -105,7 +113,9 @@ class ActionTranslator:
         if space.parts:
             rows = zip(*(self._assemble(part, unused) for part in space.parts), strict=True)
             return [dict(zip(space.keys, row, strict=True)) if space.kind == "dict" else row for row in rows]
-        block, unused[space.kind] = unused[space.kind][:, : space.size], unused[space.kind][:, space.size :]
+        # Each leaf takes its values from the front, and leaves the rest for the leaves after it.
+        block = unused[space.kind][:, : space.size]
+        unused[space.kind] = unused[space.kind][:, space.size :]
         block = block.astype(space.dtype).reshape(len(block), *space.shape)
         if space.shape:
             return list(block)

@@ -4,9 +4,11 @@ from typing import NamedTuple
 
 
 class Window(NamedTuple):
-    """A stretch of one episode. A plain transition is Window(0, 1, 1).
+    """The shape of a stretch of one episode that the learner reads. A plain transition is Window(0, 1, 1).
 
-    Windows start every `trained` steps, so each step is trained on in exactly one of them.
+    The first `burn_in` steps only warm up a recurrent state. Losses are computed for the next `trained` steps, each of
+    which may look `lookahead` steps ahead for its n-step return. Windows start every `trained` steps, so each step is
+    trained on in exactly one of them.
     """
 
     burn_in: int
@@ -15,10 +17,10 @@ class Window(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """Steps after the burn-in: enough for the last trained one to see its whole lookahead."""
+        """Returns the steps after the burn-in, which are enough for the last trained one's whole lookahead."""
         return self.trained + self.lookahead - 1
 
     @property
     def rows(self) -> int:
-        """Observations in the whole window."""
+        """Returns the number of observations in the whole window."""
         return self.burn_in + self.steps + 1
