@@ -1,4 +1,4 @@
-"""make bench [ONLY="learner actor"]"""
+"""Runs the benchmarks: `make bench`, or `make bench ONLY="learner actor"` for some of them."""
 
 import argparse
 import os

@@ -15,20 +15,24 @@ from common.policy.agents import Agents
 from common.policy.runtime import OnnxRuntime
 from common.runs.checkpoint import Checkpoint
 
-_SECONDS, _REPEATS, _COPIES, _TICKS = 2, 5, 16, 1000
+_SECONDS = 2
+_REPEATS = 5
+_COPIES = 16
+_TICKS = 1000
 
 
 def main(arguments: argparse.Namespace) -> None:
+    """Measures an actor's steps a second on two environments, against stepping them with no policy or network."""
     for env_id, hidden, floor in (("HalfCheetah-v5", [256, 256], 0.8), ("Pendulum-v1", [64, 64], 0.6)):
         print(f"Steps a second: {env_id}, {_COPIES} copies, layers {hidden}, one core")
-        settings = {
+        overrides = {
             "env.copies": _COPIES,
             "network.hidden": hidden,
             "replay.samples_per_insert": 0.1,  # the policy keeps changing, but the learner holds nobody back
             "replay.slack": 10**4,
             "learner.compile": "never",
         }
-        with on_core(LAST_CORE), cluster(env_id, settings) as running:
+        with on_core(LAST_CORE), cluster(env_id, overrides) as running:
             running.start("learner", LAST_CORE)
             running.start("replay", LAST_CORE)
             actor = running.start("actor", FIRST_CORE)
@@ -53,14 +57,18 @@ def _random_actions(env_id: str) -> list[list[Any]]:
 
 
 def _policy_actions(checkpoint: str) -> list[list[Any]]:
-    """A simulator's cost depends on what its agent does, so these are recorded from the same starts, to be replayed."""
+    """Records the policy's actions for replaying, since a simulator's cost depends on what its agent does."""
     saved = Checkpoint.read(Path(checkpoint), with_state=False)
-    config, spec = saved.description.config, saved.description.spec
-    agents, policy = Agents.exploring(config, spec, np.random.default_rng(0)), OnnxRuntime(saved.policy)
+    config = saved.description.config
+    spec = saved.description.spec
+    agents = Agents.exploring(config, spec, np.random.default_rng(0))
+    policy = OnnxRuntime(saved.policy)
     copies, observations = _start(config.env.id)
-    translate, actions = ActionTranslator(spec.action), []
+    translate = ActionTranslator(spec.action)
+    actions = []
     for _ in range(_TICKS):
-        actions.append(list(translate(agents.act(policy, np.arange(_COPIES), {"observation": np.array(observations)}))))
+        chosen = agents.act(policy, np.arange(_COPIES), {"observation": np.array(observations)})
+        actions.append(list(translate(chosen)))
         steps = [env.step(action) for env, action in zip(copies, actions[-1], strict=True)]
         observations = [env.reset()[0] if any(step[2:4]) else step[0] for env, step in zip(copies, steps, strict=True)]
     return actions

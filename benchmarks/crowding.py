@@ -14,10 +14,13 @@ from benchmarks.replay_speed import REPEATS, filled_table
 from common.rpc.auth import Security
 from common.rpc.channels import is_serving, open_channel
 
-_ACTORS, _FROZEN, _SECONDS = 40, 10, 20
+_ACTORS = 40
+_FROZEN = 10
+_SECONDS = 20
 
 
 def main(_: argparse.Namespace) -> None:
+    """Measures health checks beside many actors, and then replay's rates with and without the relay."""
     _crowd()
     _relay()
 
@@ -44,7 +47,8 @@ def _relay() -> None:
         print(f"Steps a second to and from replay, {'through the relay' if relayed else 'directly'}")
         with filled_table(10**6, relayed) as table, _checking_health(table.evolver) as waits:
             inserts = show("inserts", [table.insert(500_000) for _ in range(REPEATS)], "/s")
-            rates[relayed] = inserts, show("samples with updates", table.sample_rates(), "/s")
+            samples = show("samples with updates", table.sample_rates(), "/s")
+            rates[relayed] = (inserts, samples)
         show("the evolver's health check", waits, "ms")
     for name, direct, relayed_rate in zip(("inserts", "samples"), rates[False], rates[True], strict=True):
         show_ratio(f"of the direct {name}", relayed_rate / direct)
@@ -56,7 +60,7 @@ def _all_have_sent(status: dict[str, Any]) -> bool:
 
 @contextmanager
 def _checking_health(address: str) -> Iterator[list[float]]:
-    """The milliseconds that each check took, ten a second. One that fails counts as infinite."""
+    """Checks health ten times a second, and yields a growing list of milliseconds. A failure counts as infinite."""
     waits: list[float] = []
     done = threading.Event()
 
@@ -67,7 +71,8 @@ def _checking_health(address: str) -> Iterator[list[float]]:
                 answered = is_serving(channel, timeout=30)
                 waits.append(1000 * (time.perf_counter() - started) if answered else float("inf"))
 
-    (thread := threading.Thread(target=check)).start()
+    thread = threading.Thread(target=check)
+    thread.start()
     try:
         yield waits
     finally:

@@ -9,13 +9,16 @@ from benchmarks.harness import FIRST_CORE, LAST_CORE, assignments, on_core, peer
 from common.config.layers import load_config
 from covey.scoring import Results
 
-_PRESET, _OUT = "half-cheetah", Path("runs/half-cheetah-scores")
+_PRESET = "half-cheetah"
+_OUT = Path("runs/half-cheetah-scores")
 
 
 def main(arguments: argparse.Namespace) -> None:
+    """Trains Covey and Stable-Baselines3 for the same wall time, and compares their returns."""
     if FIRST_CORE == LAST_CORE or _OUT.exists():
         raise SystemExit(f"this benchmark needs two cores, and {_OUT} must not exist yet")
-    config, seconds = load_config(_PRESET), 60 * arguments.peer_minutes
+    config = load_config(_PRESET)
+    seconds = 60 * arguments.peer_minutes
     peer_python("sb3")
     print(f"Return on {config.env.id} after at most {arguments.peer_minutes:g} minutes on one core", flush=True)
     command = [sys.executable, "-m", "covey", "score", _PRESET, "--seeds", "1", "--device", "cpu", "--out", str(_OUT)]

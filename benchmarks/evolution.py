@@ -11,10 +11,13 @@ from common.runs.directory import RunDirectory
 from covey.playback import evaluate
 from evolver.storage.database import Database
 
-_PRESET, _SEEDS, _EPISODES = "pendulum-pbt", range(3), 100
+_PRESET = "pendulum-pbt"
+_SEEDS = range(3)
+_EPISODES = 100
 
 
 def main(_: argparse.Namespace) -> None:
+    """Trains a population with each evolution method, and prints its best and median members' returns."""
     print(f"Each member's final policy over {_EPISODES} new episodes: {_PRESET}")
     for method in ("none", "pbt", "cem"):
         runs = [_final_returns(method, seed) for seed in _SEEDS]

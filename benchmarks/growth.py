@@ -13,6 +13,7 @@ from covey.local.launcher import Child
 
 
 def main(_: argparse.Namespace) -> None:
+    """Measures how sampling slows as the table grows, and how throughput changes from 4 actors to 40."""
     print("Prioritised samples with updates a second, by the size of the table")
     smaller = None
     for steps in (10**5, 10**6, 10**7):
@@ -31,25 +32,21 @@ def main(_: argparse.Namespace) -> None:
         for count in (4, 40):
             actors += [running.start("actor") for _ in range(count - len(actors))]
             running.until(partial(_are_acting, count))
-            rates.append(
-                show(
-                    f"{count} actors",
-                    [running.rate(lambda status: status["run"]["env_steps"], 4) for _ in range(3)],
-                    "/s",
-                )
-            )
+            readings = [running.rate(lambda status: status["run"]["env_steps"], 4) for _ in range(3)]
+            rates.append(show(f"{count} actors", readings, "/s"))
         show_ratio("of the rate with 4", rates[1] / rates[0], 1)
         show("an actor's resident memory", [_megabytes(actor) for actor in actors], "MB")
 
 
 def soak(arguments: argparse.Namespace) -> None:
+    """Trains for a long time and prints each process's memory, to show up leaks."""
     print(f"Resident memory over {arguments.soak_minutes:g} minutes of training, once the table is full")
-    settings = {
+    overrides = {
         "replay": {"capacity": 20_000, "sampler": "proportional"},
         "evaluation.every_steps": 5000,
         "stop.return": None,
     }
-    with cluster("pendulum", settings | {"learner.compile": "always"}) as running:
+    with cluster("pendulum", overrides | {"learner.compile": "always"}) as running:
         for role in ("learner", "replay", "actor"):
             running.start(role)
         running.until(lambda status: status["run"]["env_steps"] > 25_000)

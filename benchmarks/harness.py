@@ -1,4 +1,4 @@
-"""Starting a cluster or a peer, and printing a comparison."""
+"""Starts a cluster or a peer (another library to compare with), and prints comparisons."""
 
 import json
 import os
@@ -17,25 +17,32 @@ from covey.local.launcher import Child, Launcher
 
 PEERS = Path(__file__).with_name("peers")
 ENVIRONMENTS = Path(__file__).parents[1] / "build/peers"
-FIRST_CORE, LAST_CORE = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+FIRST_CORE = min(os.sched_getaffinity(0))
+LAST_CORE = max(os.sched_getaffinity(0))
 
 
 def assignments(overrides: Mapping[str, Any]) -> list[str]:
+    """Returns the `--set` arguments that stand for these overrides."""
     return [word for key, value in overrides.items() for word in ("--set", f"{key}={json.dumps(value)}")]
 
 
 class Cluster:
+    """A local cluster to which a benchmark adds workers one at a time."""
+
     def __init__(self, launcher: Launcher) -> None:
-        self.launcher, self.port = launcher, launcher.reserve_port()
+        self.launcher = launcher
+        self.port = launcher.reserve_port()
         self.address = f"127.0.0.1:{self.port}"
         self.client = Client(self.address)
 
     def start(self, role: str, core: int | None = None, *flags: str) -> Child:
+        """Starts a worker of this role, pinned to `core` if one is given."""
         with on_core(core):
             name = f"{role}-{len(self.launcher.children)}"
             return self.launcher.start(name, role, "--evolver-port", self.port, *flags)
 
     def until(self, condition: Callable[[dict[str, Any]], object]) -> dict[str, Any]:
+        """Waits until the run's status meets `condition`, and returns that status. Raises if a process fails."""
         while True:
             for child in self.launcher.children:
                 if child.process.poll() not in (None, 0, 130):
@@ -46,7 +53,10 @@ class Cluster:
             self.launcher.wait(0.2)
 
     def rate(self, amount: Callable[[dict[str, Any]], float], seconds: float) -> float:
-        """Timed between two changes of the amount, since it arrives only with heartbeats."""
+        """Returns how fast a number in the status grows each second, over at least `seconds`.
+
+        The number arrives only with heartbeats, so the timing runs from one change of it to another.
+        """
 
         def next_change() -> tuple[float, float]:
             seen = amount(self.client.status())
@@ -62,23 +72,14 @@ class Cluster:
 
 @contextmanager
 def cluster(source: str, overrides: Mapping[str, Any], core: int | None = None) -> Iterator[Cluster]:
-    """An evolver for a run that never ends or evaluates."""
-    settings = assignments({"stop.env_steps": None, "evaluation.every_steps": 10**12, **overrides})
+    """Yields a cluster that has only its evolver so far, for a run with no step limit and no evaluations."""
+    set_flags = assignments({"stop.env_steps": None, "evaluation.every_steps": 10**12, **overrides})
     with tempfile.TemporaryDirectory() as folder, closing(Launcher(Path(folder))) as launcher:
         started = Cluster(launcher)
         with closing(started.client):
             with on_core(core):
-                launcher.start(
-                    "evolver",
-                    "evolver",
-                    source,
-                    *settings,
-                    "--run-dir",
-                    Path(folder, "run"),
-                    "--no-dashboard",
-                    "--port",
-                    started.port,
-                )
+                flags = ["--run-dir", Path(folder, "run"), "--no-dashboard", "--port", started.port]
+                launcher.start("evolver", "evolver", source, *set_flags, *flags)
             yield started
 
 
@@ -94,9 +95,11 @@ def on_core(core: int | None) -> Iterator[None]:
 
 
 def peer_python(name: str) -> Path:
-    """Installs the peer into an environment of its own, the first time."""
-    folder, uv = ENVIRONMENTS / name, Path(sys.executable).with_name("uv")
-    wanted, installed = PEERS / f"{name}.txt", folder / "installed"
+    """Returns the Python of a peer's own virtual environment, which it installs on first use."""
+    folder = ENVIRONMENTS / name
+    uv = Path(sys.executable).with_name("uv")
+    wanted = PEERS / f"{name}.txt"
+    installed = folder / "installed"
     if not (installed.exists() and installed.read_text() == wanted.read_text()):
         subprocess.run([uv, "venv", "--quiet", "--allow-existing", "--python", sys.executable, folder], check=True)
         install = ["pip", "install", "--quiet", "--compile-bytecode", "--python", str(folder)]
@@ -106,7 +109,7 @@ def peer_python(name: str) -> Path:
 
 
 def run_peer(name: str, script: str, settings: Mapping[str, Any], prefix: Sequence[str] = ()) -> Any:
-    """A peer's script takes JSON as its argument, and prints JSON as its last line."""
+    """Runs a peer's script with `settings` as its JSON argument, and returns the JSON on its last line."""
     python = peer_python(name)
     argument = json.dumps({**settings, "started": time.time()})
     done = subprocess.run([*prefix, python, "-P", PEERS / script, argument], capture_output=True, text=True)
@@ -116,12 +119,18 @@ def run_peer(name: str, script: str, settings: Mapping[str, Any], prefix: Sequen
 
 
 def show(name: str, values: Sequence[float], unit: str) -> float:
-    median, digits = statistics.median(values), 1 if min(values) < 100 else 0
+    """Prints the median and range of some measurements, and returns the median."""
+    median = statistics.median(values)
+    digits = 1 if min(values) < 100 else 0
     spread = f"{min(values):,.{digits}f} to {max(values):,.{digits}f}, n={len(values)}"
     print(f"  {name:<44}{median:>12,.{digits}f} {unit}  ({spread})", flush=True)
     return median
 
 
 def show_ratio(name: str, ratio: float, floor: float | None = None) -> None:
-    verdict = "" if floor is None else f"  ({'meets' if ratio >= floor else 'MISSES'} the floor of {floor:g})"
+    """Prints a ratio, and whether it meets `floor`, the least that is acceptable."""
+    verdict = ""
+    if floor is not None:
+        verb = "meets" if ratio >= floor else "MISSES"
+        verdict = f"  ({verb} the floor of {floor:g})"
     print(f"  {name:<44}{ratio:>12.2f}x{verdict}", flush=True)

@@ -8,7 +8,9 @@ import torch
 
 from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, run_peer, show, show_ratio
 
-_SECONDS, _REPEATS, _BATCH = 3, 3, 256
+_SECONDS = 3
+_REPEATS = 3
+_BATCH = 256
 _CASES = [("HalfCheetah", 17, 6, [256, 256], 1.7, 0.9), ("Pendulum", 3, 1, [64, 64], 7, None)]
 _MODULES = {"sb3": "stable_baselines3", "sbx": "sbx"}
 _GPU_CASES = {
@@ -19,17 +21,23 @@ _GPU_CASES = {
 
 
 def main(_: argparse.Namespace) -> None:
+    """Compares SAC's updates a second on one core with the peers', and with the core's matrix-multiply limit."""
     for task, observations, actions, hidden, sb3_floor, sbx_floor in _CASES:
         print(f"SAC updates a second: {task} shapes, layers {hidden}, batch {_BATCH}, one core")
         shapes = {"observations": observations, "actions": actions}
         ours = show("Covey", _covey_rates(shapes, hidden), "/s")
         for name, floor in (("sb3", sb3_floor), ("sbx", sbx_floor)):
             with on_core(FIRST_CORE):
-                show_ratio("faster", ours / show(name.upper(), _peer_rates(name, shapes, hidden), "/s"), floor)
-        show_ratio("of the matrix-multiply limit", ours * _multiplications(observations, actions, hidden) / _peak())
+                theirs = show(name.upper(), _peer_rates(name, shapes, hidden), "/s")
+            show_ratio("faster", ours / theirs, floor)
+        show_ratio(
+            "of the matrix-multiply limit",
+            ours * _multiplications(observations, actions, hidden) / _peak_multiplication_rate(),
+        )
 
 
 def on_gpu(_: argparse.Namespace) -> None:
+    """Compares SAC's updates a second on a GPU with Stable-Baselines3's, in each of the learner's modes."""
     if not torch.cuda.is_available():
         raise SystemExit("this benchmark needs a CUDA device")
     task, observations, actions, hidden, *_floors = _CASES[0]
@@ -37,7 +45,8 @@ def on_gpu(_: argparse.Namespace) -> None:
     shapes = {"observations": observations, "actions": actions}
     theirs = show("SB3", _peer_rates("sb3", shapes, hidden, "cuda"), "/s")
     for name, learner in _GPU_CASES.items():
-        show_ratio("faster", show(f"Covey, {name}", _covey_rates(shapes, hidden, "cuda", learner), "/s") / theirs)
+        ours = show(f"Covey, {name}", _covey_rates(shapes, hidden, "cuda", learner), "/s")
+        show_ratio("faster", ours / theirs)
 
 
 def _peer_rates(name: str, shapes: dict[str, int], hidden: list[int], device: str = "cpu") -> list[float]:
@@ -48,15 +57,15 @@ def _peer_rates(name: str, shapes: dict[str, int], hidden: list[int], device: st
 def _covey_rates(
     shapes: dict[str, int], hidden: list[int], device: str = "cpu", learner: dict[str, str] | None = None
 ) -> list[float]:
-    """With the peers' update: one-step targets, and no layer norm."""
-    settings = {
+    """Measures Covey's updates a second with the same update as the peers: one-step targets and no layer norm."""
+    overrides = {
         "env.kwargs": shapes,
         "network": {"hidden": hidden, "layer_norm": False},
         "algorithm": {"batch_size": _BATCH, "n_step": 1, "learning_rate": 3e-4},
         "replay": {"samples_per_insert": None, "min_size": 5000},
         "learner": learner or {"compile": "always"},
     }
-    with cluster("benchmarks.shapes:Shapes-v0", settings, LAST_CORE) as running:
+    with cluster("benchmarks.shapes:Shapes-v0", overrides, LAST_CORE) as running:
         running.start("learner", FIRST_CORE if device == "cpu" else None, "--device", device)
         running.start("replay", LAST_CORE)
         actor = running.start("actor", LAST_CORE)
@@ -67,18 +76,22 @@ def _covey_rates(
 
 
 def _multiplications(observations: int, actions: int, hidden: list[int]) -> int:
-    """In one update. The policy runs forwards twice and backwards once, which costs two passes. Each critic runs
-    forwards three times, backwards once, and backwards once more for its inputs alone.
+    """Counts the multiplications in one update.
+
+    The policy runs forwards twice and backwards once, which costs two passes. Each critic runs forwards three times,
+    backwards once, and backwards once more for its inputs alone.
     """
-    policy, critic = ([observations, *hidden, 2 * actions], [observations + actions, *hidden, 1])
+    policy = [observations, *hidden, 2 * actions]
+    critic = [observations + actions, *hidden, 1]
     policy_weights, critic_weights = (sum(a * b for a, b in pairwise(sizes)) for sizes in (policy, critic))
     return _BATCH * (4 * policy_weights + 2 * 6 * critic_weights)
 
 
-def _peak() -> float:
-    """Multiplications a second in a large matrix product."""
+def _peak_multiplication_rate() -> float:
+    """Measures one core's multiplications a second in a large matrix product."""
     torch.set_num_threads(1)
-    matrix, best = torch.randn(512, 512), 0.0
+    matrix = torch.randn(512, 512)
+    best = 0.0
     with on_core(FIRST_CORE):
         for _ in range(100):
             started = time.perf_counter()

@@ -22,14 +22,19 @@ from common.rpc.outbox import Outbox
 from common.v1 import evolver_pb2, replay_pb2
 from common.v1.replay_pb2_grpc import ReplayStub
 
-SECONDS, REPEATS = 2, 3
-_COPIES, _LENGTH, _BATCH, _BATCHES = 16, 64, 256, 8
+SECONDS = 2
+REPEATS = 3
+_COPIES = 16
+_LENGTH = 64
+_BATCH = 256
+_BATCHES = 8
 # Filling Reverb with a million steps takes many minutes, and a smaller table only flatters it.
 _REVERB_STEPS = 30_000
 _ONLY_LOOPBACK = ("unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
 def main(_: argparse.Namespace) -> None:
+    """Compares replay's insert and sample rates with those of Reverb and cpprb."""
     with filled_table(10**6) as table:
         ours = {"insert": [table.insert(500_000) for _ in range(REPEATS)], "sample": table.sample_rates()}
     job = {"seconds": SECONDS, "repeats": REPEATS}
@@ -47,16 +52,18 @@ class TableClient:
 
     def __init__(self, replay: ReplayStub, layout: Layout, evolver: str) -> None:
         self.evolver = evolver
-        self._replay, self._sequence, self._random = replay, 0, np.random.default_rng(0)
-        self._columns = {
-            name: self._random.random(
-                (_COPIES * (_LENGTH + (name in layout.per_observation)), *column.shape), np.float32
-            )
-            for name, column in layout.columns.items()
-        }
+        self._replay = replay
+        self._sequence = 0
+        self._random = np.random.default_rng(0)
+        self._columns: codec.Columns = {}
+        for name, column in layout.columns.items():
+            rows = _LENGTH + 1 if name in layout.per_observation else _LENGTH
+            self._columns[name] = self._random.random((_COPIES * rows, *column.shape), np.float32)
 
     def insert(self, steps: int) -> float:
-        messages, started = steps // (_COPIES * _LENGTH) + 2, time.perf_counter()
+        """Inserts at least `steps` steps, and returns the steps inserted each second."""
+        messages = steps // (_COPIES * _LENGTH) + 2
+        started = time.perf_counter()
         outbox: Outbox[replay_pb2.InsertRequest] = Outbox()
         replies = self._replay.Insert(iter(outbox))
         for number in range(messages + 2):
@@ -68,6 +75,7 @@ class TableClient:
         return messages * _COPIES * _LENGTH / (time.perf_counter() - started)
 
     def sample_rates(self) -> list[float]:
+        """Returns several measurements of the prioritised samples a second, each with its priority update."""
         return [self._sample() for _ in range(REPEATS)]
 
     def _next_insert(self) -> replay_pb2.InsertRequest:
@@ -88,7 +96,8 @@ class TableClient:
         outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
         for _ in range(2):
             outbox.send(replay_pb2.SampleRequest(epoch=1, batches=_BATCHES))
-        started, count = time.perf_counter(), 0
+        started = time.perf_counter()
+        count = 0
         for reply in self._replay.Sample(iter(outbox)):
             keys = codec.decode(reply.columns)["key"].ravel()
             count += len(keys)
@@ -104,11 +113,12 @@ class TableClient:
 
 @contextmanager
 def filled_table(steps: int, relayed: bool = False) -> Iterator[TableClient]:
-    settings = {
+    """Starts a replay server, fills it with `steps` steps, and yields a client that calls it directly or by relay."""
+    overrides = {
         "algorithm": {"batch_size": _BATCH, "n_step": 1},
         "replay": {"capacity": steps, "sampler": "proportional", "samples_per_insert": None},
     }
-    with cluster("benchmarks.shapes:Shapes-v0", settings) as running, ExitStack() as cleanup:
+    with cluster("benchmarks.shapes:Shapes-v0", overrides) as running, ExitStack() as cleanup:
         running.start("replay")
         life = Lifecycle()
         registration = evolver_pb2.RegisterRequest(role=evolver_pb2.ROLE_LEARNER, address="127.0.0.1:1")

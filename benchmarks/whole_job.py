@@ -22,10 +22,12 @@ SEEDS = range(5)  # the presets were tuned on others
 
 
 def pendulum(arguments: argparse.Namespace) -> None:
+    """Compares the time to solve Pendulum with that of Stable-Baselines3."""
     _compare("pendulum", {"learning_rate": 1e-3}, SEEDS, SEEDS, arguments)
 
 
 def lander(arguments: argparse.Namespace) -> None:
+    """Compares the time to solve the continuous LunarLander with that of Stable-Baselines3."""
     zoo = {"learning_rate": 7.3e-4, "tau": 0.01, "learning_starts": 10_000, "policy_kwargs": {"net_arch": [400, 300]}}
     _compare("lunar-lander-continuous", zoo, SEEDS[:3], SEEDS[:1], arguments)
 
@@ -43,15 +45,15 @@ def _compare(
     cap = min(60 * arguments.peer_minutes, arguments.peer_ratio * ours)
     peers = [
         ("at its zoo's settings", zoo_seeds, zoo, 1, 1.0, 4),
-        ("with Covey's preset", recipe_seeds, *_translated(config), None),
+        ("with Covey's preset", recipe_seeds, *_preset_for_sb3(config), None),
     ]
-    for name, seeds, settings, copies, reward_scale, floor in peers:
+    for name, seeds, hyperparameters, copies, reward_scale, floor in peers:
         job = {
             "env": config.env.id,
             "target": config.stop.return_,
             "every_steps": config.evaluation.every_steps,
             "cap": cap,
-            "sac": settings,
+            "sac": hyperparameters,
             "copies": copies,
             "reward_scale": reward_scale,
         }
@@ -62,11 +64,12 @@ def _compare(
 
 
 def _covey_seconds(preset: str, seed: int) -> float:
-    """Until the evaluation that was then confirmed. A confirmation that fails runs beside training, so it counts."""
+    """Returns the seconds until the evaluation that was later confirmed, failed confirmations included."""
     with tempfile.TemporaryDirectory() as folder:
-        run, started = Path(folder, "run"), time.time()
-        settings = assignments({"evaluation.confirm_margin": 0, "seed": seed})
-        command = [sys.executable, "-m", "covey", "train", preset, "--run-dir", str(run), *settings]
+        run = Path(folder, "run")
+        started = time.time()
+        set_flags = assignments({"evaluation.confirm_margin": 0, "seed": seed})
+        command = [sys.executable, "-m", "covey", "train", preset, "--run-dir", str(run), *set_flags]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=os.environ | {"COVEY_CACHE_DIR": folder})
         summary = json.loads((run / "summary.json").read_text())
         if summary["status"] != "solved":
@@ -76,11 +79,12 @@ def _covey_seconds(preset: str, seed: int) -> float:
             return database.execute(query, [f"return % at step {summary['best_env_steps']:,}"]).fetchone()[0] - started
 
 
-def _translated(config: Config) -> tuple[dict[str, Any], int, float]:
-    """The preset's recipe in SB3's terms. SB3 has no critic layer norm, value scale or temperature rate of its own."""
-    algorithm, copies = config.algorithm.model_dump(), config.env.copies
+def _preset_for_sb3(config: Config) -> tuple[dict[str, Any], int, float]:
+    """Translates a preset for SB3, which has no critic layer norm, value scale or temperature rate of its own."""
+    algorithm = config.algorithm.model_dump()
+    copies = config.env.copies
     updates = (config.replay.samples_per_insert or 0) * copies / config.batch_size
-    settings = {name: algorithm[name] for name in ("learning_rate", "gamma", "tau", "batch_size")} | {
+    hyperparameters = {name: algorithm[name] for name in ("learning_rate", "gamma", "tau", "batch_size")} | {
         "n_steps": algorithm["n_step"],
         "ent_coef": f"auto_{algorithm['initial_temperature']}",
         "learning_starts": config.replay.min_size,
@@ -88,4 +92,4 @@ def _translated(config: Config) -> tuple[dict[str, Any], int, float]:
         "gradient_steps": max(1, round(updates)),
         "policy_kwargs": {"net_arch": config.network.hidden},
     }
-    return settings, copies, config.env.reward_scale
+    return hyperparameters, copies, config.env.reward_scale

@@ -1,10 +1,12 @@
-"""Failures that are shown as one message, without a traceback."""
+"""Defines the failures that are shown as one message, without a traceback."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class CoveyError(Exception):
+    """The base of Covey's errors. A command prints the message and exits with `exit_status`."""
+
     exit_status = 1
 
 
@@ -23,7 +25,7 @@ class MessageError(CoveyError):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """The end of an error message: the nearest choice if one is near, and otherwise all of them."""
+    """Returns the end of an error message, which names the nearest choice if one is near, or else lists them all."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     if nearest:

@@ -1,4 +1,4 @@
-"""Writes that a crash or a full disk cannot tear, and checks on files."""
+"""Checks the paths and files that users give, and writes files so that a crash or a full disk cannot tear them."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ _LONGEST_PATH = 3800  # Linux takes 4,096 bytes, and Covey adds its own file nam
 
 
 def user_path(given: str | Path) -> Path:
-    """A path that a user typed, with `~` expanded. One that the system cannot even look up is refused by name."""
+    """Returns a path that a user typed, with `~` expanded. Raises InputError if the system cannot even look it up."""
     shown = repr(shorten(str(given)))
     try:
         path = Path(given).expanduser()
@@ -74,23 +74,26 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    """Writes a file so that readers see either all of the old content or all of the new."""
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
 def check_writable(path: Path) -> None:
-    """For a file that is written only at the end, when it would be too late to complain."""
+    """Refuses a file that could not be written, so that a run does not find that out only at its end."""
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write the file {path}")
 
 
 def check_format(path: Path, found: int, newest: int) -> None:
+    """Refuses a stored file whose format number is newer than this release can read."""
     if found > newest:
         raise InputError(f"{path} has format {found}, but this Covey reads up to {newest}; upgrade it")
 
 
 def link_atomically(path: Path, original: Path) -> None:
+    """Gives the file `original` the second name `path`, in place of any file that had that name."""
     with replacing(path) as scratch:
         try:
             scratch.hardlink_to(original)
@@ -99,6 +102,7 @@ def link_atomically(path: Path, original: Path) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
+    """Deletes the scratch files that a crash during `replacing` left in a folder."""
     for path in folder.glob(f".*{PARTIAL}"):
         path.unlink()
 

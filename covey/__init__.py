@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CoveyError", "InputError", "Policy", "Results", "RunError", "Summary", "load_policy", "score", "train"]
 
-_HOMES = {
+_MODULES = {
     "Policy": "covey.policy",
     "load_policy": "covey.policy",
     "Results": "covey.scoring",
@@ -33,4 +33,4 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'covey' has no attribute {name!r}")
     refuse_name_clashes()
-    return getattr(importlib.import_module(_HOMES.get(name, "common.errors")), name)
+    return getattr(importlib.import_module(_MODULES.get(name, "common.errors")), name)

@@ -16,38 +16,45 @@ from common.v1.evolver_pb2_grpc import EvolverStub
 
 
 class UnreachableError(RunError):
-    pass
+    """No evolver answers at the address."""
 
 
 class Client:
+    """Controls a run through its evolver, as `covey status`, `pause` and `stop` do."""
+
     def __init__(self, address: str, security: Security | None = None) -> None:
-        self._address, self._channel = address, open_channel(address, security or Security.load())
+        self._address = address
+        self._channel = open_channel(address, security or Security.load())
         self._evolver = EvolverStub(self._channel)
 
     def status(self, timeout: float = 5) -> dict[str, Any]:
-        with self._explained():
-            status: dict[str, Any] = json.loads(
-                self._evolver.GetStatus(pb.GetStatusRequest(), timeout=timeout).status_json
-            )
+        """Returns the run's status, as `covey status --json` prints it."""
+        with self._translating_errors():
+            reply = self._evolver.GetStatus(pb.GetStatusRequest(), timeout=timeout)
+        status: dict[str, Any] = json.loads(reply.status_json)
         return status
 
     def save_checkpoint(self) -> list[str]:
-        with self._explained():
+        """Saves a checkpoint now, and returns the paths of the files on the evolver's machine."""
+        with self._translating_errors():
             return list(self._evolver.SaveCheckpoint(pb.SaveCheckpointRequest(), timeout=150).paths)
 
     def set_paused(self, paused: bool) -> None:
-        with self._explained():
+        """Pauses collecting and learning, or lets them go on."""
+        with self._translating_errors():
             self._evolver.SetPaused(pb.SetPausedRequest(paused=paused), timeout=5)
 
     def stop(self, failure: str = "") -> None:
-        with self._explained():
+        """Ends the run. With a `failure` message, the run is recorded as failed."""
+        with self._translating_errors():
             self._evolver.Stop(pb.StopRequest(failure=failure), timeout=5, wait_for_ready=bool(failure))
 
     def close(self) -> None:
+        """Closes the connection. The run goes on."""
         self._channel.close()
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
         try:
             yield
         except grpc.RpcError as error:

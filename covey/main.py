@@ -1,4 +1,4 @@
-"""The installed commands."""
+"""Holds the entry points of the installed commands."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from covey.name_clashes import refuse_name_clashes
 
 
 def covey(*command: str) -> None:
+    """Runs the command line, with `command` put before the process's arguments. A CoveyError becomes one message."""
     try:
         refuse_name_clashes()
     except ImportError as error:
@@ -31,16 +32,20 @@ def covey(*command: str) -> None:
 
 
 def actor() -> None:
+    """Runs `covey actor`, as the `actor` command."""
     covey("actor")
 
 
 def evolver() -> None:
+    """Runs `covey evolver`, as the `evolver` command."""
     covey("evolver")
 
 
 def learner() -> None:
+    """Runs `covey learner`, as the `learner` command."""
     covey("learner")
 
 
 def replay_server() -> None:
+    """Runs `covey replay`, as the `replay-server` command."""
     covey("replay")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 
 def refuse_name_clashes() -> None:
+    """Raises ImportError if a user's module would be imported in place of one of Covey's packages."""
     home = Path(__file__).resolve().parents[1]
     for name in ("actor", "common", "configs", "evolver", "learner", "replay"):
         spec = find_spec(name)

@@ -1,4 +1,4 @@
-"""`covey eval`: plays a saved policy."""
+"""Implements `covey eval`, which plays a saved policy."""
 
 import sys
 from contextlib import ExitStack, closing
@@ -31,6 +31,7 @@ def evaluate(
     unity_path: Path | None = None,
     editor: bool = False,
 ) -> dict[str, Any]:
+    """Plays episodes with one of a run's checkpoints, and returns the report that `covey eval --json` prints."""
     if render and video:
         raise InputError("give --render or --video, not both")
     path = find_checkpoint(run, which)
@@ -41,7 +42,8 @@ def evaluate(
     if video and not abilities.gives_frames:
         raise InputError(f"{config.env.id} cannot be recorded, since it gives no frames; watch it with --render")
     with output_to_stderr(), ExitStack() as cleanup:
-        limit, recording = config.evaluation.max_steps, None
+        limit = config.evaluation.max_steps
+        recording = None
         environment: Environment
         if video:
             rendered = open_for_video(config.env, limit)
@@ -56,16 +58,16 @@ def evaluate(
         if video:
             frame_rate = rendered.metadata.get("render_fps", 30) / abilities.action_repeat
             recording = cleanup.enter_context(closing(Recording(video, frame_rate)))
-        playing = Evaluation(environment, OnnxRuntime(checkpoint.policy), config, episodes, seed, sample)
-        while not playing.done:
-            if playing.is_hopeless:
+        evaluation = Evaluation(environment, OnnxRuntime(checkpoint.policy), config, episodes, seed, sample)
+        while not evaluation.done:
+            if evaluation.is_hopeless:
                 raise RunError(f"{config.env.id} fails in most episodes with this policy")
             if recording and (frame := rendered.render()) is not None:
                 recording.add(frame)
-            for problem in playing.advance().problems:
+            for problem in evaluation.advance().problems:
                 print(problem, file=sys.stderr)
-    returns = np.array([outcome.total_reward for outcome in playing.outcomes])
-    succeeded = successes(playing.outcomes, config)
+    returns = np.array([outcome.total_reward for outcome in evaluation.outcomes])
+    succeeded = successes(evaluation.outcomes, config)
     return {
         "checkpoint": str(path),
         "episodes": len(returns),
@@ -73,7 +75,7 @@ def evaluate(
         "std_return": returns.std(),
         "min_return": returns.min(),
         "max_return": returns.max(),
-        "mean_length": np.mean([outcome.length for outcome in playing.outcomes]),
+        "mean_length": np.mean([outcome.length for outcome in evaluation.outcomes]),
         "success_rate": np.mean(succeeded) if succeeded else None,
         "returns": returns.tolist(),
     }

@@ -1,4 +1,4 @@
-"""A trained policy, to use in your own code. It needs neither torch nor the environment."""
+"""Loads a trained policy for use in your own code. It needs neither torch nor the environment."""
 
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,25 @@ _EPISODE = np.zeros(1, np.int64)
 
 
 class Policy:
+    """A trained policy that acts in one episode at a time. `load_policy` makes one."""
+
     def __init__(self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None) -> None:
-        self.config, self.spec = checkpoint.description.config, checkpoint.description.spec
+        self.config = checkpoint.description.config
+        self.spec = checkpoint.description.spec
         self._runtime = OnnxRuntime(checkpoint.policy)
         self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), sample)
         self._translate = ActionTranslator(self.spec.action)
         self._columns = observed_columns(self.spec)
 
     def reset(self) -> None:
-        """Call at the start of each episode, to clear the policy's memory."""
+        """Clears the policy's memory. Call it at the start of each episode."""
         self._agents.forget_all()
 
     def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """The action for one observation, both in the environment's own spaces. The mask is `info["action_mask"]`."""
+        """Returns the action for one observation. Both are in the environment's own spaces.
+
+        If the environment masks actions, pass its `info["action_mask"]` as `action_mask`.
+        """
         check_observation(self.spec, observation)
         observed = {name: column.zeros(1) for name, column in self._columns.items()}
         write_row(self.spec, observed, 0, observation, action_mask)
@@ -42,5 +48,8 @@ class Policy:
 def load_policy(
     run: str | Path, checkpoint: str | int = "best", *, sample: bool = False, seed: int | None = None
 ) -> Policy:
-    """`checkpoint` is "best", "latest" or a step. The policy is deterministic, unless `sample` is set."""
+    """Loads the policy from a run directory or a checkpoint file.
+
+    `checkpoint` is "best", "latest" or a step. The policy is deterministic, unless `sample` is set.
+    """
     return Policy(Checkpoint.read(find_checkpoint(run, checkpoint), with_state=False), sample, seed)

@@ -1,4 +1,4 @@
-"""`covey probe`: tries an environment with random actions."""
+"""Implements `covey probe`, which tries an environment with random actions."""
 
 import re
 import statistics
@@ -27,6 +27,7 @@ _GIF_FRAMES = 300
 
 
 def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> dict[str, Any]:
+    """Takes `steps` random steps in one copy, and returns the report that `covey probe --json` prints."""
     with output_to_stderr(), ExitStack() as cleanup:
         environment = open_in_window(config.env, None) if render else open_environment(config.env, copies=1)
         cleanup.enter_context(closing(environment))
@@ -34,7 +35,9 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> 
         cameras = {name: leaf.space for name, leaf in spec.observations.items() if leaf.space.is_image}
         if gif_folder and not cameras:
             raise InputError(f"--gif saves image observations, but {config.env.id} has none: {spec.observation}")
-        gifs = {name: gif_folder / (re.sub(r"\W+", "-", name) + ".gif") for name in cameras} if gif_folder else {}
+        gifs: dict[str, Path] = {}
+        if gif_folder:
+            gifs = {name: gif_folder / (re.sub(r"\W+", "-", name) + ".gif") for name in cameras}
         recordings = {name: cleanup.enter_context(closing(Recording(path))) for name, path in gifs.items()}
         played = _play(environment, steps, config.seed, recordings)
     layout = Layout.of(config, spec)
@@ -52,10 +55,12 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool) -> 
 
 
 def _play(environment: Environment, steps: int, seed: int, recordings: dict[str, Recording]) -> dict[str, Any]:
-    spec, noise = environment.spec, Noise(environment.spec, np.random.default_rng(seed))
+    spec = environment.spec
+    noise = Noise(environment.spec, np.random.default_rng(seed))
     outcomes: list[Outcome] = []
     problems: Counter[str] = Counter()
-    taken, seconds = 0, 0.0
+    taken = 0
+    seconds = 0.0
     try:
         tick = environment.reset(seed)
         while taken < steps:
@@ -67,12 +72,13 @@ def _play(environment: Environment, steps: int, seed: int, recordings: dict[str,
             actions = random_actions(spec, noise.draw(count), rows.observed.get("mask")) if count else {}
             started = time.perf_counter()
             tick = environment.step(actions)
-            taken, seconds = taken + count, seconds + time.perf_counter() - started
+            seconds += time.perf_counter() - started
+            taken += count
             outcomes += tick.outcomes
             problems.update(tick.problems)
     except InputError:
         raise
-    except Exception as error:  # noqa: BLE001 (it is the finding)
+    except Exception as error:  # noqa: BLE001 (the failure is what a probe reports)
         problems[f"it keeps failing: {describe_error(error)}"] += 1
     returns = [outcome.total_reward for outcome in outcomes]
     return {
@@ -89,22 +95,28 @@ def _play(environment: Environment, steps: int, seed: int, recordings: dict[str,
 
 
 def as_text(report: dict[str, Any]) -> str:
+    """Formats a probe's report for a person to read."""
     episodes = "none ended"
     if report["episodes"]:
         episodes = (
             "{episodes} ({truncated_episodes} truncated), of {mean_length:,.0f} steps on average; "
             "return {mean_return:,.2f}, from {min_return:,.2f} to {max_return:,.2f}"
         ).format(**report)
-    needed, available = (show_bytes(report[key]) for key in ("replay_bytes", "available_bytes"))
+    needed = show_bytes(report["replay_bytes"])
+    available = show_bytes(report["available_bytes"])
+    action = report["action_space"]
+    if report["action_masks"]:
+        action += ", with masks"
     lines = [
         ("environment", report["env"]),
         ("observation", report["observation_space"]),
-        ("action", report["action_space"] + ", with masks" * report["action_masks"]),
+        ("action", action),
         ("episodes", episodes),
         ("speed", f"{report['steps_per_second']:,.0f} steps a second, in one copy"),
         ("replay", f"{needed} for {report['replay_capacity']:,} steps; {available} is available"),
-        *(("problem", f"{text} (x{count})") for text, count in report["problems"].items()),
-        *([] if report["problems"] else [("problems", f"none in {report['steps']:,} steps")]),
-        *(("saved", path) for path in report["gifs"]),
     ]
+    lines += [("problem", f"{text} (x{count})") for text, count in report["problems"].items()]
+    if not report["problems"]:
+        lines.append(("problems", f"none in {report['steps']:,} steps"))
+    lines += [("saved", path) for path in report["gifs"]]
     return "\n".join(f"{name:<13}{text}" for name, text in lines)

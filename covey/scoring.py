@@ -25,31 +25,36 @@ from covey.training import train
 from evolver.storage.database import Database
 from evolver.storage.planning import RUNS, run_name
 
-_FIRST_EPISODE_SEED = 1_000_000  # apart from those that `covey eval` plays, and with which a config was likely tuned
+# Far from the seeds that `covey eval` plays, since a config may have been tuned on those.
+_FIRST_EPISODE_SEED = 1_000_000
 
 
 class Returns(BaseModel):
+    """The mean and standard deviation of a policy's episode returns."""
+
     mean: float
     std: float
 
 
 class SeedResult(BaseModel):
+    """What one seed's run cost, and how its policies scored."""
+
     seed: int
     env_steps: int
     updates: int
     seconds: float
     resumes: int = 0
-    """How often it was cut off. Each costs the updates that were still owed for the newest steps."""
+    """How often the run was interrupted and resumed. Each time loses the updates still due for the newest steps."""
     final: Returns
-    """Of the last checkpoint."""
+    """The returns of the last checkpoint."""
     best: Returns
-    """Of the checkpoint that scored highest during training, on the same new episodes."""
+    """The returns of the checkpoint that scored highest during training, on the same new episodes."""
     curve: list[Point]
     """The evaluations during training."""
 
 
 class Results(BaseModel):
-    """A results.json."""
+    """The scores of one config over several seeds, as `results.json` stores them."""
 
     format: Literal[1] = 1
     covey: str
@@ -75,16 +80,17 @@ def score(
     device: str = "auto",
     quiet: bool = False,
 ) -> Results:
-    """Writes `results.json`, `curves.png` and a run directory for each seed into `out`.
+    """Trains a config once for each seed, and scores each final policy on new episodes.
 
-    Called again, it resumes the seed that was cut off. The results take in every finished seed that is there.
+    It writes `results.json`, `curves.png` and a run directory for each seed into `out`. Called again, it resumes the
+    seed that was interrupted. The results include every finished seed that is in `out`.
     """
-    overrides, name = dict(overrides or {}), run_name(config)
+    overrides = dict(overrides or {})
+    name = run_name(config)
     folder = user_run_path(out or RUNS / f"{name}-scores")
     if "seed" in overrides:
         raise InputError("each run gets its own seed; choose them with --seeds and --first-seed")
-    earlier = (int(match[1]) for path in folder.glob("seed-*") if (match := re.fullmatch(r"seed-(\d+)", path.name)))
-    wanted = {*seeds, *(seed for seed in earlier if has_finished(RunDirectory(folder / f"seed-{seed}")))}
+    wanted = {*seeds, *_finished_seeds(folder)}
     if not wanted or episodes < 1:
         raise InputError("a score needs at least one seed and one episode")
     runs = {seed: RunDirectory(folder / f"seed-{seed}") for seed in sorted(wanted)}
@@ -96,7 +102,7 @@ def score(
         if not has_finished(run):
             resume = run.config.exists()
             train(config, run.path, overrides, seed=seed, resume=resume, device=device, quiet=quiet, advice=False)
-        if not has_finished(run):  # by `covey stop`
+        if not has_finished(run):  # `covey stop` ended it early
             raise KeyboardInterrupt
         done.append(_score_run(run, seed, episodes))
     results = Results(
@@ -120,20 +126,27 @@ def score(
 
 
 def as_text(results: Results) -> str:
+    """Formats the results as a table with a row for each seed."""
     lines = [f"{'seed':>4}{'steps':>12}{'minutes':>9}{'final policy':>22}{'best checkpoint':>22}"]
     for each in results.seeds:
-        final, best = (
-            f"{show_return(returns.mean)} ± {show_return(returns.std)}" for returns in (each.final, each.best)
-        )
-        lines.append(f"{each.seed:>4}{each.env_steps:>12,}{each.seconds / 60:>9.1f}{final:>22}{best:>22}")
-        lines[-1] += "  (resumed)" if each.resumes else ""
-    return "\n".join(
-        [*lines, f"Mean return {show_return(results.mean_return)}, over {results.episodes} new episodes a seed"]
-    )
+        final = f"{show_return(each.final.mean)} ± {show_return(each.final.std)}"
+        best = f"{show_return(each.best.mean)} ± {show_return(each.best.std)}"
+        line = f"{each.seed:>4}{each.env_steps:>12,}{each.seconds / 60:>9.1f}{final:>22}{best:>22}"
+        if each.resumes:
+            line += "  (resumed)"
+        lines.append(line)
+    lines.append(f"Mean return {show_return(results.mean_return)}, over {results.episodes} new episodes a seed")
+    return "\n".join(lines)
+
+
+def _finished_seeds(folder: Path) -> list[int]:
+    matches = (re.fullmatch(r"seed-(\d+)", path.name) for path in folder.glob("seed-*"))
+    seeds = [int(match[1]) for match in matches if match]
+    return [seed for seed in seeds if has_finished(RunDirectory(folder / f"seed-{seed}"))]
 
 
 def _check_unchanged(run: RunDirectory, config: Config) -> None:
-    """Or one results file would mix two recipes."""
+    """Refuses a run that was trained with another config, since one results file would then mix the two."""
     if run.config.exists() and (changed := changes(load_config(run.config), config)):
         key, (old, new) = next(iter(changed.items()))
         raise InputError(f"{run.path} has {key} {old}, and not {new}; choose another --out")
@@ -145,10 +158,12 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
         return Returns(mean=round(report["mean_return"], 2), std=round(report["std_return"], 2))
 
     summary = Summary.read(run)
-    last, best = (Checkpoint.read(find_checkpoint(run.path, which), with_state=False) for which in ("latest", "best"))
+    last = Checkpoint.read(find_checkpoint(run.path, "latest"), with_state=False)
+    best = Checkpoint.read(find_checkpoint(run.path, "best"), with_state=False)
     final = play("latest")
     with closing(Database(run.database, read_only=True)) as database:
-        starts, curve = database.load().registered.get("replay", 1), _curve(database, last.description.member)
+        starts = database.load().registered.get("replay", 1)
+        curve = _curve(database, last.description.member)
     return SeedResult(
         seed=seed,
         env_steps=summary.env_steps,

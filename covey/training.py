@@ -1,4 +1,4 @@
-"""`covey train`: the cluster, small."""
+"""Implements `covey train`, which runs a whole cluster on this machine."""
 
 from collections.abc import Mapping
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""How a daemon is woken, stopped and told that one of its threads failed."""
+"""Wakes a daemon, stops it, and tells it when one of its threads has failed."""
 
 import logging
 import os
@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class Lifecycle:
-    """Background threads `wake` the main loop, which then looks at what changed."""
+    """Coordinates a daemon's main loop with its background threads and with signals.
+
+    The main loop calls `wait` while `running` is true. A background thread calls `wake` when something has changed.
+    """
 
     def __init__(self) -> None:
         self.stopping = False
@@ -26,7 +29,10 @@ class Lifecycle:
         self._listeners: list[Callable[[], object]] = [self._woken.set]
 
     def obey_signals(self) -> None:
-        """The first SIGINT or SIGTERM asks for a clean stop. A second SIGINT does not wait for it."""
+        """Makes SIGINT and SIGTERM ask for a clean stop, and a second SIGINT exit at once.
+
+        A process that the local launcher started also stops when the launcher dies.
+        """
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
         if os.environ.pop(LIFELINE, None):
@@ -34,34 +40,42 @@ class Lifecycle:
             threading.Thread(target=self._follow_launcher, args=(lifeline,), daemon=True).start()
 
     def on_wake(self, listener: Callable[[], object]) -> None:
+        """Has `listener` called on every `wake`, in the thread that wakes."""
         self._listeners.append(listener)
 
     def remove_listener(self, listener: Callable[[], object]) -> None:
+        """Removes a listener that `on_wake` added."""
         self._listeners.remove(listener)
 
     def wake(self) -> None:
+        """Tells the main loop that something has changed. Any thread may call this."""
         for listener in list(self._listeners):
             listener()
 
     def wait(self, seconds: float = 1.0) -> None:
+        """Waits until the next `wake`, or until `seconds` have passed."""
         self._woken.wait(seconds)
         self._woken.clear()
 
     def running(self) -> bool:
-        """Whether to go on. A background thread's failure is raised here, in the thread that asks."""
+        """Says whether to go on. If a background thread has failed, its error is raised here."""
         if self._failure:
             raise self._failure
         return not self.stopping
 
     def stop(self) -> None:
+        """Asks the main loop to end cleanly."""
         self.stopping = True
         self.wake()
 
     def fail(self, error: BaseException) -> None:
+        """Stops the process with an error, which `running` then raises. Only the first error is kept."""
         self._failure = self._failure or error
         self.stop()
 
     def spawn(self, work: Callable[[], None]) -> threading.Thread:
+        """Runs `work` in a background thread. If it raises, the whole process fails."""
+
         def guarded() -> None:
             try:
                 work()

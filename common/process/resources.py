@@ -1,4 +1,4 @@
-"""What this machine has: memory, cores and a name."""
+"""Finds out how much memory and how many cores this machine has, and what it is called."""
 
 import ctypes
 import math
@@ -11,34 +11,47 @@ import psutil
 
 
 def available_memory(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Returns the bytes that this process can still allocate, within a container's limit if there is one."""
     available = psutil.virtual_memory().available
     limit = _numbers(cgroup / "memory.max") or _numbers(cgroup / "memory/memory.limit_in_bytes")
-    return min(available, limit[0] - psutil.Process().memory_info().rss) if limit else available
+    if not limit:
+        return available
+    return min(available, limit[0] - psutil.Process().memory_info().rss)
 
 
 def available_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """Unlike os.cpu_count(), this respects affinity and a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _numbers(cgroup / "cpu.max") or [
-        *_numbers(cgroup / "cpu/cpu.cfs_quota_us"),
-        *_numbers(cgroup / "cpu/cpu.cfs_period_us"),
-    ]
-    return max(1, min(cores, math.floor(quota[0] / quota[1]))) if len(quota) == 2 else cores
+    """Returns the cores that this process may use. Unlike os.cpu_count(), it respects affinity and container quotas."""
+    cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        cores = len(os.sched_getaffinity(0))
+    limit = _numbers(cgroup / "cpu.max")
+    if not limit:  # cgroup v1
+        limit = _numbers(cgroup / "cpu/cpu.cfs_quota_us") + _numbers(cgroup / "cpu/cpu.cfs_period_us")
+    if len(limit) != 2:
+        return cores
+    quota, period = limit
+    return max(1, min(cores, math.floor(quota / period)))
 
 
 def keep_freed_memory() -> None:
-    """glibc hands large blocks back to the kernel at once, so each update would fault its buffers in afresh."""
+    """Tells glibc to keep large freed blocks for reuse.
+
+    By default it returns them to the kernel at once, so each update would pay page faults for its buffers again.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold = -1
+        mmap_threshold = -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
         ctypes.CDLL(None).mallopt(trim_threshold, 256 << 20)
 
 
 def machine_name() -> str:
-    """The same in every container on one kernel."""
+    """Returns an id for this machine, which is the same in every container on one kernel."""
     boot_id = Path("/proc/sys/kernel/random/boot_id")
     return boot_id.read_text().strip() if boot_id.exists() else socket.gethostname()
 
 
 def _numbers(path: Path) -> list[int]:
-    return [int(word) for word in path.read_text().split() if word.isdigit()] if path.exists() else []
+    if not path.exists():
+        return []
+    return [int(word) for word in path.read_text().split() if word.isdigit()]

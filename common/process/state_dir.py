@@ -1,4 +1,4 @@
-"""Replicas that share a volume each lock a subdirectory of it."""
+"""Gives each replica that shares a volume a locked subdirectory of its own."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from common.errors import InputError
 
 @contextmanager
 def claimed(volume: Path, role: str) -> Iterator[Path]:
-    """The first that is free, so a replacement finds what the process before it left."""
+    """Locks and yields the role's first free subdirectory, so that a replacement finds its predecessor's files."""
     for number in count():
         folder = volume / f"{role}-{number}"
         try:

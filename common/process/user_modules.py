@@ -13,11 +13,12 @@ OUR_PACKAGES = ("actor", "common", "configs", "covey", "evolver", "learner", "re
 
 
 def import_user_module(name: str, key: str) -> ModuleType:
-    """`key` is the config key that named it."""
+    """Imports the module that the config key `key` names. Any failure becomes an InputError about that key."""
     # Last, so that nothing in the directory can stand in for a library.
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
-    if (package := name.partition(".")[0]) in OUR_PACKAGES:
+    package = name.partition(".")[0]
+    if package in OUR_PACKAGES:
         raise InputError(f"{key}: the module name {package!r} clashes with one of Covey's own; rename your module")
     try:
         return importlib.import_module(name)
@@ -30,20 +31,19 @@ def import_user_module(name: str, key: str) -> ModuleType:
 
 
 def describe_error(error: BaseException) -> str:
-    """An error in a user's code, on one line: what it was, where, and any name clash that may explain it."""
+    """Describes an error in a user's code on one line: what it was, where, and any name clash that may explain it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith("<")]
-    ours = Path(__file__).parents[2]
+    covey_root = Path(__file__).parents[2]
     libraries = (
         sysconfig.get_path("purelib"),
         sysconfig.get_path("stdlib"),
-        *(f"{ours / package}/" for package in OUR_PACKAGES),
+        *(f"{covey_root / package}/" for package in OUR_PACKAGES),
     )
-    theirs = [frame for frame in frames if not frame.filename.startswith(libraries)]
-    where = (
-        f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs and not isinstance(error, SyntaxError) else ""
-    )
-    text = f"{type(error).__name__}: {error}{where}"
-    if isinstance(error, ImportError | AttributeError) and Path.cwd() != ours:
+    user_frames = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    text = f"{type(error).__name__}: {error}"
+    if user_frames and not isinstance(error, SyntaxError):  # a SyntaxError names its own line
+        text += f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})"
+    if isinstance(error, ImportError | AttributeError) and Path.cwd() != covey_root:
         for package in OUR_PACKAGES:
             if f"'{package}" in str(error) and (Path(f"{package}.py").exists() or Path(package).is_dir()):
                 return f"{text}; your module {package!r} clashes with one of Covey's own, so rename it"

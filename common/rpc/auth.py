@@ -1,4 +1,4 @@
-"""The cluster's shared token and its TLS files."""
+"""Loads and checks the cluster's shared token and its TLS files."""
 
 import hmac
 import ipaddress
@@ -20,6 +20,8 @@ _MAX_TOKEN_FILE_BYTES = 4096
 
 @dataclass(frozen=True)
 class Security:
+    """Says how a process proves and protects its calls: with a shared token, TLS, both or neither."""
+
     token: str | None = field(default=None, repr=False)
     tls_dir: Path | None = None
     insecure: bool = False
@@ -28,7 +30,11 @@ class Security:
     def load(
         cls, token_file: Path | None = None, tls_dir: Path | None = None, insecure: bool = False, create: bool = False
     ) -> "Security":
-        """`COVEY_TOKEN` is used if there is no token file, or in place of making one."""
+        """Builds the security options from a command's flags.
+
+        The token comes from `token_file`, or else from `COVEY_TOKEN`. With `create`, the variable comes first, and if
+        it is not set then a missing file is made.
+        """
         variable = os.environ.get("COVEY_TOKEN", "").strip()
         if token_file is None or (create and variable):
             token = _checked(variable, "COVEY_TOKEN") if variable else None
@@ -37,6 +43,7 @@ class Security:
         return cls(token, tls_dir, insecure)
 
     def check_host(self, host: str) -> None:
+        """Refuses to listen beyond loopback without a token, unless the user gave --insecure."""
         if not (is_loopback(host) or self.token or self.insecure):
             raise InputError(
                 f"listening on {host} lets other machines in, so it needs a token: set COVEY_TOKEN or --token-file, "
@@ -44,10 +51,12 @@ class Security:
             )
 
     def accepts(self, authorization: str | bytes) -> bool:
+        """Says whether a call with this authorization header may go ahead. With no token, every call may."""
         given = authorization.encode(errors="replace") if isinstance(authorization, str) else authorization
         return self.token is None or hmac.compare_digest(given, f"Bearer {self.token}".encode())
 
     def tls_file(self, name: str) -> bytes:
+        """Returns the content of a PEM file in the TLS folder."""
         assert self.tls_dir is not None
         try:
             content = (self.tls_dir / name).read_bytes()
@@ -59,6 +68,7 @@ class Security:
 
 
 def is_loopback(host: str) -> bool:
+    """Says whether a host name or address can be reached only from this machine."""
     try:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
@@ -93,7 +103,7 @@ def _malformed_token(source: str) -> InputError:
 
 
 def _create(path: Path) -> None:
-    """If several processes try at once, the first wins and all read its token."""
+    """Writes a new token file. If several processes try at once, the first wins and all read its token."""
     with tempfile.NamedTemporaryFile("w", dir=path.parent) as scratch, suppress(FileExistsError):
         scratch.write(secrets.token_urlsafe(32) + "\n")
         scratch.flush()

@@ -1,4 +1,4 @@
-"""gRPC channels and servers, with the options that a long-running cluster needs."""
+"""Opens gRPC channels with the options that a long-running cluster needs, and classifies failed calls."""
 
 from typing import Any
 
@@ -47,10 +47,12 @@ _OUTAGES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED, grpc
 
 
 def join_address(host: str, port: int) -> str:
+    """Returns host:port, with brackets around an IPv6 host."""
     return f"[{host}]:{port}" if ":" in host and not host.startswith("[") else f"{host}:{port}"
 
 
 def open_channel(address: str, security: Security, metadata: Metadata = ()) -> grpc.Channel:
+    """Opens a blocking channel that adds the token and `metadata` to every call."""
     if security.tls_dir:
         channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
     else:
@@ -60,13 +62,14 @@ def open_channel(address: str, security: Security, metadata: Metadata = ()) -> g
 
 
 def open_async_channel(address: str, security: Security) -> grpc.aio.Channel:
-    """Its calls must carry the token themselves."""
+    """Opens an asyncio channel. It does not add the token, so each call must pass `token_metadata`."""
     if security.tls_dir:
         return grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(security.tls_file("ca.pem")), _TLS_OPTIONS)
     return grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
 
 
 def is_serving(channel: grpc.Channel, name: str = "", timeout: float = 1) -> bool:
+    """Says whether the peer answers a health check for the service `name` within `timeout` seconds."""
     try:
         stub: Any = health_pb2_grpc.HealthStub(channel)
         reply = stub.Check(health_pb2.HealthCheckRequest(service=name), timeout=timeout)
@@ -76,8 +79,10 @@ def is_serving(channel: grpc.Channel, name: str = "", timeout: float = 1) -> boo
 
 
 def is_refusal(error: grpc.RpcError) -> bool:
+    """Says whether the peer rejected the call itself, so that trying again is of no use."""
     return error.code() in _REFUSALS
 
 
 def is_outage(error: grpc.RpcError) -> bool:
+    """Says whether the call failed because the peer was away, so that it may succeed later."""
     return error.code() in _OUTAGES

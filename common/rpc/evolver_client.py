@@ -1,4 +1,4 @@
-"""A process's line to the evolver: it registers, sends heartbeats and receives orders, and outlasts restarts."""
+"""Connects a worker to the evolver, to register, send heartbeats and receive orders."""
 
 import logging
 import os
@@ -29,7 +29,12 @@ log = logging.getLogger(__name__)
 
 
 class EvolverClient:
-    """`orders` always holds the latest. While the evolver is away they stay as they were, so work goes on."""
+    """Keeps a worker registered with the evolver from a background thread, and reconnects after an outage.
+
+    `orders` holds the evolver's latest description of what this worker should do. While the evolver is away they stay
+    as they were, so work goes on. Each heartbeat carries `counters`, and whatever `fill_heartbeat` adds. `stub` is for
+    the worker's own calls. Use the client as a context manager.
+    """
 
     def __init__(
         self, life: Lifecycle, options: WorkerOptions, registration: pb.RegisterRequest, beat_seconds: float
@@ -39,7 +44,9 @@ class EvolverClient:
         self.fill_heartbeat: Callable[[pb.Heartbeat], None] = lambda _: None
         self.incarnation = registration.incarnation or uuid.uuid4().hex
         self._security = options.security
-        self._life, self._address, self._beat_seconds = life, options.evolver, beat_seconds
+        self._life = life
+        self._address = options.evolver
+        self._beat_seconds = beat_seconds
         self._registration = registration
         registration.MergeFrom(
             pb.RegisterRequest(
@@ -51,14 +58,18 @@ class EvolverClient:
             )
         )
         # Checkpoints travel on a connection of their own, so that heartbeats never queue behind one.
-        self._channels = [open_channel(options.evolver, options.security) for _ in range(2)]
-        self._control, self.stub = (EvolverStub(channel) for channel in self._channels)
+        control_channel = open_channel(options.evolver, options.security)
+        bulk_channel = open_channel(options.evolver, options.security)
+        self._channels = [control_channel, bulk_channel]
+        self._control = EvolverStub(control_channel)
+        self.stub = EvolverStub(bulk_channel)
         self._welcome: pb.RegisterReply | None = None
         self._problems: deque[str] = deque(maxlen=16)
-        self._beat_now, self._leaving = threading.Event(), threading.Event()
+        self._beat_now = threading.Event()
+        self._leaving = threading.Event()
 
     def __enter__(self) -> Self:
-        self._thread = self._life.spawn(self._keep_attending)
+        self._thread = self._life.spawn(self._stay_connected)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -71,29 +82,36 @@ class EvolverClient:
             channel.close()
 
     def wait_for_welcome(self) -> bool:
-        """False if the process was stopped first."""
+        """Waits until the evolver has accepted this worker. Returns False if the process was stopped first."""
         while self.running() and self._welcome is None:
             self._life.wait()
         return self.running()
 
     def wait_for_spec(self) -> EnvSpec | None:
+        """Waits until an actor has declared the environment's spec. Returns None if the process was stopped first."""
         while self.running() and not self.orders.spec_json:
             self._life.wait()
         return EnvSpec.from_json(self.orders.spec_json) if self.running() else None
 
     def running(self) -> bool:
+        """Says whether to go on, which is so until the process is stopped or the evolver orders it to exit."""
         return self._life.running() and self.orders.mode != pb.Orders.MODE_EXIT
 
     @property
     def welcome(self) -> pb.RegisterReply:
+        """The evolver's reply to the registration, with this worker's id, its seed and the config."""
         assert self._welcome is not None
         return self._welcome
 
     def config(self) -> Config:
+        """Returns the run's config, as the evolver sent it."""
         return Config.model_validate_json(self.welcome.config_json)
 
     def dial(self, peer: pb.Peer, patience: float) -> grpc.Channel | None:
-        """Directly if that reaches this very peer, or else through the evolver. None if neither does."""
+        """Opens a channel to a peer, directly if possible and otherwise through the evolver's relay.
+
+        It waits `patience` seconds for a direct answer, and returns None if neither route reaches the peer.
+        """
         # A private address may be a stranger's here, so the token goes there only once the peer has answered.
         with open_channel(peer.address, replace(self._security, token=None)) as direct:
             if is_serving(direct, peer.incarnation, patience):
@@ -104,7 +122,7 @@ class EvolverClient:
             if not is_serving(relayed, peer.incarnation, 2 * patience):
                 relayed.close()
                 return None
-            if is_serving(direct, peer.incarnation, patience):  # it was only slow
+            if is_serving(direct, peer.incarnation, patience):  # the direct route was only slow
                 relayed.close()
                 return open_channel(peer.address, self._security)
         log.info("%s is out of reach at %s, so calls to it go through the evolver", peer.id, peer.address)
@@ -112,6 +130,7 @@ class EvolverClient:
         return relayed
 
     def beat_now(self) -> None:
+        """Sends the next heartbeat at once, without waiting for its turn."""
         self._beat_now.set()
 
     def report(self, problem: str) -> None:
@@ -120,25 +139,28 @@ class EvolverClient:
         self._problems.append(problem[-2000:])
         self.beat_now()
 
-    def _keep_attending(self) -> None:
-        complained = False
+    def _stay_connected(self) -> None:
+        logged_outage = False
         while not self._leaving.is_set():
             connected = threading.Event()
             try:
                 self._register()
                 connected.set()
-                complained = False
-                for self.orders in self._control.Attend(self._heartbeats(connected)):  # noqa: B020
+                logged_outage = False
+                for orders in self._control.Attend(self._heartbeats(connected)):
+                    self.orders = orders
                     self._life.wake()
             except grpc.RpcError as error:
                 if is_refusal(error):
                     raise InputError(
                         f"the evolver at {self._address} refused this process: {error.details()}"
                     ) from None
-                if not complained and not self._leaving.is_set():
-                    hint = "" if self._welcome else _hint(error) or advice_on_port(self._address)
+                if not logged_outage and not self._leaving.is_set():
+                    hint = ""
+                    if self._welcome is None:
+                        hint = _tls_hint(error) or advice_on_port(self._address)
                     log.info("waiting for the evolver at %s%s", self._address, hint)
-                complained = True
+                logged_outage = True
             finally:
                 connected.clear()
             self._leaving.wait(RETRY_SECONDS)
@@ -149,7 +171,7 @@ class EvolverClient:
             log.info("joined the run as %s", welcome.id)
         elif welcome.run_id != self._welcome.run_id:
             raise RunError(f"the evolver at {self._address} now holds another run; start this process again to join it")
-        elif _without_stop(welcome) != _without_stop(self._welcome):
+        elif _config_without_stop(welcome) != _config_without_stop(self._welcome):
             raise RunError("the run was resumed with other settings; start this process again to use them")
         self._welcome = welcome
         self._life.wake()
@@ -171,12 +193,12 @@ class EvolverClient:
             self._beat_now.wait(self._beat_seconds)
 
 
-def _hint(error: grpc.RpcError) -> str:
+def _tls_hint(error: grpc.RpcError) -> str:
     details = str(error.details()).lower()
     if any(word in details for word in ("handshake failed", "socket closed", "reset by peer")):
         return "; something there hangs up, as happens when only one side has --tls-dir, or their certificates differ"
     return ""
 
 
-def _without_stop(welcome: pb.RegisterReply) -> dict[str, object]:
+def _config_without_stop(welcome: pb.RegisterReply) -> dict[str, object]:
     return Config.model_validate_json(welcome.config_json).model_dump(exclude={"stop"})

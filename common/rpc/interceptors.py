@@ -7,7 +7,8 @@ import grpc
 
 from common.rpc.auth import Security
 
-# A call with these goes through the evolver to another process. They hold incarnations.
+# A call with these keys goes through the evolver to another process. Each holds an incarnation, which is the random
+# id that a process draws as it starts.
 RELAY_TO = "covey-relay-to"
 RELAY_FROM = "covey-relay-from"
 
@@ -15,6 +16,7 @@ Metadata = Sequence[tuple[str, str]]
 
 
 def token_metadata(security: Security) -> list[tuple[str, str]]:
+    """Returns the metadata that carries the token on a call. It is empty if there is no token."""
     return [("authorization", f"Bearer {security.token}")] if security.token else []
 
 
@@ -31,6 +33,8 @@ class AddMetadata(
     grpc.StreamUnaryClientInterceptor,
     grpc.StreamStreamClientInterceptor,
 ):
+    """Puts the same metadata on every call of a blocking channel."""
+
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
 
@@ -42,10 +46,13 @@ class AddMetadata(
 
 
 class RequireToken(grpc.aio.ServerInterceptor):
+    """Refuses each call that lacks the right token. Only direct health checks need none."""
+
     def __init__(self, security: Security) -> None:
         self._security = security
 
     async def intercept_service(self, continuation: Callable[..., Awaitable[Any]], handler_call_details: Any) -> Any:
+        """Returns the call's own handler if it may go ahead, and otherwise one that refuses it."""
         metadata = dict(handler_call_details.invocation_metadata)
         is_health = handler_call_details.method.startswith("/grpc.health.v1.Health/") and RELAY_TO not in metadata
         if is_health or self._security.accepts(metadata.get("authorization", "")):

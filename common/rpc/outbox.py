@@ -1,4 +1,4 @@
-"""The request side of a gRPC stream."""
+"""Lets a client send the requests of a gRPC stream one at a time."""
 
 import queue
 from collections.abc import Iterator
@@ -8,15 +8,20 @@ Message = TypeVar("Message")
 
 
 class Outbox(Generic[Message]):
-    """The request side of a stream. Its owner bounds it, by sending only against replies."""
+    """A queue that gRPC iterates over as a stream's requests.
+
+    It has no bound of its own. Its owner keeps it short by waiting for replies before sending more.
+    """
 
     def __init__(self) -> None:
         self._queue: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
 
     def send(self, message: Message) -> None:
+        """Queues a request without blocking."""
         self._queue.put(message)
 
     def close(self) -> None:
+        """Ends the stream after the requests that are already queued."""
         self._queue.put(None)
 
     def __iter__(self) -> Iterator[Message]:

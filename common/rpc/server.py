@@ -1,4 +1,4 @@
-"""gRPC servers, and how a service refuses a call."""
+"""Runs gRPC servers, and turns a service's errors into statuses."""
 
 import asyncio
 import functools
@@ -14,10 +14,7 @@ from grpc_reflection.v1alpha import reflection
 
 from common.errors import CoveyError, InputError, MessageError
 from common.rpc.auth import Security
-from common.rpc.channels import (
-    SHARED_OPTIONS,
-    join_address,
-)
+from common.rpc.channels import SHARED_OPTIONS, join_address
 from common.rpc.interceptors import RequireToken
 
 _SERVER_OPTIONS = [
@@ -30,7 +27,7 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class RefusalError(CoveyError):
-    """Raised in a service to fail the call with this status."""
+    """A service raises this to fail the call with the given status code."""
 
     def __init__(self, code: grpc.StatusCode, message: str) -> None:
         super().__init__(message)
@@ -38,7 +35,7 @@ class RefusalError(CoveyError):
 
 
 def answering_errors(method: Method) -> Method:
-    """Has a service method answer a bad request with a status that says why."""
+    """Decorates a service method, so that a MessageError or RefusalError becomes a status that says why."""
 
     async def refuse(error: CoveyError, context: Context) -> None:
         await context.abort(getattr(error, "code", grpc.StatusCode.INVALID_ARGUMENT), str(error)[:2000])
@@ -56,7 +53,8 @@ def answering_errors(method: Method) -> Method:
         except (MessageError, RefusalError) as error:
             await refuse(error, context)
 
-    return cast(Method, functools.wraps(method)(streaming if inspect.isasyncgenfunction(method) else unary))
+    wrapper = streaming if inspect.isasyncgenfunction(method) else unary
+    return cast(Method, functools.wraps(method)(wrapper))
 
 
 @asynccontextmanager
@@ -92,19 +90,21 @@ async def serving(
     except RuntimeError as error:
         with_keys = f" with the keys in {security.tls_dir}" if security.tls_dir else ""
         raise InputError(f"cannot listen on {host} port {port}{with_keys}") from error
-    earlier = asyncio.all_tasks()
+    earlier_tasks = asyncio.all_tasks()
     await server.start()
     try:
         yield bound
     finally:
         await asyncio.shield(server.stop(grace=0.2))
         # The calls that it cancelled may not have unwound yet, and gRPC logs a traceback if the loop closes on one.
-        if calls := asyncio.all_tasks() - earlier:
+        if calls := asyncio.all_tasks() - earlier_tasks:
             await asyncio.wait(calls, timeout=0.2)
 
 
 def listen(host: str, port: int) -> socket.socket:
+    """Returns a listening socket. Raises InputError, with the system's reason, if the address cannot be bound."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host.strip("[]"), port), family=family)
     except OSError as error:
         raise InputError(f"cannot listen on {host} port {port}: {str(error.strerror).split(' (')[0]}") from error

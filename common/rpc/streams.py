@@ -1,4 +1,4 @@
-"""A background conversation with one learner or replay server, which outlasts that peer's absences."""
+"""Keeps a stream to one learner or replay server running in the background."""
 
 import logging
 import threading
@@ -13,14 +13,23 @@ from common.rpc.channels import RETRY_SECONDS, is_refusal
 from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 
-_LEAST_PATIENCE, _MOST_PATIENCE = 1.0, 4.0  # seconds to wait for a peer's first answer
+# Seconds to wait for a peer's first answer.
+_MIN_TIMEOUT = 1.0
+_MAX_TIMEOUT = 4.0
 
 log = logging.getLogger(__name__)
 
 
 class PeerStream(ABC):
+    """Runs a stream to a peer in a thread of its own, and reconnects whenever the stream breaks.
+
+    A subclass makes the calls, in `_run_stream`. The thread starts in `__init__`, so a subclass must call that last.
+    """
+
     def __init__(self, life: Lifecycle, evolver: EvolverClient, peer: pb.Peer) -> None:
-        self._life, self._evolver, self._peer = life, evolver, peer
+        self._life = life
+        self._evolver = evolver
+        self._peer = peer
         self._closed = threading.Event()
         self._channel: grpc.Channel | None = None
         self._channel_lock = threading.Lock()
@@ -31,29 +40,34 @@ class PeerStream(ABC):
         """Makes calls until one fails or the stream is closed."""
 
     def follow(self, peer: pb.Peer) -> None:
-        """Carries on with the peer that has taken this one's place, if any has."""
+        """Reconnects to `peer` if it differs from the current one, as when a process has been replaced."""
         if peer != self._peer:
             self._peer = peer
             self._hang_up()
 
     def close(self) -> None:
+        """Cancels the calls under way and ends the thread."""
         self._closed.set()
         self._hang_up()
 
     def _hang_up(self) -> None:
+        """Closes the current channel, which cancels its calls. The thread then reconnects, unless it was closed."""
         with self._channel_lock:
-            channel, self._channel = self._channel, None
+            channel = self._channel
+            self._channel = None
         if channel:
             channel.close()
 
     def _keep_streaming(self) -> None:
-        last_failure, patience = None, _LEAST_PATIENCE
+        last_failure = None
+        timeout = _MIN_TIMEOUT
         while not self._closed.is_set():
-            peer, started = self._peer, time.monotonic()
-            channel = self._evolver.dial(peer, patience)
+            peer = self._peer
+            started = time.monotonic()
+            channel = self._evolver.dial(peer, timeout)
             # Callers that hang up on a busy server and call again would keep it busy for good.
-            was_slow = channel is None and time.monotonic() - started >= patience and peer == self._peer
-            patience = min(2 * patience, _MOST_PATIENCE) if was_slow else _LEAST_PATIENCE
+            was_slow = channel is None and time.monotonic() - started >= timeout and peer == self._peer
+            timeout = min(2 * timeout, _MAX_TIMEOUT) if was_slow else _MIN_TIMEOUT
             with self._channel_lock:
                 self._channel = channel
             try:

@@ -1,4 +1,4 @@
-"""Where a run's files are."""
+"""Names the files in a run directory, and finds its checkpoints."""
 
 import os
 import re
@@ -14,8 +14,10 @@ _LONGEST_RUN_PATH = 480  # SQLite opens no file whose whole path is longer than 
 
 
 class SavedCheckpoint(NamedTuple):
+    """A checkpoint on disk, with what its file name says about it."""
+
     id: int
-    """Rises with each checkpoint of the run."""
+    """A number that rises with each checkpoint of the run."""
     member: int
     env_steps: int
     path: Path
@@ -23,62 +25,77 @@ class SavedCheckpoint(NamedTuple):
 
 @dataclass(frozen=True)
 class RunDirectory:
+    """Gives the path of each file that a run keeps. It creates none of them."""
+
     path: Path
 
     @property
     def config(self) -> Path:
+        """The file that holds the run's config, with every default filled in."""
         return self.path / "config.yaml"
 
     @property
     def source(self) -> Path:
-        """The config as it was given, without overrides. A resume compares with it to find what was edited."""
+        """The file that holds the config as given, without overrides. A resume compares with it to find edits."""
         return self.path / "source.json"
 
     @property
     def best_config(self) -> Path:
-        """The winning member's settings, as a config of one member."""
+        """The file that holds the winning member's hyperparameters, as a config of one member."""
         return self.path / "best.yaml"
 
     @property
     def network(self) -> Path:
+        """The run's own copy of the user's `network.file`."""
         return self.path / "network.py"
 
     @property
     def database(self) -> Path:
+        """The SQLite file that holds the run's metrics, events and the evolver's state."""
         return self.path / "run.sqlite"
 
     @property
     def summary(self) -> Path:
+        """The JSON file that says how the run ended."""
         return self.path / "summary.json"
 
     @property
     def logs(self) -> Path:
+        """The folder that holds each process's log."""
         return self.path / "logs"
 
     @property
     def tensorboard(self) -> Path:
+        """The folder that holds TensorBoard's event files."""
         return self.path / "tensorboard"
 
     @property
     def checkpoints(self) -> Path:
+        """The folder that holds the checkpoints."""
         return self.path / "checkpoints"
 
     @property
     def initial_weights(self) -> Path:
+        """The run's own copy of the checkpoint that `checkpoint.start_from` named."""
         return self.checkpoints / "initial.safetensors"
 
     def named_checkpoint(self, name: str) -> Path:
+        """Returns the path of the checkpoint with this name, such as "best" or "latest"."""
         return self.checkpoints / f"{name}.safetensors"
 
     def new_checkpoint(self, number: int, member: int, env_steps: int) -> SavedCheckpoint:
-        return SavedCheckpoint(
-            number, member, env_steps, self.named_checkpoint(f"{number:06}-member{member}-step{env_steps}")
-        )
+        """Names the file for a checkpoint that is about to be written."""
+        path = self.named_checkpoint(f"{number:06}-member{member}-step{env_steps}")
+        return SavedCheckpoint(number, member, env_steps, path)
 
     def saved_checkpoints(self) -> list[SavedCheckpoint]:
-        """Oldest first."""
-        matches = ((_CHECKPOINT_NAME.fullmatch(path.name), path) for path in self.checkpoints.glob("*.safetensors"))
-        return sorted(SavedCheckpoint(int(at[1]), int(at[2]), int(at[3]), path) for at, path in matches if at)
+        """Lists the numbered checkpoints on disk, oldest first."""
+        saved = []
+        for path in self.checkpoints.glob("*.safetensors"):
+            if match := _CHECKPOINT_NAME.fullmatch(path.name):
+                number, member, env_steps = map(int, match.groups())
+                saved.append(SavedCheckpoint(number, member, env_steps, path))
+        return sorted(saved)
 
 
 def user_run_path(given: str | Path) -> Path:

@@ -17,12 +17,18 @@ _LIFETIME = timedelta(days=825)  # the longest that every browser accepts from a
 
 
 def write_certificates(folder: Path, hosts: Sequence[str]) -> None:
-    """The authority's key is never written, so nobody can issue another certificate from it."""
-    authority_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
-    authority, now = x509.Name.from_rfc4514_string("CN=Covey cluster authority"), datetime.now(UTC)
+    """Writes `ca.pem`, `cert.pem` and `key.pem` into `folder`. The certificate is valid for localhost and `hosts`.
+
+    The authority's key is never written, so nobody can issue another certificate from it.
+    """
+    authority_key = ec.generate_private_key(ec.SECP256R1())
+    key = ec.generate_private_key(ec.SECP256R1())
+    authority = x509.Name.from_rfc4514_string("CN=Covey cluster authority")
+    now = datetime.now(UTC)
 
     def issue(subject: x509.Name, owner: ec.EllipticCurvePrivateKey, *extensions: x509.ExtensionType) -> bytes:
-        serial, since = x509.random_serial_number(), now - timedelta(days=1)
+        serial = x509.random_serial_number()
+        since = now - timedelta(days=1)
         builder = x509.CertificateBuilder(authority, subject, owner.public_key(), serial, since, since + _LIFETIME)
         identifiers = (
             x509.SubjectKeyIdentifier.from_public_key(owner.public_key()),
@@ -32,7 +38,17 @@ def write_certificates(folder: Path, hosts: Sequence[str]) -> None:
             builder = builder.add_extension(extension, critical=isinstance(extension, x509.BasicConstraints))
         return builder.sign(authority_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
 
-    signing_only = x509.KeyUsage(False, False, False, False, False, True, False, False, False)
+    signing_only = x509.KeyUsage(
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        key_cert_sign=True,
+        crl_sign=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     names = x509.SubjectAlternativeName([_name(host) for host in (TLS_NAME, "localhost", "127.0.0.1", *hosts)])
     serving = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     files = {

@@ -26,6 +26,8 @@ def _client(host: str, port: int, token_file: Path | None, tls_dir: Path | None)
 
 
 def _command(summary: str, act: Callable[["Client"], None]) -> Callable[..., None]:
+    """Builds a command that connects to the evolver and calls `act`. `summary` is its help text."""
+
     def command(
         evolver_host: flags.EvolverHost = "localhost",
         evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
@@ -37,6 +39,10 @@ def _command(summary: str, act: Callable[["Client"], None]) -> Callable[..., Non
 
     command.__doc__ = summary
     return command
+
+
+def _save_checkpoint(client: "Client") -> None:
+    print(*client.save_checkpoint(), sep="\n")
 
 
 def _stop(client: "Client") -> None:
@@ -78,9 +84,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "status": status,
     "pause": _command("Hold collecting and learning, and keep every process.", lambda client: client.set_paused(True)),
     "resume": _command("Let a paused run go on.", lambda client: client.set_paused(False)),
-    "checkpoint": _command(
-        "Save a checkpoint now, and print where it is.", lambda client: print(*client.save_checkpoint(), sep="\n")
-    ),
+    "checkpoint": _command("Save a checkpoint now, and print where it is.", _save_checkpoint),
     "stop": _command("Checkpoint and end a run.", _stop),
     "health": health,
 }

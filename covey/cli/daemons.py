@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import math
 import os
 import socket
 from collections.abc import Callable, Iterator
@@ -53,7 +54,7 @@ def _worker(
 
 @contextmanager
 def _importing() -> Iterator[None]:
-    """Modules are never garbage, yet looking through torch's for some takes a fifth of a learner's start."""
+    """Pauses garbage collection during imports, since scanning torch's modules takes a fifth of a learner's start."""
     gc.disable()
     try:
         yield
@@ -95,8 +96,9 @@ def evolver(
     """Hold a run: its config, its directory and who does what."""
     security = Security.load(token_file, tls_dir, insecure, create_token)
     security.check_host(host)
-    for name in ("cert.pem", "key.pem", "ca.pem") if tls_dir else ():
-        security.tls_file(name)
+    if tls_dir:
+        for name in ("cert.pem", "key.pem", "ca.pem"):
+            security.tls_file(name)  # so that a missing one is refused before the run is written
     with _daemon() as life:
         from common.config.layers import parse_assignments
         from common.runs.directory import user_run_path
@@ -106,12 +108,14 @@ def evolver(
         if run_dir:
             run_dir = user_run_path(run_dir)
         if carry_on and config and (unfinished := find_unfinished(config, run_dir)):
-            run_dir, resume = unfinished, True
+            run_dir = unfinished
+            resume = True
         plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
         listener = None if no_dashboard else _listen_for_dashboard(host, dashboard_port)
         if create_token and token_file and token_file.exists():
             logging.getLogger("evolver").info("workers and the dashboard need the token in %s", token_file)
-        if daemon.run(life, plan, daemon.EvolverOptions(host, port, listener, security, linger)) != "interrupted":
+        outcome = daemon.run(life, plan, daemon.EvolverOptions(host, port, listener, security, linger))
+        if outcome != "interrupted":
             life.interrupted = False  # a signal that came after the end changed nothing
 
 
@@ -190,7 +194,7 @@ def actor(
     tls_dir: flags.TlsDir = None,
 ) -> None:
     """Run environments with the latest policy, and evaluate it when asked."""
-    if noise is not None and not noise >= 0:
+    if noise is not None and math.isnan(noise):
         raise typer.BadParameter("--noise must be a number")
     security = Security.load(token_file, tls_dir, create=create_token)
     with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):

@@ -12,9 +12,9 @@ from common.rpc import ports
 EVOLVER_PORT = ports.EVOLVER_PORT
 
 
-def option(flag: str, help: str, **settings: Any) -> Any:
-    """An option with its COVEY_* environment variable."""
-    return typer.Option(flag, help=help, envvar=f"COVEY_{flag[2:].upper().replace('-', '_')}", **settings)
+def option(flag: str, help: str, **keywords: Any) -> Any:
+    """Declares an option that can also be given as a COVEY_* environment variable."""
+    return typer.Option(flag, help=help, envvar=f"COVEY_{flag[2:].upper().replace('-', '_')}", **keywords)
 
 
 def path_option(flag: str, help: str) -> Any:

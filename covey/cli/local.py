@@ -128,11 +128,13 @@ def evaluate(
         print(json.dumps(report))
     else:
         mean, std, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "std", "min", "max"))
-        print(
+        text = (
             f"return {mean} ± {std} over {report['episodes']} episodes (from {low} to {high}; "
             f"mean length {report['mean_length']:,.0f})"
-            + ("" if report["success_rate"] is None else f"; {report['success_rate']:.0%} were successes")
         )
+        if report["success_rate"] is not None:
+            text += f"; {report['success_rate']:.0%} were successes"
+        print(text)
 
 
 def probe(

@@ -14,7 +14,11 @@ from replay.persistence.dump import check_dump
 
 
 def check_environment(config: Config) -> Layout | None:
-    """None for the Unity editor, whose Play button would have to be pressed once more."""
+    """Opens one copy of the environment, checks that the config can train on it, and returns its data layout.
+
+    It returns None for an environment that a person must start, such as the Unity editor, so that they start it only
+    once.
+    """
     if config.env.abilities.one_instance:
         return None
     with output_to_stderr(), closing(open_environment(config.env, copies=1)) as environment:
@@ -26,6 +30,7 @@ def check_environment(config: Config) -> Layout | None:
 
 
 def check_start(config: Config, layout: Layout | None) -> None:
+    """Checks the replay dump that `replay.start_from` names, against `layout` if that is known."""
     if config.replay.start_from:
         check_dump(Path(config.replay.start_from), layout)
 

@@ -23,13 +23,16 @@ _OWN_VARIABLES = {f"COVEY_{flag}" for flag in f"{_OWN_FLAGS} {_CLUSTER_FLAGS}".s
 
 @dataclass
 class Child:
+    """A process that the launcher started, with its log file."""
+
     name: str
     process: "subprocess.Popen[bytes]"
     log: Path
     log_start: int
+    """The offset in the log at which this process began to write. A resumed run appends to its logs."""
 
     def error(self) -> CoveyError:
-        """Why it ended, in its own words."""
+        """Returns an error that says why the process ended, from its exit status and the end of its log."""
         status = self.process.returncode
         with self.log.open("rb") as file:
             file.seek(max(self.log_start, self.log.stat().st_size - _LOG_TAIL_BYTES))
@@ -37,21 +40,31 @@ class Child:
         if status < 0:
             cause = signal.strsignal(-status) if -status != signal.SIGKILL else "SIGKILL, perhaps for lack of memory"
             return RunError(f"{self.name} was killed ({cause}); its log is {self.log}")
-        if last := list(re.finditer(r"^error: |^(?=Traceback \(most)", tail, re.MULTILINE))[-1:]:
+        starts = list(re.finditer(r"^(?P<message>error: )|^(?=Traceback \(most)", tail, re.MULTILINE))
+        if starts:
+            last = starts[-1]
             if status == InputError.exit_status:
-                return InputError(tail[last[0].end() :])
-            tail = tail[last[0].end() if last[0][0] else tail.index("Traceback (most") :]
+                return InputError(tail[last.end() :])
+            # Chained exceptions print several tracebacks, and the first of them holds the cause.
+            start = last.end() if last["message"] else tail.index("Traceback (most")
+            tail = tail[start:]
         return RunError(f"{self.name} failed; its log is {self.log}\n{tail}")
 
 
 class Launcher:
+    """Starts Covey's commands as child processes, each with a log file, and ends them all when it is closed."""
+
     def __init__(self, logs: Path) -> None:
         self.children: list[Child] = []
-        self._logs, self._cleanup = logs, ExitStack()
+        self._logs = logs
+        self._cleanup = ExitStack()
         self._exits = self._cleanup.enter_context(selectors.DefaultSelector())
 
     def reserve_port(self) -> int:
-        """On Linux, a bound socket that does not listen keeps the port from everyone but a server that asks for it."""
+        """Returns a free loopback port for a child to listen on.
+
+        On Linux the port stays bound but not listening, so the system gives it to no other program meanwhile.
+        """
         holder = self._cleanup.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
@@ -61,6 +74,7 @@ class Launcher:
         return port
 
     def start(self, name: str, *arguments: object) -> Child:
+        """Starts `covey` with these arguments. Its output goes to the log file `name`.log."""
         log = self._logs / f"{name}.log"
         # Settings meant for this command must not reach the children as their own flags.
         environment = {key: value for key, value in os.environ.items() if key not in _OWN_VARIABLES}
@@ -75,20 +89,22 @@ class Launcher:
                 pass_fds=[held],
                 process_group=0,  # Ctrl-C reaches only this process, which stops the others in order
             )
-            self.children.append(child := Child(name, process, log, file.tell()))
+            child = Child(name, process, log, file.tell())
+            self.children.append(child)
         os.close(held)
         self._exits.register(watched, selectors.EVENT_READ, child)
         self._cleanup.callback(os.close, watched)
         return child
 
     def wait(self, seconds: float) -> None:
-        """Returns early if a child exits."""
+        """Waits for `seconds`, or until a child exits."""
         for key, _ in self._exits.select(seconds):
             self._exits.unregister(key.fd)
             with suppress(subprocess.TimeoutExpired):
                 key.data.process.wait(0.5)
 
     def close(self, patience: float = 0) -> None:
+        """Gives the children `patience` seconds to exit, and then kills them with all that they started."""
         try:
             deadline = time.monotonic() + patience
             for child in self.children:

@@ -12,10 +12,13 @@ from covey.output.display import Progress
 from evolver.storage.planning import Plan
 
 _POLL_SECONDS = 0.5
-_STOP_SECONDS, _DUMP_SECONDS = 8, 600
+_STOP_SECONDS = 8
+_DUMP_SECONDS = 600
 
 
 class Supervisor:
+    """Sees one local run through, from starting its processes to reading its summary."""
+
     def __init__(
         self,
         plan: Plan,
@@ -27,12 +30,16 @@ class Supervisor:
     ) -> None:
         self._dump = ("--dump", dump) if dump else ()
         self._patience = _DUMP_SECONDS if dump else _STOP_SECONDS
-        self._plan, self._launcher, self._progress, self._device = plan, launcher, progress, device
+        self._plan = plan
+        self._launcher = launcher
+        self._progress = progress
+        self._device = device
         self._port = launcher.reserve_port()
         self._dashboard_port = launcher.reserve_port() if dashboard_port == 0 else dashboard_port
         self._client = Client(f"127.0.0.1:{self._port}")
 
     def run(self) -> Summary:
+        """Runs to the end and returns the summary. If a process fails, it stops the rest and raises that error."""
         try:
             evolver = self._start_all()
             failure = self._watch(evolver)
@@ -56,7 +63,9 @@ class Supervisor:
         return summary
 
     def _start_all(self) -> Child:
-        directory, config, launcher = self._plan.directory, self._plan.config, self._launcher
+        directory = self._plan.directory
+        config = self._plan.config
+        launcher = self._launcher
         joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
         network = ("--network-file", directory.network) if config.network.file else ()
         dashboard = ("--dashboard-port", self._dashboard_port) if self._dashboard_port else ("--no-dashboard",)
@@ -76,11 +85,13 @@ class Supervisor:
         return evolver
 
     def _watch(self, evolver: Child) -> CoveyError | None:
-        """Until the run ends, or a child fails."""
+        """Shows progress until the run ends or a child fails. Returns the child's error, if there is one."""
         while True:
             self._launcher.wait(_POLL_SECONDS)
             for child in self._launcher.children:
-                if child.process.poll() not in (None, 0) and not (child is evolver and child.process.returncode == 130):
+                status = child.process.poll()
+                was_interrupted = child is evolver and status == 130
+                if status not in (None, 0) and not was_interrupted:
                     return child.error()
             if evolver.process.poll() is not None:
                 return None
@@ -92,7 +103,7 @@ class Supervisor:
             child.process.send_signal(signal.SIGTERM)
 
     def _summary(self, fallback: Outcome, error: str | None = None) -> Summary:
-        """The evolver writes it, unless it was stopped before it could."""
+        """Reads the evolver's summary. If the evolver ended before writing one, it writes one with `fallback`."""
         directory = self._plan.directory
         if not directory.summary.exists():
             Summary(run_dir=directory.path, status=fallback, error=error).write()

@@ -1,4 +1,4 @@
-"""Learning curves as a picture."""
+"""Draws learning curves as a picture."""
 
 import io
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ Point = tuple[int, float, float]
 
 
 def draw_curves(title: str, curves: Mapping[str, tuple[list[Point], Point]]) -> bytes:
-    """A PNG of each curve by steps and by minutes, with its final score as a dot."""
+    """Returns a PNG that plots each curve by steps and by minutes, with its final score as a dot."""
     from matplotlib.figure import Figure  # slow to import
     from matplotlib.ticker import EngFormatter
 
@@ -27,5 +27,6 @@ def draw_curves(title: str, curves: Mapping[str, tuple[list[Point], Point]]) -> 
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     figure.suptitle(title, parse_math=False)
-    figure.savefig(file := io.BytesIO(), format="png", metadata={"Software": None})
+    file = io.BytesIO()
+    figure.savefig(file, format="png", metadata={"Software": None})
     return file.getvalue()

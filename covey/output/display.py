@@ -1,4 +1,4 @@
-"""A run's status on a terminal, or as plain lines in a log."""
+"""Shows a run's status on a terminal, or as plain lines in a log."""
 
 import os
 import re
@@ -24,25 +24,32 @@ _LINE_SECONDS = 10
 
 class _Console(Console):
     def on_broken_pipe(self) -> None:
-        """Nobody reads the output any more, as after Ctrl-C on `covey train | tee`. That must not end the run."""
+        """Discards output once nobody reads it, as after Ctrl-C on `covey train | tee`, so that the run goes on."""
         self.quiet = True
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class Progress:
+    """Shows a local run's progress, as a live bar on a terminal and otherwise as a line every ten seconds."""
+
     def __init__(self, quiet: bool, advice: bool = True) -> None:
         self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
-        self._live = (
-            Live(console=self._console, auto_refresh=False, transient=True) if self._console.is_terminal else None
-        )
-        self._since, self._last_event, self._next_line = time.time(), 0, 0.0
-        self._advice, self._lost_episodes = advice, 0
+        self._live: Live | None = None
+        if self._console.is_terminal:
+            self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._since = time.time()
+        self._last_event = 0
+        self._next_line = 0.0
+        self._advice = advice
+        self._lost_episodes = 0
         self._recent_warnings: deque[str] = deque(maxlen=8)
 
     def say(self, text: str, style: str = "") -> None:
+        """Prints a line above the progress bar, in a style that Rich knows."""
         self._console.print(_printable(text), style=style)
 
     def show(self, status: Status) -> None:
+        """Prints the new events in a status from the evolver, and updates the progress."""
         run = status["run"]
         self._lost_episodes = int(run["counters"].get("environment_failures", 0))
         for event in status["events"]:
@@ -54,20 +61,18 @@ class Progress:
             self._last_event = max(self._last_event, event["id"])
         if self._live:
             self._live.start()
-            self._live.update(
-                Group(ProgressBar(1, run["progress"] or 0, width=60), Text(""), Text(headline(status))), refresh=True
-            )
+            bar = ProgressBar(1, run["progress"] or 0, width=60)
+            self._live.update(Group(bar, Text(""), Text(headline(status))), refresh=True)
         elif run["steps_per_second"] and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self.say(headline(status))
 
     def finish(self, summary: Summary) -> None:
+        """Prints how the run ended, and which command to run next."""
         self.close()
-        score = (
-            "no evaluation"
-            if summary.eval_return is None
-            else f"return {show_return(summary.eval_return)} at its best,"
-        )
+        score = "no evaluation"
+        if summary.eval_return is not None:
+            score = f"return {show_return(summary.eval_return)} at its best,"
         self.say(
             f"{summary.status.capitalize()}: {score} after {summary.env_steps:,} steps, {summary.updates:,} updates "
             f"and {summary.seconds:,.1f} s of training",
@@ -83,6 +88,7 @@ class Progress:
             self.say(f"The run is in {summary.run_dir}. Next: covey {command} {shlex.quote(str(summary.run_dir))}")
 
     def close(self) -> None:
+        """Removes the progress bar from the terminal."""
         if self._live:
             self._live.stop()
 
@@ -93,23 +99,32 @@ class Progress:
 
 
 def headline(status: Status) -> str:
+    """Returns one line that sums up a run's progress, or says what it is waiting for."""
     run = status["run"]
     if run["waiting_for"]:
         return f"waiting for: {', '.join(run['waiting_for'])}"
     parts = [
         f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)",
         f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)",
-        run["eval_return"] is not None and f"return {show_return(run['eval_return'])}",
-        run["generation"] and f"generation {run['generation']}",
-        run["seconds_left"] is not None and f"at most {timedelta(seconds=round(min(run['seconds_left'], 1e9)))} left",
-        run["bottleneck"] and f"bottleneck: {run['bottleneck']}",
-        run["state"] != "running" and run["state"],
     ]
-    return " | ".join(part for part in parts if part)
+    if run["eval_return"] is not None:
+        parts.append(f"return {show_return(run['eval_return'])}")
+    if run["generation"]:
+        parts.append(f"generation {run['generation']}")
+    if run["seconds_left"] is not None:
+        time_left = timedelta(seconds=round(min(run["seconds_left"], 1e9)))
+        parts.append(f"at most {time_left} left")
+    if run["bottleneck"]:
+        parts.append(f"bottleneck: {run['bottleneck']}")
+    if run["state"] != "running":
+        parts.append(run["state"])
+    return " | ".join(parts)
 
 
 def print_status(status: Status) -> None:
-    console, run = Console(markup=False, highlight=False, emoji=False), status["run"]
+    """Prints the output of `covey status`: the run, its members, its processes and its latest warnings."""
+    console = Console(markup=False, highlight=False, emoji=False)
+    run = status["run"]
     console.print(_printable(f"{run['algorithm']} on {run['env']}: {run['state']}"), style="bold")
     console.print(headline(status), soft_wrap=True)
     members = [
@@ -130,7 +145,8 @@ def print_status(status: Status) -> None:
         if not each["left"]
     ]
     console.print(_table("process host pid state member rate/s", processes))
-    for event in [event for event in status["events"] if event["level"] == "warning"][-5:]:
+    warnings = [event for event in status["events"] if event["level"] == "warning"]
+    for event in warnings[-5:]:
         console.print(_printable(f"{event['source']}: {event['text']}"), style="yellow")
 
 
@@ -142,11 +158,13 @@ def _table(headings: str, rows: list[list[Any]]) -> Table:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, int | float):
-        return show_return(value) if isinstance(value, float) else f"{value:,}"
+    if isinstance(value, float):
+        return show_return(value)
+    if isinstance(value, int):
+        return f"{value:,}"
     return "-" if value is None else _printable(value)
 
 
 def _printable(text: str) -> str:
-    """Text from other machines must not be able to drive the terminal."""
+    """Replaces control characters, so that text from other machines cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
