@@ -162,8 +162,12 @@ class _Loader(_BlankTolerantLoader):
         try:
             return super().construct_object(node, deep)
         except (ValueError, LookupError, AttributeError, OverflowError) as error:  # as from `!!bool maybe`
-            problem = f"the value is no {node.tag.removeprefix(_TAG)}"
+            problem = f"the value is not a valid {node.tag.removeprefix(_TAG)}"
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark) from error
+
+    def construct_text(self, node: yaml.ScalarNode) -> str:
+        """Joins the two escapes with which JSON writes a character such as an emoji. PyYAML leaves them apart."""
+        return self.construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16")
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int:
         digits = self.construct_scalar(node).replace("_", "")
@@ -239,4 +243,5 @@ for _side in (_Loader, _Dumper):
     _side.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"))
     _side.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+.0123456789"))
 _Loader.add_constructor(_TAG + "int", _Loader.construct_decimal)
+_Loader.add_constructor(_TAG + "str", _Loader.construct_text)
 _Dumper.add_representer(str, _Dumper.represent_text)

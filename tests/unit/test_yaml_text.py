@@ -70,6 +70,11 @@ def test_a_dumped_string_reads_back(text):
     assert parse(yaml_text.dump({text: [text]})) == {text: [text]}
 
 
+def test_a_character_that_json_escapes_twice_is_one_character():
+    document = {"name": "\U0001f680"}
+    assert parse(json.dumps(document)) == document
+
+
 LONG = {
     "spaces": ("seed:" + " " * 200_000 + "1", 1),
     "tabs": ("seed:" + "\t" * 200_000 + "1", 1),
@@ -108,8 +113,9 @@ REFUSED = {
     "huge key": ("k" * 200_000 + ": 1", "line 1: a key is longer than 256 characters"),
     "alias name": ("a: *" + "k" * 200_000, "undefined alias"),
     "size": ("#" * 300_000, "larger than a config may be"),
+    "half a character": ('a: "\\ud83d"', "line 1: .*not a valid str"),
     "escape": ('a: "\\UFFFFFFFF"', "not valid YAML"),
-    **{tag: (f"a: !!{tag} x", f"line 1: .*is no {tag}") for tag in ("bool", "int", "float", "timestamp")},
+    **{tag: (f"a: !!{tag} x", f"line 1: .*not a valid {tag}") for tag in ("bool", "int", "float", "timestamp")},
 }
 
 
