@@ -12,9 +12,10 @@ from common.config.environments import GymnasiumConfig, UnityConfig
 def open_environment(
     config: GymnasiumConfig | UnityConfig, copies: int, fallback_limit: int | None = None, launch: Launch | None = None
 ) -> Environment:
-    """`fallback_limit` truncates episodes where the environment has no step limit of its own.
+    """Starts that many copies of the environment. This is the only place that chooses by its kind.
 
-    A scene serves for both training and evaluation, and applies it only to evaluations.
+    `fallback_limit` truncates episodes where the environment has no step limit of its own. A Unity scene serves for
+    both training and evaluation, and applies it only to evaluations.
     """
     if isinstance(config, UnityConfig):
         return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch or Launch())

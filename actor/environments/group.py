@@ -17,28 +17,36 @@ class SimulatorError(RunError):
 
 
 class Group:
+    """Steps several simulators side by side, each from a thread of its own, and presents them as one environment."""
+
     def __init__(self, openers: Sequence[Callable[[], Environment]]) -> None:
         self._pool = ThreadPoolExecutor(len(openers))
         opening = [self._pool.submit(opener) for opener in openers]
-        self._members = [future.result() for future in opening if not future.exception()]
+        self._simulators = [future.result() for future in opening if not future.exception()]
         for future in opening:
             if error := future.exception():
                 self.close()
                 raise error
-        self.spec = self._members[0].spec
+        self.spec = self._simulators[0].spec
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
-        count = len(self._members)
+        """Resets every simulator with a seed of its own, and shares out `episodes` among them."""
+        count = len(self._simulators)
         seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
         shares = [None if episodes is None else len(range(index, episodes, count)) for index in range(count)]
-        return self._join(list(self._pool.map(lambda member, *both: member.reset(*both), self._members, seeds, shares)))
+        ticks = self._pool.map(lambda simulator, *both: simulator.reset(*both), self._simulators, seeds, shares)
+        return self._join(list(ticks))
 
     def step(self, actions: Columns) -> Tick:
+        """Gives each simulator its own agents' actions, and waits for them all."""
         shares = [{name: array[start:end] for name, array in actions.items()} for start, end in self._rows]
-        return self._join(list(self._pool.map(lambda member, share: member.step(share), self._members, shares)))
+        return self._join(
+            list(self._pool.map(lambda simulator, share: simulator.step(share), self._simulators, shares))
+        )
 
     def close(self) -> None:
-        list(self._pool.map(lambda member: member.close(), self._members))
+        """Closes every simulator."""
+        list(self._pool.map(lambda simulator: simulator.close(), self._simulators))
         self._pool.shutdown()
 
     def _join(self, ticks: list[Tick]) -> Tick:
@@ -57,25 +65,37 @@ class Group:
 
 
 class Restarting:
+    """Wraps a simulator in another process, and starts a new one when it dies. Its episodes are then lost."""
+
     def __init__(self, opener: Callable[[], Environment]) -> None:
         self._open = opener
         self._simulator: Environment | None = opener()
         self.spec = self._simulator.spec
-        self._backoff, self._restarts, self._good_steps, self._proven = Backoff(), 0, 0, False
+        self._backoff = Backoff()
+        self._restarts = 0
+        self._good_steps = 0
+        self._proven = False
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
-        self._seeds, self._episodes_left = np.random.default_rng(seed), episodes
+        """Resets the simulator, after starting a new one if the last has died."""
+        self._seeds = np.random.default_rng(seed)
+        self._episodes_left = episodes
         self._under_way: set[int] = set()
         return self._attempt(self._begin)
 
     def step(self, actions: Columns) -> Tick:
+        """Steps the simulator. While it waits to be restarted, the ticks have no agents."""
         if (simulator := self._simulator) is not None:
             return self._attempt(lambda: simulator.step(actions))
         time.sleep(min(0.01, self._backoff.seconds_left()))
-        return Tick(Rows.blank(self.spec)) if self._backoff.seconds_left() else self._attempt(self._begin)
+        if self._backoff.seconds_left():
+            return Tick(Rows.blank(self.spec))
+        return self._attempt(self._begin)
 
     def close(self) -> None:
-        simulator, self._simulator = self._simulator, None
+        """Closes the simulator, if one is running."""
+        simulator = self._simulator
+        self._simulator = None
         if simulator is not None:
             simulator.close()
 
@@ -90,26 +110,31 @@ class Restarting:
         except SimulatorError as error:
             self.close()
             problem = self._backoff.note_failure(error, self._good_steps, self._proven)
-            lost, self._under_way = sorted(self._under_way), set()
-            self._restarts, self._good_steps = self._restarts + 1, 0
+            lost = sorted(self._under_way)
+            self._under_way = set()
+            self._restarts += 1
+            self._good_steps = 0
             return Tick(Rows.blank(self.spec), lost=lost, problems=[problem])
         self._good_steps += 1
         self._under_way.update(tick.deciding.episodes.tolist())
         self._under_way.difference_update(tick.lost, (outcome.episode for outcome in tick.outcomes))
         if tick.outcomes:
-            self._backoff.failures, self._proven = 0, True
+            self._backoff.failures = 0
+            self._proven = True
             if self._episodes_left is not None:
                 self._episodes_left = max(0, self._episodes_left - len(tick.outcomes))
         return tick
 
 
-def _renumbered(tick: Tick, scale: int, offset: int) -> Tick:
+def _renumbered(tick: Tick, stride: int, offset: int) -> Tick:
+    """Maps each episode's number n to `n * stride + offset`, so that no two simulators share a number."""
+
     def rows(part: Rows) -> Rows:
-        return part._replace(episodes=part.episodes * scale + offset)
+        return part._replace(episodes=part.episodes * stride + offset)
 
     return tick._replace(
         deciding=rows(tick.deciding),
         ended=tick.ended and rows(tick.ended),
-        outcomes=[outcome._replace(episode=outcome.episode * scale + offset) for outcome in tick.outcomes],
-        lost=[episode * scale + offset for episode in tick.lost],
+        outcomes=[outcome._replace(episode=outcome.episode * stride + offset) for outcome in tick.outcomes],
+        lost=[episode * stride + offset for episode in tick.lost],
     )

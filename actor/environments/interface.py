@@ -15,58 +15,68 @@ from common.errors import CoveyError
 
 
 class Rows(NamedTuple):
-    """One row for each agent. The arrays never change afterwards."""
+    """What some agents observe, with one row for each agent. The arrays must never change afterwards."""
 
     episodes: Array
     observed: Columns
     reward: Array
-    """For the agent's previous action."""
+    """The reward for the agent's previous action."""
 
     @classmethod
     def blank(cls, spec: EnvSpec, count: int = 0) -> "Rows":
+        """Returns that many rows of zeros."""
         observed = {name: column.zeros(count) for name, column in observed_columns(spec).items()}
         return cls(np.zeros(count, np.int64), observed, np.zeros(count))
 
     @classmethod
     def joined(cls, parts: Sequence["Rows"]) -> "Rows":
+        """Returns the rows of all the parts, in order."""
         if len(parts) == 1:
             return parts[0]
         observed = {name: np.concatenate([part.observed[name] for part in parts]) for name in parts[0].observed}
-        episodes, rewards = [part.episodes for part in parts], [part.reward for part in parts]
+        episodes = [part.episodes for part in parts]
+        rewards = [part.reward for part in parts]
         return cls(np.concatenate(episodes), observed, np.concatenate(rewards))
 
     def select(self, rows: Array | slice) -> "Rows":
+        """Returns the rows at these positions."""
         return Rows(
             self.episodes[rows], {name: array[rows] for name, array in self.observed.items()}, self.reward[rows]
         )
 
 
 class Outcome(NamedTuple):
+    """How one episode ended, and what it earned."""
+
     episode: int
     terminated: bool
-    """Otherwise it was truncated, and its value goes on past the last observation."""
+    """If this is False the episode was truncated, and its value goes on past the last observation."""
     total_reward: float
     length: int
     success: bool | None = None
-    """If the environment says."""
+    """This is None unless the environment says whether the episode succeeded."""
 
 
 class Statistic(NamedTuple):
+    """A number that a simulator reports about itself."""
+
     name: str
     value: float
     aggregation: str
-    """How several combine: mean, latest or sum."""
+    """This says how several values combine: `mean`, `latest` or `sum`."""
 
 
 class Tick(NamedTuple):
+    """What an environment gives back from one reset or step, for all of its agents."""
+
     deciding: Rows
-    """Agents that need an action. An episode's number is never used again."""
+    """These agents need an action. An episode's number is never used again."""
     ended: Rows | None = None
     """The final observations of episodes that ended."""
     outcomes: Sequence[Outcome] = ()
-    """One for each row of `ended`."""
+    """There is one outcome for each row of `ended`."""
     lost: Sequence[int] = ()
-    """Episodes that stopped with no final observation."""
+    """These episodes stopped with no final observation."""
     problems: Sequence[str] = ()
     statistics: Sequence[Statistic] = ()
 
@@ -78,24 +88,30 @@ class Launch:
     seed: int = 0
     logs: Path | None = None
     name: str = "actor"
-    """Starts the names of its log files."""
+    """The names of its log files start with this."""
     keep_waiting: Callable[[], bool] = lambda: True
-    """Asked now and then during a long wait, which ends in StoppedError if it says no."""
+    """This is called now and then during a long wait, which ends in StoppedError if it returns False."""
     say: Callable[[str], None] = lambda text: print(text, file=sys.stderr)
-    """Asks the user to do something."""
+    """This shows the user a request, such as to press Play."""
 
 
 class StoppedError(CoveyError):
-    pass
+    """The process was told to stop while it was waiting for a simulator."""
 
 
 class Environment(Protocol):
+    """Any number of agents that share a spec. They may start, decide and end at different ticks."""
+
     spec: EnvSpec
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
         """Abandons the episodes under way. With `episodes`, it need start no more than that many."""
 
     def step(self, actions: Columns) -> Tick:
-        """The actions are `continuous` and `discrete`, with a row for each of the last tick's deciding agents."""
+        """Applies the actions, and runs on to the next tick.
 
-    def close(self) -> None: ...
+        The actions are `continuous` and `discrete`, with a row for each of the last tick's deciding agents.
+        """
+
+    def close(self) -> None:
+        """Ends the simulator and frees what it holds."""

@@ -20,6 +20,8 @@ class BadValueError(CoveyError):
 
 
 class Backoff:
+    """Counts one simulator's failures in a row, and doubles the wait before each new try."""
+
     def __init__(self) -> None:
         self.failures = 0
         self._retry_at = 0.0
@@ -37,6 +39,7 @@ class Backoff:
         return f"an episode was lost, and its environment will be rebuilt: {cause}"
 
     def seconds_left(self) -> float:
+        """Returns how long it is until the next try is due, or 0 if it is due now."""
         return max(0.0, self._retry_at - time.monotonic()) if self.failures else 0.0
 
 

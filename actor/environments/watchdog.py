@@ -14,11 +14,15 @@ log = logging.getLogger(__name__)
 
 
 class HungError(CoveyError):
-    pass
+    """The environment did not answer in time. It is raised inside the call that hangs."""
 
 
 class Watchdog:
-    """Code that calls an environment raises `calls` just before and just after, so it is odd during a call."""
+    """Notices when one call to an environment lasts too long, and interrupts it with a signal.
+
+    Code that calls an environment adds 1 to `calls` just before and just after, so it is odd during a call. That is far
+    cheaper than a timer for each step.
+    """
 
     def __init__(self) -> None:
         self.calls = 0
@@ -26,6 +30,7 @@ class Watchdog:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
+        """Marks the enclosed code as a call to the environment."""
         self.calls += 1
         try:
             yield
@@ -33,11 +38,11 @@ class Watchdog:
             self.leave_call()
 
     def leave_call(self) -> None:
-        """After a call that raised."""
+        """Marks the current call as over, if there is one. Use it after a call that raised."""
         self.calls += self.calls % 2
 
     def start(self, timeout: float) -> None:
-        """For the main thread, which alone can be interrupted."""
+        """Starts watching in a background thread. Call it from the main thread, which alone can be interrupted."""
 
         def interrupt(*_: object) -> None:
             if self.calls == self._stuck:
@@ -47,10 +52,14 @@ class Watchdog:
         threading.Thread(target=self._watch, args=(timeout, threading.get_ident()), daemon=True).start()
 
     def _watch(self, timeout: float, thread: int) -> None:
-        seen, looks = -1, 0  # counted rather than timed, so that a process that was frozen is not taken for hung
+        seen = -1
+        looks = 0  # counted rather than timed, so that a process that was frozen is not taken for hung
         while True:
             time.sleep(timeout / 4)
-            seen, looks = self.calls, looks + 1 if self.calls == seen and seen % 2 else 0
+            calls = self.calls
+            in_same_call = calls == seen and calls % 2 == 1
+            looks = looks + 1 if in_same_call else 0
+            seen = calls
             if looks == 4:
                 self._stuck = seen
                 signal.pthread_kill(thread, signal.SIGUSR2)

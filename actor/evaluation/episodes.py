@@ -9,40 +9,51 @@ from common.policy.runtime import Runtime
 
 
 class Evaluation:
-    """Counts the first episodes to start. Counting the first to finish would favour short ones.
+    """Plays a policy until it has the outcomes of `episodes` episodes.
 
-    In a scene, agents that end early start again at once, so it is played in rounds: after each reset, one episode
-    counts for each agent. There may then be more episodes than were asked for.
+    It counts the first episodes to start, since counting the first to finish would favour short ones.
+
+    In an environment that is shared with training, agents that end early start again at once. So it is played in waves:
+    after each reset, one episode counts for each agent. There may then be more episodes than were asked for.
     """
 
     def __init__(
         self, environment: Environment, policy: Runtime, config: Config, episodes: int, seed: int, sample: bool = False
     ) -> None:
         self.outcomes: list[Outcome] = []
-        self._environment, self._policy, self._wanted, self._seed = environment, policy, episodes, seed
-        self._in_rounds = not config.env.abilities.evaluates_apart
+        self._environment = environment
+        self._policy = policy
+        self._wanted = episodes
+        self._seed = seed
+        self._in_waves = not config.env.abilities.evaluates_apart
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
-        self._lost, self._most_under_way = 0, 0
+        self._lost = 0
+        self._most_under_way = 0
         self._tick: Tick
-        self._begin_round()
+        self._begin_wave()
 
     @property
     def done(self) -> bool:
+        """Says whether enough episodes have finished, and none that counts is still under way."""
         return len(self.outcomes) >= self._wanted and not self._counting
 
     @property
     def is_hopeless(self) -> bool:
+        """Says whether so many episodes were lost to failures that it should be given up."""
         return self._lost > 10 + 3 * max(self._wanted, self._most_under_way)
 
     def advance(self) -> Tick:
+        """Acts for the agents that are waiting, steps the environment once and returns its tick."""
         rows = self._tick.deciding
         for episode in rows.episodes.tolist():
             if episode not in self._under_way and self._counts_next():
                 self._counting.add(episode)
             self._under_way.add(episode)
-        self._most_under_way = max(self._most_under_way, len(self._under_way) * self._in_rounds)
+        if self._in_waves:
+            self._most_under_way = max(self._most_under_way, len(self._under_way))
         actions = self._agents.act(self._policy, rows.episodes, rows.observed) if len(rows.episodes) else {}
-        tick = self._tick = self._environment.step(actions)
+        tick = self._environment.step(actions)
+        self._tick = tick
         self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counting]
         over = [*tick.lost, *(outcome.episode for outcome in tick.outcomes)]
         self._counting.difference_update(over)
@@ -50,11 +61,11 @@ class Evaluation:
         self._agents.forget(over)
         self._lost += len(tick.lost)
         self._vacancies += len(over)
-        if self._in_rounds and over and not (self._counting or self.done):
-            self._begin_round()
+        if self._in_waves and over and not (self._counting or self.done):
+            self._begin_wave()
         return tick
 
-    def _begin_round(self) -> None:
+    def _begin_wave(self) -> None:
         self._counting: set[int] = set()
         self._under_way: set[int] = set()
         self._vacancies = 0
@@ -62,15 +73,19 @@ class Evaluation:
         self._tick = self._environment.reset(self._seed, self._wanted)
 
     def _counts_next(self) -> bool:
-        if not self._in_rounds:
+        """Decides whether an episode that has just started counts towards the score."""
+        if not self._in_waves:
             return len(self.outcomes) + len(self._counting) < self._wanted
         # Ids change, so an episode that starts after another has ended is taken to be the same agent's.
-        is_successor, self._vacancies = self._vacancies > 0, max(0, self._vacancies - 1)
+        is_successor = self._vacancies > 0
+        self._vacancies = max(0, self._vacancies - 1)
         return not is_successor and len(self.outcomes) < self._wanted
 
 
 def successes(outcomes: list[Outcome], config: Config) -> list[bool]:
-    """For each episode, or empty if neither the config nor the environment says what a success is."""
+    """Returns whether each episode succeeded, or nothing if neither config nor environment defines success."""
     if (threshold := config.evaluation.success_return) is not None:
         return [outcome.total_reward >= threshold for outcome in outcomes]
-    return [bool(outcome.success) for outcome in outcomes] * any(outcome.success is not None for outcome in outcomes)
+    if all(outcome.success is None for outcome in outcomes):
+        return []
+    return [bool(outcome.success) for outcome in outcomes]

@@ -1,4 +1,4 @@
-"""Carries out the evolver's evaluation jobs: on copies that training never touches, or in training's own scene."""
+"""Carries out the evolver's evaluation jobs, on copies of its own or on the environment that training uses."""
 
 import logging
 import time
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def episodes_message(outcomes: list[Outcome], config: Config) -> pb.Episodes:
+    """Returns the episodes' returns, lengths and successes as a protobuf message."""
     return pb.Episodes(
         returns=[outcome.total_reward for outcome in outcomes],
         lengths=[outcome.length for outcome in outcomes],
@@ -29,25 +30,39 @@ def episodes_message(outcomes: list[Outcome], config: Config) -> pb.Episodes:
 
 
 class Evaluator:
+    """Plays one evaluation job at a time, and leaves its `result` for the heartbeat to report.
+
+    If the environment cannot be started a second time, `borrow` takes it away from training. Training may use it again
+    once `has_borrowed` is false.
+    """
+
     def __init__(self, evolver: EvolverClient, config: Config, borrow: Callable[[], Environment] | None) -> None:
-        """`borrow` takes the scene away from training, until `has_borrowed` is false again."""
         self.result: pb.EvaluationResult | None = None
-        self._evolver, self._config, self._borrow = evolver, config, borrow
+        self._evolver = evolver
+        self._config = config
+        self._borrow = borrow
         self._environment: Environment | None = None
         self._evaluation: Evaluation | None = None
-        self._job, self._retry_at = 0, 0.0
+        self._job = 0
+        self._retry_at = 0.0
 
     @property
     def has_borrowed(self) -> bool:
+        """Says whether an evaluation is using training's environment now."""
         return self._borrow is not None and self._evaluation is not None
 
     def follow(self, job: pb.EvaluationJob) -> bool:
-        """An id of 0 means no job. False if its policy could not be fetched yet."""
+        """Starts this job, unless it is the current one. An id of 0 means no job.
+
+        Returns False if the job's policy could not be fetched yet, so that the caller tries again.
+        """
         if job.id == self._job:
             return True
         if job.id and time.monotonic() < self._retry_at:
             return False
-        self._job, self._evaluation, self.result = 0, None, None
+        self._job = 0
+        self._evaluation = None
+        self.result = None
         if not job.id:
             return True
         try:
@@ -58,11 +73,12 @@ class Evaluator:
             return False
         runtime = OnnxRuntime(ExportedPolicy.of(policy))
         environment = self._borrow() if self._borrow else self._own_copies()
-        self._job, self._evaluation = job.id, Evaluation(environment, runtime, self._config, job.episodes, job.seed)
+        self._job = job.id
+        self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed)
         return True
 
     def advance(self) -> bool:
-        """False if there is nothing to do."""
+        """Plays one tick of the current job. Returns False if there is nothing to do."""
         if self._evaluation is None:
             return False
         try:
@@ -82,13 +98,15 @@ class Evaluator:
         return True
 
     def close(self) -> None:
-        environment, self._environment = self._environment, None
+        """Closes the evaluator's own copies of the environment. The next job opens new ones."""
+        environment = self._environment
+        self._environment = None
         if environment:
             environment.close()
 
     def _own_copies(self) -> Environment:
-        settings = self._config.evaluation
-        self._environment = self._environment or open_environment(self._config.env, settings.copies, settings.max_steps)
+        section = self._config.evaluation
+        self._environment = self._environment or open_environment(self._config.env, section.copies, section.max_steps)
         return self._environment
 
     def _give_up(self, cause: str) -> None:

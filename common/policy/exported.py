@@ -1,4 +1,4 @@
-"""An exported policy, and how it runs without torch."""
+"""A policy as learners publish it: an ONNX graph, its variables and its version."""
 
 import hashlib
 from dataclasses import dataclass
@@ -11,19 +11,30 @@ from common.v1 import data_pb2
 
 
 class Version(NamedTuple):
+    """Identifies one set of a member's weights. Of two versions, the later compares greater."""
+
     epoch: int = 0
+    """The member's term, which rises each time it gets a learner or loads a checkpoint. It is not a PPO epoch."""
     update: int = 0
+    """How many updates the learner had made."""
 
     @classmethod
     def of(cls, message: data_pb2.PolicyVersion) -> "Version":
+        """Reads a version from its protobuf message."""
         return cls(message.epoch, message.update)
 
     def to_message(self) -> data_pb2.PolicyVersion:
+        """Returns the version as a protobuf message."""
         return data_pb2.PolicyVersion(epoch=self.epoch, update=self.update)
 
 
 @dataclass(frozen=True)
 class ExportedPolicy:
+    """All that is needed to act: the ONNX graph, and the values of its variables at one version.
+
+    While `warm_up` is set, exploring agents take random actions in place of the graph's.
+    """
+
     version: Version
     graph: bytes
     variables: Columns
@@ -31,9 +42,11 @@ class ExportedPolicy:
 
     @cached_property
     def graph_digest(self) -> str:
+        """Returns a hash of the graph, by which an actor says that it has this graph already."""
         return hashlib.sha256(self.graph).hexdigest()
 
     def to_message(self, with_graph: bool = True) -> data_pb2.Policy:
+        """Returns the policy as a protobuf message. The graph can be left out for a receiver that has it."""
         message = data_pb2.Policy(
             version=self.version.to_message(),
             graph=self.graph if with_graph else b"",
@@ -45,5 +58,6 @@ class ExportedPolicy:
 
     @classmethod
     def of(cls, message: data_pb2.Policy, known_graph: bytes = b"") -> "ExportedPolicy":
+        """Reads a policy from its protobuf message. `known_graph` is used if the message has no graph."""
         variables = codec.decode(message.variables)
         return cls(Version.of(message.version), message.graph or known_graph, variables, message.warm_up)

@@ -12,10 +12,13 @@ _NOISE_BLOCK = 1 << 14  # values drawn at a time, since a call costs more than a
 
 
 class Noise:
-    """With chance `correlation`, an agent keeps its last draw. Any one step's noise is distributed as it would be
-    without that, but excursions last, which a task that needs momentum rarely gets otherwise.
+    """Draws the standard normal and Gumbel noise from which the policy graph samples its actions.
 
-    With `pull` it is an Ornstein-Uhlenbeck process instead: each draw is added to what is left of the last.
+    With probability `correlation`, an agent keeps its last draw. Any one step's noise is distributed as it would be
+    without that, but excursions last longer, which helps in tasks that need momentum.
+
+    With `pull` (the usual theta) it is an Ornstein-Uhlenbeck process instead: each new draw is added to `1 - pull`
+    times the last.
     """
 
     def __init__(
@@ -26,17 +29,23 @@ class Noise:
         pull: float | None = None,
         candidates: int = 1,
     ) -> None:
-        self._columns, self._random = noise_columns(spec, candidates), random
-        self._correlation, self._pull = correlation, pull
+        self._columns = noise_columns(spec, candidates)
+        self._random = random
+        self._correlation = correlation
+        self._pull = pull
         self._block_rows = 1 + _NOISE_BLOCK // (spec.action_size * candidates)
         self._block: Columns = {}
-        self._keep, self._used = np.empty((0, 1), bool), 0
+        self._keep = np.empty((0, 1), bool)
+        self._used = 0
 
     def start(self, rows: int) -> Columns:
-        """What stands for the last draw at an episode's start."""
-        return {name: column.zeros(rows) for name, column in self._columns.items()} if self._pull else self.draw(rows)
+        """Returns the noise that stands in for the last draw at the start of an episode."""
+        if self._pull:
+            return {name: column.zeros(rows) for name, column in self._columns.items()}
+        return self.draw(rows)
 
     def draw(self, rows: int, last: Columns | None = None) -> Columns:
+        """Returns one step's noise for that many agents. `last` holds their previous draws, in the same rows."""
         if self._used + rows >= len(self._keep):
             self._refill(max(rows, self._block_rows))
         taken = slice(self._used, self._used + rows)
@@ -53,11 +62,15 @@ class Noise:
             name: draws[name.removeprefix("more_")](size=(rows, *shape)).astype(dtype)
             for name, (shape, dtype) in self._columns.items()
         }
-        self._keep, self._used = self._random.random((rows, 1)) < self._correlation, 0
+        self._keep = self._random.random((rows, 1)) < self._correlation
+        self._used = 0
 
 
 def random_actions(spec: EnvSpec, noise: Columns, mask: Array | None) -> Columns:
-    """In the form that the policy graph gives: any legal choice alike, and the tanh of a standard normal."""
+    """Returns random actions and their log-probabilities, in the form of the policy graph's outputs.
+
+    Every legal discrete choice is equally likely, and a continuous action is the tanh of a standard normal.
+    """
     actions: Columns = {}
     log_prob = np.zeros(len(next(iter(noise.values()))), np.float32)
     if spec.continuous:

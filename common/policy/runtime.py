@@ -13,16 +13,17 @@ class LearnerAwayError(Exception):
 
 
 class Runtime(Protocol):
-    """Runs one acting step of a policy graph, here or on a learner."""
+    """Anything that runs a policy graph, in this process or on a learner."""
 
     version: Version
     warm_up: bool
 
-    def run(self, inputs: Mapping[str, Array]) -> Columns: ...
+    def run(self, inputs: Mapping[str, Array]) -> Columns:
+        """Returns the graph's outputs by name. Inputs and outputs have one row for each agent."""
 
 
 def import_onnxruntime() -> Any:
-    """The only import of it: unless told beforehand, it uploads telemetry."""
+    """Imports onnxruntime with its telemetry off. Always import it this way, or it uploads telemetry."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -30,12 +31,13 @@ def import_onnxruntime() -> Any:
 
 
 class OnnxRuntime:
-    """One version of a policy. Its variables are built in as constants, which makes each call faster."""
+    """Runs one version of a policy in this process. Its variables are constants, which makes calls faster."""
 
     def __init__(self, policy: ExportedPolicy) -> None:
         ort = import_onnxruntime()
         options = ort.SessionOptions()
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
+        options.intra_op_num_threads = 1
+        options.inter_op_num_threads = 1
         options.log_severity_level = 3
         # The session may point into these arrays, so they live as long as it does.
         self._values = [ort.OrtValue.ortvalue_from_numpy(array) for array in policy.variables.values()]
@@ -44,8 +46,10 @@ class OnnxRuntime:
         self._session = ort.InferenceSession(policy.graph, options, providers=["CPUExecutionProvider"])
         self._inputs = [node.name for node in self._session.get_inputs()]
         self._outputs = [node.name for node in self._session.get_outputs()]
-        self.version, self.warm_up = policy.version, policy.warm_up
+        self.version = policy.version
+        self.warm_up = policy.warm_up
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:
+        """Returns the graph's outputs by name. Inputs that the graph does not take are ignored."""
         results = self._session.run(self._outputs, {name: inputs[name] for name in self._inputs})
         return dict(zip(self._outputs, results, strict=True))

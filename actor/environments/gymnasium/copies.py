@@ -37,15 +37,22 @@ class _Copy:
     length: int = 0
     success: Any = None
     seed: int | None = None
-    """For its next reset, if that should start a new stream."""
+    """The seed for its next reset, or None to go on with its current random stream."""
     backoff: Backoff = field(default_factory=Backoff)
 
 
 class GymnasiumCopies:
+    """Steps copies of a Gymnasium environment in this process, each as one agent.
+
+    A copy that raises, hangs or gives a bad value loses its episode and is rebuilt, while the others go on.
+    """
+
     def __init__(
         self, config: GymnasiumConfig, copies: int, fallback_limit: int | None, render_mode: str | None = None
     ) -> None:
-        self._config, self._fallback_limit, self._render_mode = config, fallback_limit, render_mode
+        self._config = config
+        self._fallback_limit = fallback_limit
+        self._render_mode = render_mode
         first = self._make()
         self.metadata = first.metadata
         self.spec = spaces.describe(first.observation_space, first.action_space)
@@ -64,6 +71,7 @@ class GymnasiumCopies:
         self._proven = False
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        """Starts a new episode in each copy. With `episodes`, no more than that many are ever started."""
         self._seeds = np.random.default_rng(seed)
         for copy in self._copies:
             copy.seed = self._new_seed()
@@ -73,19 +81,25 @@ class GymnasiumCopies:
         return self._start_idle(Tick(Rows.blank(self.spec)))
 
     def step(self, actions: Columns) -> Tick:
+        """Steps each playing copy once, and resets those whose episodes end."""
         # The loop is written for speed: with a fast environment, each call in it is a few percent of the actor.
-        playing, spec, dog = self._playing, self.spec, watchdog
+        playing = self._playing
+        spec = self.spec
+        dog = watchdog
         observed = {name: column.zeros(len(playing)) for name, column in self._columns.items()}
         whole = observed["observation"] if self._is_plain else None
-        rewards, total_size = np.zeros(len(playing)), 0.0
-        endings: dict[int, bool | Exception] = {}
-        for row, action in enumerate(self._translate(actions) if playing else ()):
+        rewards = np.zeros(len(playing))
+        total_size = 0.0
+        endings: dict[int, bool | Exception] = {}  # by row: whether it terminated, or why its episode is lost
+        translated = self._translate(actions) if playing else ()
+        for row, action in enumerate(translated):
             copy = playing[row]
             try:
                 dog.calls += 1
                 observation, reward, terminated, truncated, info = copy.env.step(action)  # type: ignore[union-attr]
                 dog.calls += 1
-                rewards[row] = reward = float(reward if type(reward) is not np.ndarray else reward.item())
+                reward = float(reward if type(reward) is not np.ndarray else reward.item())
+                rewards[row] = reward
                 if whole is None:
                     write_row(spec, observed, row, observation, info.get("action_mask"))
                 else:
@@ -100,7 +114,8 @@ class GymnasiumCopies:
             copy.total_reward += reward
             copy.length += 1
             if terminated or truncated:
-                endings[row], copy.success = bool(terminated), info.get("is_success")
+                endings[row] = bool(terminated)
+                copy.success = info.get("is_success")
                 if spec.masked and (terminated or find_bad_value({"mask": observed["mask"][row : row + 1]}, spec)):
                     observed["mask"][row] = True  # with nothing left to choose, an empty mask is no fault
             elif copy.length == 1 and spec.branches and not spec.masked and "action_mask" in info:
@@ -109,20 +124,28 @@ class GymnasiumCopies:
         if not total_size < LARGEST_VALUE or find_bad_value(observed, spec):
             bad = self._bad_rows(rows)
             endings |= {row: error for row, error in bad.items() if not isinstance(endings.get(row), Exception)}
-        if endings or self._idle:
-            return self._start_idle(self._end(rows, endings) if endings else Tick(rows))
+        if endings:
+            return self._start_idle(self._end(rows, endings))
+        if self._idle:
+            return self._start_idle(Tick(rows))
         return Tick(rows)
 
     def render(self) -> Any:
+        """Returns the first copy's frame, or None while that copy is being rebuilt."""
         env = self._copies[0].env
         return None if env is None else env.render()
 
     def close(self) -> None:
+        """Closes every copy."""
         for copy in self._copies:
             self._discard(copy)
 
     def _end(self, rows: Rows, endings: dict[int, bool | Exception]) -> Tick:
-        ended, outcomes, lost, problems = [], [], [], []
+        """Returns a tick without the rows that ended or failed, and makes their copies idle."""
+        ended = []
+        outcomes = []
+        lost = []
+        problems = []
         for row, ending in sorted(endings.items()):
             copy = self._playing[row]
             if isinstance(ending, Exception):
@@ -132,7 +155,8 @@ class GymnasiumCopies:
                 ended.append(row)
                 success = None if copy.success is None else bool(np.all(copy.success))
                 outcomes.append(Outcome(copy.episode, ending, copy.total_reward, copy.length, success))
-                copy.backoff.failures, self._proven = 0, True
+                copy.backoff.failures = 0
+                self._proven = True
             self._idle.append(copy)
         going_on = [row for row in range(len(self._playing)) if row not in endings]
         self._playing = [self._playing[row] for row in going_on]
@@ -140,9 +164,11 @@ class GymnasiumCopies:
         return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems)
 
     def _start_idle(self, tick: Tick) -> Tick:
+        """Starts an episode in each idle copy that may start one, and adds its row to the tick."""
         if not self._playing and self._starts_left and any(copy.backoff.failures for copy in self._idle):
             time.sleep(min(0.1, *(copy.backoff.seconds_left() for copy in self._idle)))
-        started, problems = [], list(tick.problems)
+        started = []
+        problems = list(tick.problems)
         for copy in list(self._idle):
             if not self._starts_left or copy.backoff.seconds_left():
                 continue
@@ -159,7 +185,9 @@ class GymnasiumCopies:
         return tick._replace(deciding=deciding, problems=problems)
 
     def _start(self, copy: _Copy) -> Rows:
-        copy.episode, copy.total_reward, copy.length = next(self._numbers), 0.0, 0
+        copy.episode = next(self._numbers)
+        copy.total_reward = 0.0
+        copy.length = 0
         with watchdog.watching():
             copy.env = copy.env or self._make()
             observation, info = copy.env.reset(seed=copy.seed, options=self._config.reset_options)
@@ -186,7 +214,8 @@ class GymnasiumCopies:
         return problem
 
     def _discard(self, copy: _Copy) -> None:
-        env, copy.env = copy.env, None
+        env = copy.env
+        copy.env = None
         try:
             if env is not None:
                 with watchdog.watching():

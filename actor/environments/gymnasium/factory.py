@@ -14,9 +14,12 @@ _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
 
 
 def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
+    """Makes the environment with its wrappers. `fallback_limit` is its step limit if it has none of its own."""
     spec = _find(config.id)
     kwargs: dict[str, Any] = {"max_episode_steps": config.max_steps or spec.max_episode_steps or fallback_limit}
-    kwargs |= config.kwargs | ({"render_mode": render_mode} if render_mode else {})
+    kwargs |= config.kwargs
+    if render_mode:
+        kwargs["render_mode"] = render_mode
     try:
         # Covey checks every step itself, and the checker's warnings would repeat for each copy.
         env = gymnasium.make(spec.id, **{"disable_env_checker": True} | kwargs)
@@ -43,8 +46,10 @@ def _find(full_id: str) -> gymnasium.envs.registration.EnvSpec:
     by_lower_case = {known.lower(): known for known in gymnasium.registry}
     if nearest := difflib.get_close_matches(env_id.lower(), by_lower_case, n=1, cutoff=0.7):
         advice = f"did you mean {by_lower_case[nearest[0]]!r}?"
+    elif module:
+        advice = f"{module} does not register it"
     else:
-        advice = f"{module} does not register it" if module else "name your own as my_module:MyEnv-v0"
+        advice = "name your own as my_module:MyEnv-v0"
     raise InputError(f"unknown environment id {env_id!r}; {advice}")
 
 

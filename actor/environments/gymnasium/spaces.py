@@ -15,8 +15,10 @@ _SUPPORTED = "Box, Discrete, MultiDiscrete, MultiBinary, and Dict or Tuple of th
 
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any], masked: bool = False) -> EnvSpec:
+    """Returns the spec of an environment with these spaces. Raises InputError if Covey cannot train on them."""
     try:
-        observation, action = _describe(observation_space, "observation"), _describe(action_space, "action")
+        observation = _describe(observation_space, "observation")
+        action = _describe(action_space, "action")
         return EnvSpec(observation=observation, action=action, masked=masked)
     except ValidationError as error:
         raise InputError(f"unsupported space: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from None
@@ -41,7 +43,8 @@ def _describe(space: spaces.Space[Any], path: str) -> Space:
 
 
 def _categories(space: Any, sizes: Any, starts: Any) -> Space:
-    sizes, starts = np.ravel(sizes).tolist(), np.ravel(starts).tolist()
+    sizes = np.ravel(sizes).tolist()
+    starts = np.ravel(starts).tolist()
     return Space(kind="categories", shape=space.shape, dtype=space.dtype.name, sizes=sizes, starts=starts)
 
 
@@ -55,7 +58,8 @@ def _action_box(space: Any, path: str) -> Space:
                 f"unsupported space: {path} has an infinite {side} bound at index {finite.argmin()}; "
                 "actions are scaled to their bounds, so declare finite ones"
             )
-    low, high = space.low.ravel().tolist(), space.high.ravel().tolist()
+    low = space.low.ravel().tolist()
+    high = space.high.ravel().tolist()
     return Space(kind="box", shape=space.shape, dtype=space.dtype.name, low=low, high=high)
 
 
@@ -67,7 +71,7 @@ def _observation_box(space: Any) -> Space:
 
 
 def _layout(space: Any) -> Literal["vector", "channels_last", "channels_first", "grey"]:
-    """An image is a bounded grid. Its channels are on whichever end is shorter, after any stacked frames."""
+    """Guesses whether a Box is an image: a bounded grid, with channels on its shorter end after any stacked frames."""
     shape = space.shape
     if len(shape) not in (2, 3, 4) or not (space.is_bounded() and float(np.abs(space.high).max()) <= 65_535):
         return "vector"

@@ -25,6 +25,8 @@ _START_SECONDS = 300
 
 
 class SubprocessCopy:
+    """Runs one copy of an environment in a child process. Raises SimulatorError if that dies or hangs."""
+
     def __init__(self, config: GymnasiumConfig, fallback_limit: int | None) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
@@ -40,12 +42,15 @@ class SubprocessCopy:
         self.spec = EnvSpec.from_json(reply["spec"])
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
+        """Resets the copy, and waits for its first observation."""
         return _unpacked(*self._call({"seed": seed, "episodes": episodes}, {}, self._timeout))
 
     def step(self, actions: Columns) -> Tick:
+        """Steps the copy, and waits for the result."""
         return _unpacked(*self._call({}, actions, self._timeout))
 
     def close(self) -> None:
+        """Gives the child a second to exit, and then kills it."""
         self._connection.close()
         try:
             self._process.wait(1)
@@ -63,7 +68,8 @@ class SubprocessCopy:
             self.close()
             raise SimulatorError(f"the environment's process ended with status {self._process.returncode}") from error
         if "error" in reply:
-            raise (InputError if reply["bad_input"] else RunError)(reply["error"])
+            error_type = InputError if reply["bad_input"] else RunError
+            raise error_type(reply["error"])
         return reply, arrays
 
 
@@ -106,7 +112,7 @@ def _serve(connection: Connection) -> None:
 
 
 def _exit_with_parent() -> None:
-    """Works even while the environment hangs."""
+    """Ends this process when the parent's pipe closes, even while the environment hangs."""
     os.read(0, 1)
     os._exit(1)
 

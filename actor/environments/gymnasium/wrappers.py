@@ -16,6 +16,7 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._times = times
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Repeats the action, and stops early if the episode ends."""
         total = 0.0
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
@@ -35,4 +36,5 @@ class KeepObservations(gymnasium.ObservationWrapper[Any, Any, Any]):
         self.observation_space = gymnasium.spaces.Box(whole.low[indices], whole.high[indices], dtype=whole.dtype)
 
     def observation(self, observation: Any) -> Any:
+        """Returns the entries that are kept."""
         return observation[self._indices]

@@ -15,7 +15,7 @@ from common.errors import InputError
 
 
 def is_named(behavior: str, name: str | None) -> bool:
-    """A name without its `?team=N` stands for all of its teams."""
+    """Says whether `name` refers to this behaviour. A name without its `?team=N` stands for all of its teams."""
     return name in (behavior, behavior.partition("?")[0])
 
 
@@ -29,6 +29,8 @@ class BehaviorSpec(NamedTuple):
 
 
 class Behavior:
+    """Reads the observations and writes the actions of one behaviour, which is Unity's word for a kind of agent."""
+
     def __init__(self, behavior_spec: BehaviorSpec, config: UnityConfig) -> None:
         parameters, example, channels_first = behavior_spec
         self.name: str = parameters.brain_name
@@ -37,20 +39,26 @@ class Behavior:
         self._starts = np.cumsum((0, *self.branches[:-1]))
 
     def describe(self) -> EnvSpec:
-        size, count = self.continuous, len(self.branches)
+        """Returns the spec of a policy for this behaviour. Raises InputError if there can be none."""
+        size = self.continuous
+        count = len(self.branches)
         box = Space(kind="box", shape=(size,), low=(-1,) * size, high=(1,) * size)
         choices = Space(kind="categories", shape=(count,), dtype="int32", sizes=self.branches, starts=(0,) * count)
+        if size and count:
+            action = _tuple_of([box, choices])
+        elif size:
+            action = box
+        else:
+            action = choices
         try:
-            return EnvSpec(
-                observation=_tuple_of([sensor.space for sensor in self.sensors]),
-                action=_tuple_of([box, choices]) if size and count else box if size else choices,
-                masked=bool(count),
-            )
+            observation = _tuple_of([sensor.space for sensor in self.sensors])
+            return EnvSpec(observation=observation, action=action, masked=bool(count))
         except ValidationError as error:
             cause = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise InputError(f"the behaviour {self.name} cannot have a policy: {cause}") from None
 
     def observe(self, agents: Sequence[Any]) -> Columns:
+        """Returns the observation and mask columns, with one row for each AgentInfoProto."""
         if any(len(agent.observations) != len(self.sensors) for agent in agents):
             raise InputError(f"the agents of {self.name} do not all have the same sensors")
         observed = {
@@ -60,22 +68,23 @@ class Behavior:
         return observed | {"mask": self.legal(agents)} if self.branches else observed
 
     def legal(self, agents: Sequence[Any]) -> Array:
-        """Unity's masks say what is forbidden, and it sends none while nothing is."""
+        """Returns each agent's mask of legal choices. Unity sends what is forbidden, and nothing while none is."""
         legal = np.ones((len(agents), sum(self.branches)), bool)
         for row, agent in enumerate(agents):
-            if len(agent.action_mask) == legal.shape[1] and not (agent.done and not agent.max_step_reached):
+            terminated = agent.done and not agent.max_step_reached
+            if len(agent.action_mask) == legal.shape[1] and not terminated:
                 legal[row] = np.logical_not(agent.action_mask)
         return legal
 
     def idle(self, agents: Sequence[Any]) -> Columns:
-        """Zeros, and each branch's first legal choice."""
+        """Returns the actions of agents that stand still: zeros, and each branch's first legal choice."""
         actions = {"continuous": np.zeros((len(agents), self.continuous), np.float32)}
         branches = np.split(self.legal(agents), self._starts[1:], axis=1) if self.branches else []
         discrete = np.array([branch.argmax(1) for branch in branches], np.int32)
         return actions | {"discrete": discrete.reshape(len(branches), len(agents)).T}
 
     def encode(self, actions: Columns, rows: int) -> list[dict[str, Any]]:
-        """The fields of each AgentActionProto. Players from before protocol 1.3 read only the deprecated one."""
+        """Returns the fields of each AgentActionProto. Players before protocol 1.3 read only the deprecated one."""
         continuous = actions["continuous"].clip(-1, 1).tolist() if self.continuous else [[]] * rows
         discrete = actions["discrete"].tolist() if self.branches else [[]] * rows
         return [
@@ -85,7 +94,8 @@ class Behavior:
 
 
 def _action_sizes(parameters: Any) -> tuple[int, tuple[int, ...]]:
-    spec, old_sizes = parameters.action_spec, tuple(parameters.vector_action_size_deprecated)
+    spec = parameters.action_spec
+    old_sizes = tuple(parameters.vector_action_size_deprecated)
     if spec.num_continuous_actions or spec.num_discrete_actions:
         return spec.num_continuous_actions, tuple(spec.discrete_branch_sizes)
     return (sum(old_sizes), ()) if parameters.vector_action_space_type_deprecated else (0, old_sizes)

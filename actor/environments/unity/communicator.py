@@ -13,11 +13,12 @@ from mlagents_envs.communicator_objects.unity_message_pb2 import UnityMessagePro
 from common.data.sizes import MAX_MESSAGE_BYTES
 from common.errors import InputError
 
-GO_ON, STOP = 200, 400
+GO_ON = 200
+STOP = 400
 
 
 class Communicator:
-    """It listens only on loopback. Port 0 takes a free one."""
+    """Turns a player's gRPC calls into `receive` and `send`. It listens on loopback, and port 0 takes a free one."""
 
     def __init__(self, port: int) -> None:
         # A player makes one call at a time, and the server admits no more than a few, which bounds this.
@@ -39,7 +40,7 @@ class Communicator:
         self._server.start()
 
     def receive(self, seconds: float) -> Any | None:
-        """The player's next message, if it comes so soon."""
+        """Returns the player's next message, or None if none comes within that many seconds."""
         try:
             message, self._answer = self._calls.get(timeout=seconds)
         except queue.Empty:
@@ -47,7 +48,9 @@ class Communicator:
         return message
 
     def send(self, unity_input: Any, status: int = GO_ON) -> None:
-        answer, self._answer = self._answer, None
+        """Answers the call that was last received, which lets the player go on."""
+        answer = self._answer
+        self._answer = None
         if answer:
             answer.set_result(UnityMessageProto(header={"status": status}, unity_input=unity_input))
 

@@ -1,7 +1,6 @@
-"""One conversation with a player or the editor: the handshake, resets, steps and side channels."""
+"""The connection to one player or the editor: the handshake, resets, steps and side channels."""
 
 import logging
-import math
 import time
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -36,9 +35,13 @@ logging.getLogger(SideChannelManager.__module__).disabled = True
 
 
 class Connection:
+    """Starts a player, or waits for the editor, and speaks the ML-Agents protocol with it."""
+
     def __init__(self, config: UnityConfig, launch: Launch, seed: int, log: Path | None) -> None:
-        self._config, self._launch = config, launch
-        self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
+        self._config = config
+        self._launch = launch
+        self._engine = EngineConfigurationChannel()
+        self._parameters = EnvironmentParametersChannel()
         self._statistics = StatsSideChannel()
         self._channels = SideChannelManager([self._engine, self._parameters, self._statistics])
         executable = None if config.editor else find_executable(config)
@@ -56,6 +59,7 @@ class Connection:
             raise
 
     def reset(self) -> Any:
+        """Sends the environment parameters, resets the scene and returns its UnityOutputProto."""
         for name, value in self._config.parameters.items():
             self._parameters.set_float_parameter(name, value)
         return self._exchange(RESET, {}, self._config.start_timeout)
@@ -65,6 +69,7 @@ class Connection:
         return self._exchange(STEP, actions, self._config.step_timeout)
 
     def take_statistics(self) -> list[Statistic]:
+        """Returns what the scene's StatsRecorder has sent since the last call."""
         return [
             Statistic(name, value, _AGGREGATIONS.get(method, "mean"))
             for name, entries in self._statistics.get_and_reset_stats().items()
@@ -72,8 +77,10 @@ class Connection:
         ]
 
     def close(self) -> None:
+        """Tells the player to quit, and ends its process if it does not."""
         self._communicator.close()
-        player, self._player = self._player, None
+        player = self._player
+        self._player = None
         if player:
             player.close(_QUIT_SECONDS if self._answering else 0)
 
@@ -115,19 +122,21 @@ class Connection:
         return output
 
     def _receive(self, timeout: float) -> Any:
-        """The editor has no time limit, since someone may have paused it."""
-        self._answering, player = False, self._player
-        started, polls = time.monotonic(), 0
+        """Waits for the next message. The editor has no time limit, since someone may have paused it."""
+        self._answering = False
+        player = self._player
+        started = time.monotonic()
+        polls = 0
         while (message := self._communicator.receive(_POLL_SECONDS)) is None:
             polls += 1  # counted, so that an actor that was frozen does not blame its player
             if polls > 10 and not self._launch.keep_waiting():
                 raise StoppedError
             if player and (status := player.exit_status()) is not None:
                 raise SimulatorError(f"the Unity player ended with status {status}; {player.log_tail()}")
-            if min(polls * _POLL_SECONDS, time.monotonic() - started) > (timeout if player else math.inf):
+            if player and min(polls * _POLL_SECONDS, time.monotonic() - started) > timeout:
                 raise SimulatorError(
                     f"the Unity player did not answer within {timeout:g} s (see env.start_timeout and "
-                    f"env.step_timeout; an agent's Behavior Type must be Default); {player and player.log_tail()}"
+                    f"env.step_timeout; an agent's Behavior Type must be Default); {player.log_tail()}"
                 )
         self._answering = True
         if message.header.status != GO_ON:

@@ -36,27 +36,40 @@ class _Episode:
 
 
 class Episodes:
+    """Turns what Unity says of its agents into ticks, in which each episode has a number of its own."""
+
     def __init__(self, spec: EnvSpec) -> None:
-        self._spec, self._numbers = spec, itertools.count()
+        self._spec = spec
+        self._numbers = itertools.count()
         self._open: dict[Hashable, _Episode] = {}
-        self._clock = self._bad_rows = 0
+        self._clock = 0
+        self._bad_rows = 0
         self._limit: int | None = None
 
     def reset(self, limit: int | None) -> None:
-        """An agent cannot be reset alone, so at `limit` its episode is truncated and the next starts where it is."""
-        self._open, self._limit = {}, limit
+        """Abandons the episodes under way, and sets the step limit of later ones.
+
+        An agent cannot be reset alone, so at `limit` its episode is truncated and the next starts where it is.
+        """
+        self._open = {}
+        self._limit = limit
 
     def advance(self, reports: Sequence[Report], observed: Columns) -> tuple[Tick, Array]:
-        """The tick, and the position among `reports` of each of its deciding rows."""
+        """Returns the tick for one message, and the position among `reports` of each of its deciding rows."""
         self._clock += 1
         rows = Rows(np.zeros(len(reports), np.int64), observed, np.array([report.reward for report in reports], float))
-        faults, lost, outcomes = self._faults(rows), self._absent(), []
-        ended, deciding, numbers = [], [], []
+        faults = self._faults(rows)
+        lost = self._absent()
+        outcomes = []
+        ended = []
+        deciding = []
+        numbers = []
         # One id may both end an episode and start the next.
         for row, report in sorted(enumerate(reports), key=lambda pair: not pair[1].done):
             episode = self._open.pop(report.agent, None)
             if row in faults:
-                lost += [episode.number] if episode else []
+                if episode:
+                    lost.append(episode.number)
                 continue
             # What came before the first action is no step's reward, but Unity counts it in the episode's return.
             opening_reward = 0 if episode else report.reward
@@ -70,9 +83,9 @@ class Episodes:
                     ended.append(row)
                     episode = None
             if not report.done:
-                self._open[report.agent] = episode = episode or _Episode(
-                    next(self._numbers), self._clock, opening_reward
-                )
+                if episode is None:
+                    episode = _Episode(next(self._numbers), self._clock, opening_reward)
+                self._open[report.agent] = episode
                 deciding.append(row)
                 numbers.append(episode.number)
         final = rows.select(np.array(ended, int))._replace(episodes=np.array([each.episode for each in outcomes]))
@@ -86,8 +99,11 @@ class Episodes:
             return find_bad_value(part.observed | {"reward": part.reward}, self._spec)
 
         count = len(rows.reward)
-        found = {row: fault(rows.select(slice(row, row + 1))) for row in range(count)} if count and fault(rows) else {}
-        faults = {row: text for row, text in found.items() if text}
+        faults = {}
+        if count and fault(rows):  # one check of all rows is enough in the usual case
+            for row in range(count):
+                if text := fault(rows.select(slice(row, row + 1))):
+                    faults[row] = text
         self._bad_rows = self._bad_rows + count if len(faults) == count else 0
         if self._bad_rows > _MOST_BAD_ROWS:
             raise BadValueError(f"every agent keeps giving bad values: {next(iter(faults.values()))}")

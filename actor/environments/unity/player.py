@@ -12,11 +12,12 @@ from common.errors import InputError
 
 _PLATFORM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
 _SUFFIX = {"windows": ".exe", "macos": ".app", "linux": ".x86_64"}[_PLATFORM]
-_TAIL_BYTES, _TAIL_LINES = 1200, 15
+_TAIL_BYTES = 1200
+_TAIL_LINES = 15
 
 
 def find_executable(config: UnityConfig) -> Path:
-    """The path may leave out its suffix, or name the folder that Unity built into."""
+    """Returns this platform's build. Its path may leave out the suffix, or name the folder that holds it."""
     given = config.path.get(_PLATFORM) if isinstance(config.path, dict) else config.path
     if given is None:
         raise InputError(f"there is no Unity build for {_PLATFORM}: give env.path or --unity-path, or use --editor")
@@ -31,11 +32,19 @@ def find_executable(config: UnityConfig) -> Path:
 
 
 class Player:
+    """Runs a build under a process supervisor, which ends it when the actor ends.
+
+    The build's output goes to `log`, or without that to a temporary file.
+    """
+
     def __init__(self, executable: Path, config: UnityConfig, port: int, log: Path | None) -> None:
-        """Without `log`, it goes to a temporary file."""
-        arguments = ["--mlagents-port", str(port), *([] if config.graphics else ["-nographics", "-batchmode"])]
-        arguments += ["--mlagents-scene-name", config.scene] if config.scene else []
-        arguments += [] if "-logfile" in map(str.lower, config.args) else ["-logFile", "-"]
+        arguments = ["--mlagents-port", str(port)]
+        if not config.graphics:
+            arguments += ["-nographics", "-batchmode"]
+        if config.scene:
+            arguments += ["--mlagents-scene-name", config.scene]
+        if "-logfile" not in map(str.lower, config.args):
+            arguments += ["-logFile", "-"]
         self._log_path = log
         try:
             if log:
@@ -44,7 +53,7 @@ class Player:
         except OSError as error:
             raise InputError(f"cannot write the player's log {log}: {error.strerror}") from error
         self._log_start = self._log.seek(0, os.SEEK_END)
-        self._keeper = subprocess.Popen(
+        self._supervisor = subprocess.Popen(
             [
                 sys.executable,
                 "-I",
@@ -62,16 +71,19 @@ class Player:
         )
 
     def exit_status(self) -> int | None:
-        return self._keeper.poll()
+        """Returns the player's exit status, or None while it runs."""
+        return self._supervisor.poll()
 
     def log_tail(self) -> str:
+        """Returns the last lines that this player logged, worded for an error message."""
         self._log.seek(max(self._log_start, self._log.seek(0, os.SEEK_END) - _TAIL_BYTES))
         lines = self._log.read().decode(errors="replace").strip().splitlines()[-_TAIL_LINES:]
         name = f"its log, {self._log_path}," if self._log_path else "its log"
         return "\n  ".join([f"{name} ends:", *lines]) if lines else f"{name} is empty"
 
     def close(self, patience: float) -> None:
+        """Waits `patience` seconds for the player to quit by itself, and then ends it."""
         with suppress(subprocess.TimeoutExpired):
-            self._keeper.wait(patience)
-        self._keeper.communicate()
+            self._supervisor.wait(patience)
+        self._supervisor.communicate()
         self._log.close()

@@ -17,12 +17,15 @@ from common.data.codec import Columns
 from common.errors import InputError, suggest
 
 # Behaviours show themselves only when one of their agents first decides, so a scene is watched for a while.
-_SURVEY_TICKS, _LONGEST_SURVEY = 25, 2000
+_SURVEY_TICKS = 25
+_LONGEST_SURVEY = 2000
 
 log = logging.getLogger(__name__)
 
 
 class Scene:
+    """Presents the agents of one behaviour as an environment. Fixed opponents act for the other behaviours."""
+
     def __init__(
         self,
         config: UnityConfig,
@@ -31,29 +34,36 @@ class Scene:
         seeds: np.random.Generator,
         log: Path | None,
     ) -> None:
-        self._config, self._fallback_limit, self._random = config, fallback_limit, seeds
-        self._sightings: dict[str, BehaviorSpec] = {}
+        self._config = config
+        self._fallback_limit = fallback_limit
+        self._random = seeds
+        self._behavior_specs: dict[str, BehaviorSpec] = {}
         self._notes: list[str] = []
-        self._bystanders: dict[str, Idle] = {}
+        self._fixed_opponents: dict[str, Idle] = {}
         self._teams: dict[str, Behavior] = {}
         self._actions: dict[str, list[dict[str, Any]]] = {}
         self._connection = Connection(config, launch, int(seeds.integers(2**31)), log)
         try:
             self._trained = self._survey()
-            self._cast()
+            self._assign_behaviors()
         except BaseException:
             self.close()
             raise
         self._episodes = Episodes(self.spec)
 
     def reset(self, seed: int, episodes: int | None = None) -> Tick:
-        """A player takes a seed only as it starts, and all of its agents always play."""
-        self._episodes.reset(self._config.max_steps or (None if episodes is None else self._fallback_limit))
-        for bystanders in self._bystanders.values():
-            bystanders.reset()
+        """Resets the scene. A player takes a seed only as it starts, and all of its agents always play.
+
+        `episodes` therefore only marks an evaluation, to which the fallback step limit applies.
+        """
+        fallback_limit = None if episodes is None else self._fallback_limit
+        self._episodes.reset(self._config.max_steps or fallback_limit)
+        for opponent in self._fixed_opponents.values():
+            opponent.reset()
         return self._tick(self._connection.reset())
 
     def step(self, actions: Columns) -> Tick:
+        """Sends these actions with the fixed opponents', and runs the scene until some agent decides or ends."""
         if len(self._positions):
             team = next(iter(self._teams.values()))
             for position, action in zip(self._positions, team.encode(actions, len(self._positions)), strict=True):
@@ -61,43 +71,48 @@ class Scene:
         return self._tick(self._connection.step(self._actions))
 
     def close(self) -> None:
+        """Ends the player, or disconnects from the editor."""
         self._connection.close()
 
     def _survey(self) -> str:
-        """The name of the behaviour to train."""
-        wanted, output = self._config.behavior, self._connection.reset()
+        """Plays idly until the behaviours have shown themselves, and returns the name of the one to train."""
+        wanted = self._config.behavior
+        output = self._connection.reset()
         for tick in range(_LONGEST_SURVEY):
-            self._meet(output)
-            found = any(is_named(name, wanted) for name in self._sightings)
-            if found or (wanted is None and self._sightings and tick >= _SURVEY_TICKS):
+            self._record_behaviors(output)
+            found = any(is_named(name, wanted) for name in self._behavior_specs)
+            if found or (wanted is None and self._behavior_specs and tick >= _SURVEY_TICKS):
                 break
-            idle = {name: _idle(Idle(each).behavior, _split(output, name)[1]) for name, each in self._sightings.items()}
+            idle = {}
+            for name, behavior_spec in self._behavior_specs.items():
+                _, deciding = _split(output, name)
+                idle[name] = _idle(Idle(behavior_spec).behavior, deciding)
             output = self._connection.step(idle)
         self._connection.take_statistics()
-        names = sorted({name.partition("?")[0] for name in self._sightings})
+        names = sorted({name.partition("?")[0] for name in self._behavior_specs})
         if not names:
             raise InputError("no agent in the scene asks for a decision; give one a Decision Requester")
         if wanted is None and len(names) > 1:
             raise InputError(f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior")
         if wanted is not None and not found:
             raise InputError(
-                f"env.behavior: the scene has no {wanted!r}; {suggest(wanted, [*names, *self._sightings])}"
+                f"env.behavior: the scene has no {wanted!r}; {suggest(wanted, [*names, *self._behavior_specs])}"
             )
         return wanted or names[0]
 
-    def _meet(self, output: Any) -> None:
+    def _record_behaviors(self, output: Any) -> None:
         for parameters in output.rl_initialization_output.brain_parameters:
             if agents := output.rl_output.agentInfos[parameters.brain_name].value:
                 behavior_spec = BehaviorSpec(parameters, agents[0], self._connection.channels_first)
-                self._sightings.setdefault(parameters.brain_name, behavior_spec)
+                self._behavior_specs.setdefault(parameters.brain_name, behavior_spec)
 
-    def _cast(self) -> None:
-        """Gives each new behaviour its part."""
-        for name, behavior_spec in self._sightings.items():
-            if name in self._teams or name in self._bystanders:
+    def _assign_behaviors(self) -> None:
+        """Makes each new behaviour either a team of the trained policy or a fixed opponent."""
+        for name, behavior_spec in self._behavior_specs.items():
+            if name in self._teams or name in self._fixed_opponents:
                 continue
             if not is_named(name, self._trained):
-                self._bystanders[name] = make_fixed_opponent(behavior_spec, self._source_for(name), self._random)
+                self._fixed_opponents[name] = make_fixed_opponent(behavior_spec, self._source_for(name), self._random)
                 continue
             behavior = Behavior(behavior_spec, self._config)
             if not self._teams:
@@ -108,48 +123,55 @@ class Scene:
             self._teams[name] = behavior
 
     def _source_for(self, name: str) -> str:
-        others, plain = self._config.others, name.partition("?")[0]
+        others = self._config.others
+        plain = name.partition("?")[0]
         if source := others.get(name) or others.get(plain):
             return source
-        unused = [key for key in others if not any(is_named(known, key) for known in self._sightings)]
-        for near in difflib.get_close_matches(plain, unused, n=1):
+        unused = [key for key in others if not any(is_named(known, key) for known in self._behavior_specs)]
+        if near := difflib.get_close_matches(plain, unused, n=1):
             self._notes.append(
-                f"env.others says nothing of {name}, so it stands still; did you mean {plain!r} by {near!r}?"
+                f"env.others says nothing of {name}, so it stands still; did you mean {plain!r} by {near[0]!r}?"
             )
         if self._config.behavior is None:
             self._notes.append(f"the behaviour {name} appeared late; only {self._trained} is trained (env.behavior)")
         return "zero"
 
     def _check_sensors(self, behavior: Behavior) -> None:
-        config, known = self._config, sorted(name for sensor in behavior.sensors for name in sensor.aliases)
+        config = self._config
+        known = sorted(name for sensor in behavior.sensors for name in sensor.aliases)
         for key, names in (("rays", config.rays), ("plain_sensors", config.plain_sensors)):
-            for name in sorted(set(names).difference(known)):
+            if unknown := set(names).difference(known):
+                name = min(unknown)
                 raise InputError(f"env.{key}: {behavior.name} has no sensor {name!r}; {suggest(name, known)}")
         if not (config.graphics or config.editor) and any(sensor.space.is_image for sensor in behavior.sensors):
             log.warning("%s observes images, but cameras are blind unless env.graphics is true", behavior.name)
 
     def _tick(self, output: Any) -> Tick:
         if output.rl_initialization_output.brain_parameters:
-            self._meet(output)
-            self._cast()
+            self._record_behaviors(output)
+            self._assign_behaviors()
         self._actions = {}
-        for name, bystanders in self._bystanders.items():
+        for name, opponent in self._fixed_opponents.items():
             ended, deciding = _split(output, name)
-            self._actions[name] = bystanders.behavior.encode(bystanders.act(ended, deciding), len(deciding))
+            self._actions[name] = opponent.behavior.encode(opponent.act(ended, deciding), len(deciding))
 
-        reports, parts, self._slots = [], [], list[dict[str, Any]]()
+        reports = []
+        parts = []
+        self._slots = list[dict[str, Any]]()
         for name, team in self._teams.items():
             ended, deciding = _split(output, name)
             self._actions[name] = _idle(team, deciding)  # which an agent with a bad value is left with
             self._slots += [*({} for _ in ended), *self._actions[name]]
-            agents, share = [*ended, *deciding], self._config.group_reward
+            agents = [*ended, *deciding]
+            share = self._config.group_reward
             reports += [
                 Report((name, agent.id), agent.reward + share * agent.group_reward, agent.done, agent.max_step_reached)
                 for agent in agents
             ]
             parts.append(Rows.blank(self.spec)._replace(observed=team.observe(agents)))
         tick, self._positions = self._episodes.advance(reports, Rows.joined(parts).observed)
-        notes, self._notes = self._notes, []
+        notes = self._notes
+        self._notes = []
         return tick._replace(problems=[*tick.problems, *notes], statistics=self._connection.take_statistics())
 
 
@@ -158,6 +180,6 @@ def _idle(behavior: Behavior, agents: list[Any]) -> list[dict[str, Any]]:
 
 
 def _split(output: Any, behavior: str) -> tuple[list[Any], list[Any]]:
-    """The agents that ended an episode, and those that need an action."""
+    """Returns a behaviour's agents that ended an episode, and those that need an action."""
     agents = output.rl_output.agentInfos[behavior].value
     return [agent for agent in agents if agent.done], [agent for agent in agents if not agent.done]

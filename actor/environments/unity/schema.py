@@ -15,6 +15,7 @@ from mlagents_envs import communicator_objects
 
 
 def rebuild_messages() -> None:
+    """Builds each message module of mlagents-envs from its schema, and registers it for later imports."""
     for path in sorted(Path(communicator_objects.__file__).parent.glob("*_pb2.py")):
         _rebuild(path)
 
@@ -26,7 +27,8 @@ def _rebuild(path: Path) -> None:
     schema = _embedded_schema(path)
     for dependency in descriptor_pb2.FileDescriptorProto.FromString(schema).dependency:
         _rebuild(path.with_name(f"{Path(dependency).stem}_pb2.py"))
-    module, descriptor = types.ModuleType(name), descriptor_pool.Default().AddSerializedFile(schema)
+    module = types.ModuleType(name)
+    descriptor = descriptor_pool.Default().AddSerializedFile(schema)
     builder.BuildMessageAndEnumDescriptors(descriptor, vars(module))
     builder.BuildTopDescriptorsAndMessages(descriptor, name, vars(module))
     sys.modules[name] = module
@@ -34,7 +36,7 @@ def _rebuild(path: Path) -> None:
 
 
 def _embedded_schema(path: Path) -> bytes:
-    """The file says serialized_pb=_b('...')."""
+    """Returns the schema's bytes, which a generated module holds as serialized_pb=_b('...')."""
     keywords = (node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.keyword))
     call = next(keyword.value for keyword in keywords if keyword.arg == "serialized_pb")
     assert isinstance(call, ast.Call)

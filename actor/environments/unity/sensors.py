@@ -16,15 +16,20 @@ _TRANSLATIONAL = 2  # among a sensor's dimension properties
 
 
 class Sensor:
-    """A grid becomes [height, width, channels] whichever way it came, so that builds of any version agree."""
+    """Reads one of a behaviour's observations into arrays.
+
+    A grid becomes [height, width, channels] whichever way it came, so that builds of any version agree.
+    """
 
     def __init__(self, index: int, example: Any, config: UnityConfig, channels_first: bool) -> None:
         self.name: str = example.name or f"obs_{index}"
         self.aliases = {self.name, f"obs_{index}"}
-        self._shape = shape = tuple(example.shape)
+        shape = tuple(example.shape)
+        self._shape = shape
         self._in_planes = False
         if len(shape) == 3 and _is_channels_first(example, channels_first):
-            shape, self._in_planes = (*shape[1:], shape[0]), config.raw_order == "as_declared"
+            shape = (*shape[1:], shape[0])
+            self._in_planes = config.raw_order == "as_declared"
         self.space = Space(kind="box", shape=shape)
         if width := next((config.rays[name] for name in self.aliases & config.rays.keys()), None):
             if len(shape) != 1 or shape[0] % width:
@@ -34,7 +39,7 @@ class Sensor:
             self.space = Space(kind="box", shape=shape, dtype="uint8", layout="channels_last", low=(0,), high=(255,))
 
     def read(self, observations: list[Any]) -> Array:
-        """One row for each ObservationProto."""
+        """Returns one row for each ObservationProto. Images become bytes from 0 to 255."""
         rows = np.empty((len(observations), *self.space.shape), np.float32)
         for row, observation in enumerate(observations):
             rows[row] = self._values(observation)
@@ -61,8 +66,12 @@ class Sensor:
 
 
 def _is_channels_first(example: Any, presumed: bool) -> bool:
-    """The protocol has one version for both orders, so this goes by the picture's size, then by the sensor's word."""
-    first = last = False
+    """Works out the order of a grid's declared shape, which the protocol's version does not tell.
+
+    It goes by the picture's own size, then by the sensor's dimension properties, and last by `presumed`.
+    """
+    first = False
+    last = False
     if example.compression_type:
         width, height = struct.unpack_from(">II", example.compressed_data, 16)
         first, last = (tuple(sides) == (height, width) for sides in (example.shape[1:], example.shape[:2]))

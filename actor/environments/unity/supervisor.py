@@ -1,4 +1,7 @@
-"""Runs a player, and ends it when standard input closes: as that does when the actor dies, even of SIGKILL."""
+"""The process supervisor of a player. It ends the player when standard input closes.
+
+That happens however the actor dies, even of SIGKILL.
+"""
 
 import os
 import signal
