@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EvolverOptions:
+    """Where the evolver listens, how it is secured, and how long it goes on serving after the run ends."""
+
     host: str
     port: int
     dashboard: socket.socket | None
@@ -39,6 +41,7 @@ class EvolverOptions:
 
 
 def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
+    """Serve the planned run until it ends, and return its outcome. If the run fails, this raises RunError."""
     listen(options.host, options.port).close()  # so that a port in use leaves no run directory behind
     plan.write()
     with locked(plan.directory):
@@ -59,12 +62,14 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
 
 
 async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None:
-    host, dashboard, security = options.host, options.dashboard, options.security
+    host = options.host
+    dashboard = options.dashboard
+    security = options.security
     async with AsyncExitStack() as cleanup:
         alarm = cleanup.enter_context(alarm_for(life))
         service = EvolverService(current, network_digest(current.directory), alarm.ring)
         if dashboard:
-            from evolver.dashboard import api, server  # a third of a second, which a run without it need not spend
+            from evolver.dashboard import api, server  # imported late, since it takes a third of a second
 
             source = api.Source(
                 current.directory, current.config, current.database, partial(status.describe, current), service
@@ -76,26 +81,28 @@ async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None
         listening = serving(["covey.v1.Evolver"], add_service, host, options.port, security, [relay])
         bound = await cleanup.enter_async_context(listening)
         log.info("listening on %s for the run in %s", join_address(host, bound), current.directory.path)
-        status_due, exit_at = 0.0, 0.0
+        status_due = 0.0
+        exit_at = 0.0
         while current.phase != "ended" or (time.monotonic() < exit_at and life.running()):
             started = time.monotonic()
             if current.phase != "ended":
                 exit_at = started + options.linger_seconds
             if not life.running():
                 current.stop("interrupted")
-            if started >= status_due:  # for `covey dashboard`, should this process never get to end the run
+            if started >= status_due:  # so that `covey dashboard` has a status even if this process is killed
                 current.database.put_document("status", status.describe(current))
                 status_due = started + _STATUS_SECONDS
                 await relay.close_unused()
             current.tick(started)
-            await _carry_out_births(current)
+            await _apply_exploit_steps(current)
             service.send_orders()
             # However many processes there are, deciding takes at most a fifth of the time.
             await asyncio.sleep(min(1, 4 * (time.monotonic() - started)))
             await alarm.wait(_TICK_SECONDS)
 
 
-async def _carry_out_births(current: Run) -> None:
+async def _apply_exploit_steps(current: Run) -> None:
+    """Write each planned member's new checkpoint, off the event loop, and restart the member from it."""
     population = current.population
     for exploit_step in list(population.evolution.exploit_steps.values()):
         saved = population.reserve_checkpoint(exploit_step.member) if exploit_step.parents else None
@@ -105,5 +112,5 @@ async def _carry_out_births(current: Run) -> None:
         except (OSError, InputError) as error:
             current.metrics.event(f"member {exploit_step.member} could not be replaced: {error}", level="warning")
         else:
-            population.complete(exploit_step, saved)
+            population.complete_exploit_step(exploit_step, saved)
         del population.evolution.exploit_steps[exploit_step.member]

@@ -31,19 +31,26 @@ _SAVE_SECONDS = 120
 
 @dataclass(eq=False)
 class _Attendee:
+    """A process with an open Attend stream, and the orders that it should have."""
+
     process: Process
     orders: pb.Orders | None = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class EvolverService(evolver_pb2_grpc.EvolverServicer):
+    """The gRPC face of a `Run`. It calls `wake` when something has happened that needs a decision soon."""
+
     def __init__(self, run: Run, network_digest: str, wake: Callable[[], None]) -> None:
-        self._run, self._network_digest, self._wake = run, network_digest, wake
+        self._run = run
+        self._network_digest = network_digest
+        self._wake = wake
         self._attendees: set[_Attendee] = set()
         self._saved = asyncio.Condition()
         self._save_failure: str | None = None
 
     def send_orders(self) -> None:
+        """Work out every connected process's orders, and send those that have changed."""
         writer = self._run.order_writer()
         for attendee in self._attendees:
             if (orders := writer.for_process(attendee.process)) != attendee.orders:
@@ -52,10 +59,13 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
+        """Admit a process, and give it its id, its seed and the config."""
         run = self._run
         host, _, port = request.address.rpartition(":")
         if host in ("0.0.0.0", "[::]"):
-            request.address = f"{unquote(context.peer()).partition(':')[2].rpartition(':')[0]}:{port}"
+            peer_address = unquote(context.peer()).partition(":")[2]  # gRPC gives "ipv4:HOST:PORT"
+            peer_host = peer_address.rpartition(":")[0]
+            request.address = f"{peer_host}:{port}"
         process = run.register(request, time.monotonic())
         return pb.RegisterReply(
             run_id=run.state.id,
@@ -67,6 +77,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def Attend(self, beats: AsyncIterator[pb.Heartbeat], context: Context) -> AsyncIterator[pb.Orders]:
+        """Take in one process's heartbeats, and stream back its orders whenever they change."""
         beats = aiter(beats)
         if (first := await anext(beats, None)) is None:
             return
@@ -97,6 +108,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def DeclareSpec(self, request: pb.DeclareSpecRequest, context: Context) -> pb.DeclareSpecReply:
+        """Check an actor's environment spec against the run's. The first one fixes it."""
         self._run.declare_spec(request.incarnation, EnvSpec.from_json(request.spec_json))
         self._wake()
         return pb.DeclareSpecReply()
@@ -105,7 +117,9 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     async def UploadCheckpoint(
         self, pieces: AsyncIterator[pb.CheckpointPiece], context: Context
     ) -> pb.UploadCheckpointReply:
-        run, pieces = self._run, aiter(pieces)
+        """Receive a learner's checkpoint, and keep it if it is whole and from the current term."""
+        run = self._run
+        pieces = aiter(pieces)
         if (header := await anext(pieces, None)) is None:
             raise MessageError("the upload is empty")
         version = Version.of(header.version)
@@ -114,14 +128,13 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         try:
             await _receive(header, pieces, upload)
             await asyncio.to_thread(_check_upload, upload, run.state.spec_json)
-            saved = run.population.keep_checkpoint(
-                upload, run.population.current_member(header.member, version), version, header.request
-            )
+            member = run.population.current_member(header.member, version)  # its term may have ended meanwhile
+            saved = run.population.keep_checkpoint(upload, member, version, header.request)
             self._save_failure = None
         except OSError as error:
             self._save_failure = f"cannot save a checkpoint in {upload.parent}: {error.strerror}"
             run.metrics.event(self._save_failure, level="warning")
-            run.population.settle_request(run.state.members[header.member], header.request, None)
+            run.population.acknowledge_request(run.state.members[header.member], header.request, None)
             raise RefusalError(grpc.StatusCode.DATA_LOSS, self._save_failure) from error
         finally:
             upload.unlink(missing_ok=True)
@@ -134,41 +147,51 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     async def DownloadCheckpoint(
         self, request: pb.CheckpointRequest, context: Context
     ) -> AsyncIterator[pb.CheckpointPiece]:
+        """Stream a checkpoint's file, in pieces."""
         with self._path(request.checkpoint).open("rb") as file:
             while data := await asyncio.to_thread(file.read, PIECE_BYTES):
                 yield pb.CheckpointPiece(data=data)
 
     @answering_errors
     async def GetCheckpointPolicy(self, request: pb.CheckpointRequest, context: Context) -> data_pb2.Policy:
+        """Return only the policy in a checkpoint, for an actor to evaluate."""
         checkpoint = await asyncio.to_thread(Checkpoint.read, self._path(request.checkpoint), with_state=False)
         return checkpoint.policy.to_message()
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusReply:
+        """Return the run's status as JSON."""
         return pb.GetStatusReply(status_json=status.describe(self._run).model_dump_json())
 
     @answering_errors
     async def SaveCheckpoint(self, request: pb.SaveCheckpointRequest, context: Context) -> pb.SaveCheckpointReply:
+        """Have every training member save now, and answer when the files are on disk."""
         return pb.SaveCheckpointReply(paths=await self.save_checkpoints())
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
+        """Begin to stop the run, as failed if the request gives a failure and otherwise as interrupted."""
         self.stop(request.failure[-8000:])
         return pb.StopReply()
 
     @answering_errors
     async def SetPaused(self, request: pb.SetPausedRequest, context: Context) -> pb.SetPausedReply:
+        """Pause or resume the run."""
         self.set_paused(request.paused)
         return pb.SetPausedReply()
 
     def stop(self, failure: str = "") -> None:
+        """Begin to stop the run, for the Stop call or the dashboard."""
         self._run.stop("failed" if failure else "interrupted", failure or None)
         self._wake()
 
     def set_paused(self, paused: bool) -> None:
+        """Pause or resume the run, for the SetPaused call or the dashboard."""
         self._run.set_paused(paused)
         self._wake()
 
     async def save_checkpoints(self) -> list[str]:
-        run, wanted = self._run, self._run.population.request_checkpoints()
+        """Ask each training member for a checkpoint, wait for them all, and return their paths."""
+        run = self._run
+        wanted = run.population.request_checkpoints()
         if not wanted:
             raise RefusalError(
                 grpc.StatusCode.FAILED_PRECONDITION, "no learner is training yet, so there is nothing to save"
@@ -205,7 +228,7 @@ async def _receive(first: pb.CheckpointPiece, pieces: AsyncIterator[pb.Checkpoin
 
 
 def _check_upload(path: Path, spec_json: str) -> None:
-    """A learner that is killed in mid-upload ends its stream just as one that finished does."""
+    """Check that an upload is whole, since a killed learner's stream ends just as a finished one does."""
     try:
         description = Checkpoint.read(path, with_state=False).description
     except InputError as error:

@@ -1,4 +1,4 @@
-"""Tells each process what the run's state means for it."""
+"""Orders, which tell each process the whole of what it should be doing now."""
 
 from collections import Counter
 from typing import TypeAlias
@@ -13,12 +13,15 @@ Mode: TypeAlias = "pb.Orders.Mode.ValueType"
 
 
 class OrderWriter:
-    """Made afresh for each round of orders, so that what they share is worked out once."""
+    """A writer of orders for the run's state at one moment. It works out once what several orders share."""
 
     def __init__(
         self, state: RunState, config: Config, modes: dict[Role, Mode], jobs: dict[str | None, pb.EvaluationJob]
     ) -> None:
-        self._state, self._config, self._modes, self._jobs = state, config, modes, jobs
+        self._state = state
+        self._config = config
+        self._modes = modes
+        self._jobs = jobs
         self._shards = {
             member.number: {
                 name: pb.Shard(name=name, table=member.table, server=_peer(server))
@@ -26,19 +29,11 @@ class OrderWriter:
             }
             for member in state.members
         }
-        self._noise: dict[str, float] = {}
-        actors = state.live("actor")
-        for member in state.training_members():
-            team = [actor.incarnation for actor in actors if actor.member == member.number]
-            top = member.settings.get("actor.noise", config.actor.noise or 0)
-            # In eighths of a half-life, so that orders do not change with every step.
-            half_life = config.actor.noise_half_life
-            decay = 0.5 ** (8 * state.steps_of(member) // half_life / 8) if half_life else 1
-            ladder = (decay * rung for rung in noise_ladder(top, config.actor.lowest_noise, len(team)))
-            self._noise.update(zip(team, ladder, strict=True))
+        self._noise = _noise_by_actor(state, config)
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
 
     def for_process(self, process: Process) -> pb.Orders:
+        """Write one process's orders. They hold no work until the environment's spec is known."""
         orders = pb.Orders(mode=self._modes[process.role], spec_json=self._state.spec_json)
         member = None if process.member is None else self._state.members[process.member]
         if not self._state.spec_json:
@@ -57,7 +52,8 @@ class OrderWriter:
             evaluation=self._jobs.get(actor.incarnation),
         )
         if member:
-            learner, shard = self._state.learner_of(member), self._shards[member.number].get(actor.writes_to or "")
+            learner = self._state.learner_of(member)
+            shard = self._shards[member.number].get(actor.writes_to or "")
             work.MergeFrom(pb.ActorWork(member=member.number, learner=_peer(learner) if learner else None, shard=shard))
         return work
 
@@ -65,7 +61,7 @@ class OrderWriter:
         return pb.LearnerWork(
             member=member.number,
             epoch=member.epoch,
-            settings=member.settings,
+            settings=member.hyperparameters,
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
             shards=self._shards[member.number].values(),
             checkpoint_request=member.request if member.request > member.answered else 0,
@@ -75,18 +71,39 @@ class OrderWriter:
         )
 
     def _update_limit(self, member: Member) -> int | None:
-        """Exact for one member. A population's sum is known only from heartbeats, so it runs a little over."""
+        """Give the update at which the member's learner must stop.
+
+        It is exact for one member. A population's total is known only from heartbeats, so that runs a little over.
+        """
         limit = self._config.stop.updates
         return None if limit is None else max(0, limit - self._state.updates + member.updates)
 
     def _for_replay(self, server: Process) -> pb.ReplayWork:
-        state, config, work = self._state, self._config, pb.ReplayWork()
+        state = self._state
+        config = self._config
+        work = pb.ReplayWork()
         for table in state.shards.get(server.shard, ()):
             readers = (member for member in state.training_members() if member.table == table)
             work.tables.add(table=table, readers={each.number: each.epoch for each in readers})
         if config.stop.env_steps:
             work.step_limit = sum(server.inserted.values()) + max(0, config.stop.env_steps - state.env_steps)
         return work
+
+
+def _noise_by_actor(state: RunState, config: Config) -> dict[str, float]:
+    """Give each member's actors a ladder of exploration noise, which decays with the member's steps."""
+    noise = {}
+    actors = state.live("actor")
+    for member in state.training_members():
+        team = [actor.incarnation for actor in actors if actor.member == member.number]
+        top = member.hyperparameters.get("actor.noise", config.actor.noise or 0)
+        decay = 1.0
+        if half_life := config.actor.noise_half_life:
+            eighths = 8 * state.steps_of(member) // half_life  # whole ones, so that orders seldom change
+            decay = 0.5 ** (eighths / 8)
+        for actor, rung in zip(team, noise_ladder(top, config.actor.lowest_noise, len(team)), strict=True):
+            noise[actor] = decay * rung
+    return noise
 
 
 def _peer(process: Process) -> pb.Peer:

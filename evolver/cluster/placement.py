@@ -1,4 +1,7 @@
-"""Matches tables with replay servers, and actors with members and shards. Nothing moves without need."""
+"""Matching tables with replay servers, and actors with members and shards. Nothing moves without need.
+
+A table holds one member's experience, or all members' if they share it. A shard is one replay server's part of it.
+"""
 
 from collections import Counter
 from itertools import zip_longest
@@ -10,7 +13,7 @@ Place = TypeVar("Place", int, str)
 
 
 def live_shards(state: RunState) -> dict[str, Process]:
-    """If two processes claim one shard, the newer has it."""
+    """Map each shard's name to the live server that holds it. If two claim one shard, the newer has it."""
     return {server.shard: server for server in state.live("replay")}
 
 
@@ -24,31 +27,43 @@ def place_tables(state: RunState, expected: int, sharded: bool = True) -> None:
     known = {process.shard for process in state.processes.values()}
     tables = sorted({member.table for member in state.current_members()})
     state.shards = {
-        shard: [each for each in some if each in tables] for shard, some in state.shards.items() if shard in known
+        shard: [table for table in held if table in tables] for shard, held in state.shards.items() if shard in known
     }
-    held = {shard: state.shards.setdefault(shard, []) for shard in servers}
-    if not held or not tables:
+    # Each live server's list of tables. These are the state's own lists, so changing one places a table.
+    holdings = [state.shards.setdefault(shard, []) for shard in servers]
+    if not holdings or not tables:
         return
+
+    def holders(table: int) -> list[list[int]]:
+        return [held for held in holdings if table in held]
+
     for table in tables:
-        if not any(table in some for some in held.values()):
-            min(held.values(), key=len).append(table)
-        for surplus in [] if sharded else [some for some in held.values() if table in some][1:]:
-            surplus.remove(table)
-    if not sharded:
-        return
-    for unused in [some for some in held.values() if not some][max(0, expected - len(tables)) :]:
-        unused.append(min(tables, key=lambda table: sum(table in some for some in held.values())))
+        if not holders(table):
+            min(holdings, key=len).append(table)
+        if not sharded:
+            for surplus in holders(table)[1:]:
+                surplus.remove(table)
+    if sharded:
+        empty = [held for held in holdings if not held]
+        reserved = max(0, expected - len(tables))
+        for held in empty[reserved:]:
+            held.append(min(tables, key=lambda table: len(holders(table))))
 
 
 def shards_of(state: RunState, table: int) -> dict[str, Process]:
+    """Map the name of each live shard of a table to its server."""
     return {shard: server for shard, server in live_shards(state).items() if table in state.shards.get(shard, ())}
 
 
 def place_actors(state: RunState, cap: int | None) -> None:
-    """While no member is training, actors stay where they were, for its learner may come back."""
+    """Spread the actors evenly over the training members, at most `cap` each, and then over the shards.
+
+    While no member is training, actors stay where they were, since a learner may come back.
+    """
     members = [member.number for member in state.training_members()]
     if not members:
         return
+    # Those that have a member come first, so that the cap leaves out newcomers.
     actors = sorted((actor for actor in state.live("actor") if actor.declared), key=lambda actor: actor.member is None)
     wanted = cap * len(members) if cap else len(actors)
     for actor, member in zip_longest(actors, _balanced([actor.member for actor in actors[:wanted]], members)):
@@ -74,12 +89,14 @@ def _balanced(current: list[Place | None], places: list[Place]) -> list[Place]:
     for index, place in enumerate(placed):
         lightest = min(places, key=loads.__getitem__)
         if loads[place] - loads[lightest] > 1:
-            loads.subtract({place: 1, lightest: -1})
+            loads[place] -= 1
+            loads[lightest] += 1
             placed[index] = lightest
     return placed[::-1]
 
 
 def noise_ladder(top: float, bottom: float | None, rungs: int) -> list[float]:
+    """Space `rungs` noise scales geometrically from `top` down to `bottom`, or repeat `top` without a range."""
     if bottom is None or top <= bottom or rungs < 2:
         return [top] * rungs
     return [top * (bottom / top) ** (rung / (rungs - 1)) for rung in range(rungs)]

@@ -1,4 +1,4 @@
-"""Who is in the run. Registration is a lease, which heartbeats renew."""
+"""The register of the run's processes. Each holds a lease, which its heartbeats renew."""
 
 import math
 import re
@@ -17,7 +17,8 @@ MAX_PROCESSES = 4096
 MAX_NAME = 255
 MAX_REPORTED = 256
 MAX_EPISODES = 100_000
-MAX_PICTURES, MAX_PICTURE_BYTES = 8, 1 << 20
+MAX_PICTURES = 8
+MAX_PICTURE_BYTES = 1 << 20
 _KEPT_DEPARTED = 256
 
 _ADDRESS = re.compile(
@@ -27,25 +28,32 @@ _ROLES: dict[int, Role] = {pb.ROLE_ACTOR: "actor", pb.ROLE_LEARNER: "learner", p
 
 
 class Registry:
+    """The source of processes' ids, seeds and leases. It checks each message before the state takes it in."""
+
     def __init__(self, state: RunState, seed: int, now: float) -> None:
-        self._state, self._seed = state, seed
+        self._state = state
+        self._seed = seed
         # After a restart, those that were alive get a whole lease in which to call again.
         self._deadlines = {key: now + LEASE_SECONDS for key, process in state.processes.items() if process.alive}
 
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
+        """Admit a process and start its lease. One that registers again gets the same id and seed."""
         _check_registration(request)
         process = self._state.processes.get(request.incarnation) or self._admit(request)
-        process.alive, self._deadlines[process.incarnation] = not process.left, now + LEASE_SECONDS
+        self._renew_lease(process, now)
         return process
 
     def find(self, incarnation: str) -> Process:
+        """Return the registered process with this incarnation, or refuse the call."""
         if (process := self._state.processes.get(incarnation)) is None:
             raise RefusalError(grpc.StatusCode.NOT_FOUND, "this process is not registered")
         return process
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
+        """Take in a heartbeat's counters and gauges, renew its sender's lease, and return the sender."""
         _check_heartbeat(beat)
-        state, process = self._state, self.find(beat.incarnation)
+        state = self._state
+        process = self.find(beat.incarnation)
         for name, total in beat.counters.items():
             if name in state.counters or len(state.counters) < MAX_REPORTED:
                 state.counters[name] = state.counters.get(name, 0) + total - process.counters.get(name, 0)
@@ -55,12 +63,13 @@ class Registry:
             state.inserted[table] = state.inserted.get(table, 0) + added
             process.inserted[table] = process.inserted.get(table, 0) + added
         process.gauges = {name: value for name, value in beat.gauges.items() if math.isfinite(value)}
-        process.left |= beat.leaving
-        process.alive, self._deadlines[process.incarnation] = not process.left, now + LEASE_SECONDS
+        if beat.leaving:
+            process.left = True
+        self._renew_lease(process, now)
         return process
 
     def expire(self, now: float) -> list[Process]:
-        """Those whose lease has just run out."""
+        """End the leases that have run out, and return the processes that have thus just fallen silent."""
         overdue = [self._state.processes[key] for key, deadline in self._deadlines.items() if deadline < now]
         silent = [process for process in overdue if process.alive]
         for process in overdue:
@@ -69,10 +78,16 @@ class Registry:
         return silent
 
     def extend_leases(self, seconds: float) -> None:
+        """Add time to every lease, to make up for a stall in which the evolver could hear nobody."""
         self._deadlines = {key: deadline + seconds for key, deadline in self._deadlines.items()}
 
+    def _renew_lease(self, process: Process, now: float) -> None:
+        process.alive = not process.left
+        self._deadlines[process.incarnation] = now + LEASE_SECONDS
+
     def _admit(self, request: pb.RegisterRequest) -> Process:
-        state, role = self._state, _ROLES[request.role]
+        state = self._state
+        role = _ROLES[request.role]
         departed = [key for key in state.processes if key not in self._deadlines]
         for key in departed[:-_KEPT_DEPARTED]:
             del state.processes[key]
@@ -80,7 +95,7 @@ class Registry:
             raise RefusalError(grpc.StatusCode.RESOURCE_EXHAUSTED, f"a run takes at most {MAX_PROCESSES:,} processes")
         number = state.registered.get(role, 0)
         state.registered[role] = number + 1
-        state.processes[request.incarnation] = process = Process(
+        process = Process(
             incarnation=request.incarnation,
             role=role,
             id=f"{role}-{number}",
@@ -91,11 +106,15 @@ class Registry:
             address=request.address,
             shard=request.shard if role == "replay" else "",
         )
+        state.processes[request.incarnation] = process
         return process
 
 
 def derived_seed(seed: int, *path: int) -> int:
-    """Streams from different paths never overlap, as those from seed and seed + 1 may."""
+    """Derive an independent seed for each `path` from the run's seed.
+
+    Streams from different paths never overlap, as those from seed and seed + 1 may.
+    """
     return int(np.random.SeedSequence(seed, spawn_key=path).generate_state(1, np.uint64)[0]) >> 2
 
 
@@ -107,9 +126,9 @@ def _check_registration(request: pb.RegisterRequest) -> None:
         )
     if request.role not in _ROLES or not request.incarnation:
         raise MessageError("a registration needs a role and an incarnation")
-    if (request.role != pb.ROLE_ACTOR and not request.address) or (
-        request.role == pb.ROLE_REPLAY and not request.shard
-    ):
+    lacks_address = request.role != pb.ROLE_ACTOR and not request.address
+    lacks_shard = request.role == pb.ROLE_REPLAY and not request.shard
+    if lacks_address or lacks_shard:
         raise MessageError("a learner registers with an address, and a replay server with a shard too")
     if request.address and not _ADDRESS.fullmatch(request.address):  # gRPC would take "unix:..." for a path
         raise MessageError("an address must be HOST:PORT")
@@ -118,10 +137,8 @@ def _check_registration(request: pb.RegisterRequest) -> None:
 
 
 def _check_heartbeat(beat: pb.Heartbeat) -> None:
-    if (
-        max(len(beat.counters), len(beat.gauges), len(beat.inserted), len(beat.problems), len(beat.statistics))
-        > MAX_REPORTED
-    ):
+    reported = (beat.counters, beat.gauges, beat.inserted, beat.problems, beat.statistics)
+    if any(len(values) > MAX_REPORTED for values in reported):
         raise MessageError(f"a heartbeat may hold at most {MAX_REPORTED} values of each kind")
     if not all(name.isidentifier() and name.isascii() and len(name) <= 64 for name in (*beat.counters, *beat.gauges)):
         raise MessageError("counters and gauges are named by identifiers of at most 64 characters")
@@ -129,14 +146,21 @@ def _check_heartbeat(beat: pb.Heartbeat) -> None:
         raise MessageError("a counter is negative, or too large")
     if not all(len(each.name) <= MAX_NAME and abs(each.total) < 1e100 for each in beat.statistics):
         raise MessageError(f"a statistic must be finite, and named in at most {MAX_NAME} characters")
-    for picture in beat.pictures:
-        too_large = len(picture.png) > MAX_PICTURE_BYTES or max(picture.width, picture.height) > 1 << 16
-        if too_large or len(beat.pictures) > MAX_PICTURES or len(picture.name) > MAX_NAME:
-            raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
-    for episodes in (beat.episodes, beat.evaluation.episodes):
-        if not len(episodes.returns) == len(episodes.lengths) <= MAX_EPISODES:
-            raise MessageError(f"episodes need as many returns as lengths, and at most {MAX_EPISODES:,}")
-        if len(episodes.successes) not in (0, len(episodes.returns)):
-            raise MessageError("episodes need as many successes as returns, or none")
-        if not all(abs(value) < 1e100 for value in episodes.returns):
-            raise MessageError("an episode's return is not finite")
+    if len(beat.pictures) > MAX_PICTURES or any(_is_too_large(picture) for picture in beat.pictures):
+        raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
+    _check_episodes(beat.episodes)
+    _check_episodes(beat.evaluation.episodes)
+
+
+def _is_too_large(picture: pb.Picture) -> bool:
+    longest_side = max(picture.width, picture.height)
+    return len(picture.png) > MAX_PICTURE_BYTES or longest_side > 1 << 16 or len(picture.name) > MAX_NAME
+
+
+def _check_episodes(episodes: pb.Episodes) -> None:
+    if not len(episodes.returns) == len(episodes.lengths) <= MAX_EPISODES:
+        raise MessageError(f"episodes need as many returns as lengths, and at most {MAX_EPISODES:,}")
+    if len(episodes.successes) not in (0, len(episodes.returns)):
+        raise MessageError("episodes need as many successes as returns, or none")
+    if not all(abs(value) < 1e100 for value in episodes.returns):
+        raise MessageError("an episode's return is not finite")

@@ -18,17 +18,20 @@ _RELAYED = ("/covey.v1.Learner/", "/covey.v1.Replay/", "/grpc.health.v1.Health/C
 
 
 class Relay(grpc.aio.ServerInterceptor):
-    """Bytes pass through undecoded, and each is read only once the last is written, so back-pressure carries through.
+    """A gRPC interceptor that forwards calls from one registered process to another.
 
-    Callers open a connection of their own for it, and so does the relay, so heartbeats never queue behind it.
+    Bytes pass through undecoded, and each message is read only once the last is written, so back-pressure carries
+    through. Callers and the relay both open connections of their own for it, so heartbeats never queue behind it.
     """
 
     def __init__(self, state: RunState, security: Security) -> None:
-        self._state, self._security = state, security
+        self._state = state
+        self._security = security
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._calls: Counter[str] = Counter()
 
     async def intercept_service(self, continuation: Callable[..., Awaitable[Any]], handler_call_details: Any) -> Any:
+        """Forward a call whose metadata names another process, and leave any other to the evolver."""
         metadata = dict(handler_call_details.invocation_metadata)
         if RELAY_TO not in metadata:
             return await continuation(handler_call_details)
@@ -38,7 +41,8 @@ class Relay(grpc.aio.ServerInterceptor):
     async def _forward(
         self, method: str, source: str, target: str, requests: AsyncIterator[bytes], context: Context
     ) -> None:
-        caller, server = self._state.processes.get(source), self._state.processes.get(target)
+        caller = self._state.processes.get(source)
+        server = self._state.processes.get(target)
         if not (caller and server and server.alive and server.address and method.startswith(_RELAYED)):
             await context.abort(grpc.StatusCode.NOT_FOUND, "the relay joins only registered processes")
         if target not in self._channels:
@@ -56,7 +60,7 @@ class Relay(grpc.aio.ServerInterceptor):
             self._calls[target] -= 1
 
     async def close_unused(self, everything: bool = False) -> None:
-        """Channels to processes that are gone."""
+        """Close the idle channels to processes that are gone, or with `everything` all channels."""
         for target in list(self._channels):
             server = self._state.processes.get(target)
             if everything or not (self._calls[target] or (server and server.alive)):

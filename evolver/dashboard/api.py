@@ -1,4 +1,4 @@
-"""The routes. They run on the evolver's own event loop, so they read the run directly."""
+"""The HTTP routes. They run on the evolver's own event loop, so they read the run directly."""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -29,13 +29,22 @@ Limit = Annotated[int, Query(ge=1, le=5000)]
 
 
 class Controls(Protocol):
-    def set_paused(self, paused: bool) -> None: ...
-    def stop(self) -> None: ...
-    def save_checkpoints(self) -> Awaitable[list[str]]: ...
+    """What the dashboard may do to a live run."""
+
+    def set_paused(self, paused: bool) -> None:
+        """Pause or resume the run."""
+
+    def stop(self) -> None:
+        """Begin to stop the run."""
+
+    def save_checkpoints(self) -> Awaitable[list[str]]:
+        """Save a checkpoint of each training member, and give their paths."""
 
 
 @dataclass(frozen=True)
 class Source:
+    """All that the routes read from: a live run, or the directory that one left."""
+
     directory: RunDirectory
     config: Config
     database: Database
@@ -45,8 +54,10 @@ class Source:
 
 
 class Curve(BaseModel):
+    """The points of one metric for one member."""
+
     member: int
-    """-1 for the run as a whole."""
+    """The member's number, or -1 for the run as a whole."""
     total: int
     """Points in the range asked for, before paging or thinning."""
     env_steps: list[int]
@@ -55,6 +66,7 @@ class Curve(BaseModel):
 
 
 def make_app(source: Source, guard: Guard) -> FastAPI:
+    """Build the web app that serves the API, the Prometheus metrics and the page, all behind the guard."""
     # The interactive docs are off, since they load their scripts from the internet.
     app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
     app.middleware("http")(guard.check)
@@ -78,45 +90,49 @@ def make_app(source: Source, guard: Guard) -> FastAPI:
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """The status, for Prometheus."""
+        """Return the status in Prometheus's text format."""
         return Response(prometheus.render(source.status()), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
 def _reading(source: Source) -> APIRouter:
-    router, database = APIRouter(), source.database
+    router = APIRouter()
+    database = source.database
 
     @router.get("/status")
     async def status() -> Status:
-        """The run, its members and processes, and recent events."""
+        """Return the status of the run, its members and its processes, with recent events."""
         return source.status()
 
     @router.get("/members")
     async def members() -> list[MemberStatus]:
+        """List the members, including those that have retired."""
         return source.status().members
 
     @router.get("/processes")
     async def processes() -> list[ProcessStatus]:
+        """List the registered processes, including those that have recently gone."""
         return source.status().processes
 
     @router.get("/config")
     async def config() -> dict[str, Any]:
-        """As `covey check` prints it."""
+        """Return the run's config, as `covey check` prints it."""
         return source.config.model_dump(mode="json")
 
     @router.get("/generations")
     async def generations(skip: Skip = 0, limit: Limit = 1000) -> list[Generation]:
+        """List the generations, with each one's ranking and elites."""
         return database.generations(skip, limit)
 
     @router.get("/lineage")
     async def lineage(skip: Skip = 0, limit: Limit = 1000) -> list[LineageRecord]:
-        """Each time that a member started: from whom, and with what settings."""
+        """List each start of a member, with its parents and its hyperparameters."""
         return database.lineage(skip, limit)
 
     @router.get("/series")
     async def series() -> list[Series]:
-        """What has been recorded."""
+        """List the metrics that have been recorded, for each member."""
         return database.series()
 
     @router.get("/series/{name:path}")
@@ -132,22 +148,26 @@ def _reading(source: Source) -> APIRouter:
             bool, Query(description="Spread `limit` points over the whole range, in place of paging.")
         ] = False,
     ) -> list[Curve]:
-        """One curve for each member. A series that has no points yet gives none."""
+        """Return one curve of this metric for each member. A metric that has no points yet gives none."""
         found = []
         for each in database.series():
             if each.name == name and member in (None, each.member):
                 positions = database.positions(each, axis, start, end)
-                points = database.points(
-                    each, _thinned(positions, limit) if thin else list(positions[skip : skip + limit])
+                chosen = _thinned(positions, limit) if thin else list(positions[skip : skip + limit])
+                points = database.points(each, chosen)
+                curve = Curve(
+                    member=each.member,
+                    total=len(positions),
+                    env_steps=[env_steps for env_steps, _, _ in points],
+                    seconds=[seconds for _, seconds, _ in points],
+                    values=[value for _, _, value in points],
                 )
-                env_steps, seconds, values = ([point[index] for point in points] for index in range(3))
-                curve = {"env_steps": env_steps, "seconds": seconds, "values": values}
-                found.append(Curve.model_validate(curve | {"member": each.member, "total": len(positions)}))
+                found.append(curve)
         return found
 
     @router.get("/policy", response_class=Response)
     async def policy() -> FileResponse:
-        """The best checkpoint, which `covey.load_policy` and `covey eval` take as it is."""
+        """Download the best checkpoint, which `covey.load_policy` and `covey eval` take as it is."""
         best = source.database.load().best
         saved = [each for each in source.directory.saved_checkpoints() if best and each.id == best.checkpoint]
         if not saved:
@@ -158,7 +178,10 @@ def _reading(source: Source) -> APIRouter:
 
 
 def _thinned(positions: range, limit: int) -> list[int]:
-    """Keeps the newest point. The stride is a power of two, so that a growing curve does not shimmer."""
+    """Pick at most `limit` evenly spaced positions, always including the newest.
+
+    The stride is a power of two, so that a growing curve keeps the same points from one refresh to the next.
+    """
     if len(positions) <= limit or limit == 1:
         return list(positions[-limit:])
     stride = 2 ** math.ceil(math.log2(len(positions) / (limit - 1)))
@@ -181,12 +204,13 @@ def _controlling(source: Source) -> APIRouter:
 
     @router.post("/resume")
     async def resume() -> Status:
+        """Let a paused run go on."""
         controls().set_paused(False)
         return source.status()
 
     @router.post("/checkpoint")
     async def checkpoint() -> list[str]:
-        """Answers once the files are on disk, with their paths."""
+        """Save a checkpoint of each training member, and answer with the paths once they are on disk."""
         return await controls().save_checkpoints()
 
     @router.post("/stop")

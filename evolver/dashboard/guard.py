@@ -22,19 +22,24 @@ _MAX_LOGIN_BYTES = 4096
 
 
 class Guard:
+    """The middleware that every request to the dashboard's port passes through."""
+
     def __init__(self, host: str, security: Security) -> None:
-        self._security, self._loopback_only = security, is_loopback(host) and not security.token
+        self._security = security
+        self._loopback_only = is_loopback(host) and not security.token
         # Browsers send cookies to every port of a host, so this must not be the token that also opens gRPC.
         self._pass = hmac.new((security.token or "").encode(), b"dashboard", "sha256").hexdigest()
         self._cookie = f"covey-{self._pass[:8]}"
 
     async def check(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
+        """Refuse a request that comes from another site or lacks the token, and answer any other."""
         response = self._refuse_other_sites(request) or await self._ask_for_token(request) or await answer(request)
         response.headers.update(_HEADERS)
         return response
 
     def _refuse_other_sites(self, request: Request) -> Response | None:
-        host, origin = request.headers.get("host", ""), request.headers.get("origin")
+        host = request.headers.get("host", "")
+        origin = request.headers.get("origin")
         name = host.rpartition(":")[0] if host[-1:].isdigit() and ":" in host else host
         if self._loopback_only and not is_loopback(name):  # a site can point its own name at 127.0.0.1
             return JSONResponse({"detail": "open this page as localhost"}, 403)
@@ -61,7 +66,8 @@ class Guard:
     async def _log_in(self, request: Request) -> Response:
         body = b""
         async for piece in request.stream():
-            if len(body := body + piece) > _MAX_LOGIN_BYTES:
+            body += piece
+            if len(body) > _MAX_LOGIN_BYTES:
                 return JSONResponse({"detail": "that is too long to be a token"}, 413)
         token = parse_qs(body.decode(errors="replace")).get("token", [""])[0].strip()
         if not self._security.accepts(f"Bearer {token}"):

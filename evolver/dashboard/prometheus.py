@@ -22,7 +22,8 @@ class _StatusCollector(Collector):
         self._status = status
 
     def collect(self) -> Iterator[Metric]:
-        run, processes = self._status.run, self._status.processes
+        run = self._status.run
+        processes = self._status.processes
         yield CounterMetricFamily("covey_env_steps", "Environment steps stored", run.env_steps)
         for name, total in run.counters.items():
             yield CounterMetricFamily(f"covey_{name}", "Summed over the run's processes", total)
@@ -46,4 +47,5 @@ def _labelled(name: str, meaning: str, label: str, values: dict[str, float]) -> 
 
 
 def render(status: Status) -> bytes:
+    """Format a status for Prometheus to scrape."""
     return generate_latest(_StatusCollector(status))

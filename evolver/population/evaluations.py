@@ -10,43 +10,60 @@ from common.v1 import evolver_pb2 as pb
 from evolver.cluster.registry import derived_seed
 from evolver.storage.state import Member, Process, RunState, Score
 
-_SEED_PATH = 100  # apart from the roles' numbers, which start the processes' paths
+_SEED_PATH = 100  # no role has this number, so no process shares an evaluation's seed
 
 
 @dataclass
 class Job:
+    """One evaluation: a checkpoint, how many episodes to play with it, and the actor that plays them."""
+
     id: int
     checkpoint: SavedCheckpoint
-    epoch: int
+    term: int
     episodes: int
     confirming: bool
-    settings: dict[str, float]
+    hyperparameters: dict[str, float]
     actor: str | None = None
 
 
 class Evaluations:
-    """A member has at most one under way: first as a request for a checkpoint, then as a job."""
+    """The evaluations under way. A member has at most one: first a request for a checkpoint, and then a job."""
 
     def __init__(self, state: RunState, config: Config) -> None:
         self.jobs: dict[int, Job] = {}
-        self._state, self._config = state, config
-        self._requests: dict[int, int] = {}
+        """The job under way for each member that has one."""
+        self._state = state
+        self._config = config
+        self._requests: dict[int, int] = {}  # the checkpoint request that each member's evaluation awaits
 
     def is_busy(self, member: Member) -> bool:
+        """Say whether the member has an evaluation under way."""
         return member.number in self._requests or member.number in self.jobs
 
     def begin(self, member: Member) -> None:
+        """Start an evaluation, by asking the member's learner for a checkpoint."""
         member.request += 1
         self._requests[member.number] = member.request
 
     def on_checkpoint(self, member: Member, checkpoint: SavedCheckpoint | None) -> None:
-        if member.answered >= self._requests.get(member.number, member.answered + 1):
-            del self._requests[member.number]
-            if checkpoint:
-                self._add(Job(0, checkpoint, member.epoch, self._config.evaluation.episodes, False, member.settings))
+        """Make a job of the checkpoint if an evaluation awaited it. With None, for a failed save, drop the request."""
+        awaited = self._requests.get(member.number)
+        if awaited is None or member.answered < awaited:
+            return
+        del self._requests[member.number]
+        if checkpoint:
+            job = Job(
+                id=0,  # _add numbers it
+                checkpoint=checkpoint,
+                term=member.epoch,
+                episodes=self._config.evaluation.episodes,
+                confirming=False,
+                hyperparameters=member.hyperparameters,
+            )
+            self._add(job)
 
     def assign_actors(self) -> None:
-        """A member's own actors come first, but any actor can play any checkpoint."""
+        """Give a free actor to each job that lacks a live one, preferring the member's own actors."""
         actors = {actor.incarnation: actor for actor in self._state.live("actor") if actor.declared}
         busy = Counter(job.actor for job in self.jobs.values())
         for member, job in self.jobs.items():
@@ -57,7 +74,7 @@ class Evaluations:
                 busy[job.actor] += 1
 
     def orders(self) -> dict[str | None, pb.EvaluationJob]:
-        """By the actor's incarnation."""
+        """Return each job as an order, keyed by its actor's incarnation."""
         return {
             job.actor: pb.EvaluationJob(
                 id=job.id,
@@ -69,7 +86,10 @@ class Evaluations:
         }
 
     def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | None:
-        """None if no job awaits this result, or the actor gave the job up."""
+        """Turn an actor's result into a score, and start a confirming job if the score meets `stop.return`.
+
+        This returns None if no job awaits the result, or if the actor gave the job up.
+        """
         job = next((job for job in self.jobs.values() if (job.id, job.actor) == (result.job, actor.incarnation)), None)
         returns = list(result.episodes.returns)
         if job is None:
@@ -80,25 +100,28 @@ class Evaluations:
         score = Score(
             checkpoint=job.checkpoint.id,
             member=job.checkpoint.member,
-            epoch=job.epoch,
+            epoch=job.term,
             env_steps=job.checkpoint.env_steps,
             mean=statistics.fmean(returns),
             standard_error=statistics.stdev(returns) / len(returns) ** 0.5 if len(returns) > 1 else 0,
             episodes=len(returns),
             success_rate=statistics.fmean(result.episodes.successes) if result.episodes.successes else None,
             confirming=job.confirming,
-            settings=job.settings,
+            hyperparameters=job.hyperparameters,
         )
         if self.needs_confirming(score):
             self._add(replace(job, episodes=self._config.evaluation.confirm_episodes, confirming=True))
         return score
 
     def needs_confirming(self, score: Score) -> bool:
+        """Say whether a score meets `stop.return` but has yet to be checked on fresh episodes."""
         target = self._config.stop.return_
         return target is not None and score.mean >= target and not score.confirming
 
     def solves(self, score: Score | None) -> bool:
-        target, margin = self._config.stop.return_, self._config.evaluation.confirm_margin
+        """Say whether a confirming score beats `stop.return` by `confirm_margin` standard errors."""
+        target = self._config.stop.return_
+        margin = self._config.evaluation.confirm_margin
         if score is None or target is None:
             return False
         return score.confirming and score.mean - margin * score.standard_error >= target

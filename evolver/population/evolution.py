@@ -1,4 +1,7 @@
-"""Runs generations. A replacement becomes a checkpoint of the member, so to its learner it is just a restore."""
+"""Population-based training and the cross-entropy method, one generation at a time.
+
+A member is replaced by writing a new checkpoint for it, so its learner only ever has to restore one.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +19,21 @@ from evolver.storage.checkpoints import CheckpointStore
 from evolver.storage.database import Database, Generation
 from evolver.storage.state import Cause, Member, RunState
 
-_SEED_PATH = 101
+_SEED_PATH = 101  # no role has this number, so no process shares evolution's seeds
 
 
 @dataclass(frozen=True)
 class ExploitStep:
+    """A decision to restart a member from other members' weights, with new hyperparameters."""
+
     member: int
     cause: Cause
-    settings: search.Settings
+    settings: search.Hyperparameters
+    """The hyperparameters that the member restarts with."""
     parents: list[SavedCheckpoint]
-    """With none, the member starts from a fresh network."""
+    """The checkpoints that it inherits from, the best first. With none, it starts from a fresh network."""
     updates: int
+    """The member's own count of updates, which it keeps."""
     seed: int
 
     def write(self, path: Path, config: Config) -> None:
@@ -42,20 +49,27 @@ class ExploitStep:
 
 
 class Evolution:
+    """The part of the evolver that ranks the members and decides which to replace or retire."""
+
     def __init__(self, state: RunState, config: Config, checkpoints: CheckpointStore, database: Database) -> None:
         self.exploit_steps: dict[int, ExploitStep] = {}
-        """Decided, but not yet on disk. By member."""
-        self._state, self._config, self._checkpoints, self._database = state, config, checkpoints, database
+        """The exploit steps that are decided but not yet on disk, by member."""
+        self._state = state
+        self._config = config
+        self._checkpoints = checkpoints
+        self._database = database
 
-    def first_settings(self) -> search.Settings:
+    def draw_hyperparameters(self) -> search.Hyperparameters:
+        """Draw a new member's hyperparameters from the search space."""
         return search.draw(self._config, self._state.choice_counts, self._random())
 
-    def welcome(self, member: Member) -> None:
-        """One that joins late starts from the elites, rather than from nothing."""
+    def start_from_elites(self, member: Member) -> None:
+        """Plan for a member that joins late to inherit from the elites, if there are any yet."""
         if parents := self._parents_among(self._state.elites):
-            self._plan(member, "joined", parents, member.settings)
+            self._plan(member, "joined", parents, member.hyperparameters)
 
     def advance(self) -> Generation | None:
+        """Plan restarts for diverged members, and run a generation if one is due. Return that generation."""
         if self._config.evolution.method == "none":
             return None
         for member in self._state.members:
@@ -66,32 +80,41 @@ class Evolution:
         return self._run_generation(ranking) if ranking and not self.exploit_steps else None
 
     def _ranking(self) -> list[Fitness] | None:
-        """None until a generation is due. Members that are dead, diverged or without actors are not waited for."""
-        state, settings = self._state, self._config.evolution
+        """Rank the members, the best first, or return None if no generation is due.
+
+        A generation does not wait for members that have diverged, or that lack a learner or actors.
+        """
+        state = self._state
+        options = self._config.evolution
         served = {actor.member for actor in state.live("actor")}
-        members = [each for each in state.training_members() if settings.share_replay or each.number in served]
+        members = [each for each in state.training_members() if options.share_replay or each.number in served]
         scored = [member for member in members if member.new_scores and self._checkpoints.latest(member.number)]
-        complete = all(len(member.new_scores) >= settings.scores for member in members)
-        overdue = state.seconds - state.generation_started >= settings.generation_seconds
+        complete = all(len(member.new_scores) >= options.scores for member in members)
+        overdue = state.seconds - state.generation_started >= options.generation_seconds
         if len(scored) < 2 or not (complete or overdue):
             return None
         return sorted((Fitness.of(member.new_scores) for member in scored), key=lambda fitness: -fitness.mean)
 
     def _run_generation(self, ranking: list[Fitness]) -> Generation:
-        state, settings, random = self._state, self._config.evolution, self._random()
-        if settings.method == "pbt":
-            chosen = selection.select_pbt(ranking, settings.fraction or 0.25, random)
+        state = self._state
+        options = self._config.evolution
+        random = self._random()
+        if options.method == "pbt":
+            chosen = selection.select_pbt(ranking, options.fraction or 0.25, random)
         else:
-            chosen = selection.select_cem(ranking, settings.fraction or 0.3)
-        state.generation, state.generation_started, state.elites = state.generation + 1, state.seconds, chosen.elites
-        elites = [state.members[number].settings for number in chosen.elites]
+            chosen = selection.select_cem(ranking, options.fraction or 0.3)
+        state.generation += 1
+        state.generation_started = state.seconds
+        state.elites = chosen.elites
+        elites = [state.members[number].hyperparameters for number in chosen.elites]
         state.choice_counts = search.count_choices(self._config, state.choice_counts, elites)
-        for member in (state.members[fitness.member] for fitness in ranking):
+        for ranked in ranking:
+            member = state.members[ranked.member]
             member.outside_elite = 0 if member.number in chosen.elites else member.outside_elite + 1
-            if settings.method == "cem" and member.outside_elite >= settings.retire_after:
+            if options.method == "cem" and member.outside_elite >= options.retire_after:
                 state.retire(member)
             elif parents := chosen.parents.get(member.number):
-                inherited = state.members[random.choice(parents)].settings
+                inherited = state.members[random.choice(parents)].hyperparameters
                 mutated = search.mutate(self._config, inherited, state.choice_counts, random)
                 self._plan(member, "replaced", [self._latest(parent) for parent in parents], mutated)
         for member in state.members:
@@ -108,11 +131,12 @@ class Evolution:
         return generation
 
     def _revive(self, member: Member) -> None:
+        """Restart a diverged member from the elites, or else from the best healthy member, or else afresh."""
         scored = sorted((each for each in self._state.members if each.scores), key=lambda each: -each.scores[-1].mean)
         parents = self._parents_among(self._state.elites) or self._parents_among([each.number for each in scored])[:1]
-        inherited = self._state.members[parents[0].member].settings if parents else {}
-        settings = search.mutate(self._config, inherited, self._state.choice_counts, self._random())
-        self._plan(member, "diverged", parents, settings)
+        inherited = self._state.members[parents[0].member].hyperparameters if parents else {}
+        hyperparameters = search.mutate(self._config, inherited, self._state.choice_counts, self._random())
+        self._plan(member, "diverged", parents, hyperparameters)
 
     def _parents_among(self, numbers: list[int]) -> list[SavedCheckpoint]:
         healthy = {member.number for member in self._state.training_members()}
@@ -124,9 +148,13 @@ class Evolution:
         assert latest is not None
         return latest
 
-    def _plan(self, member: Member, cause: Cause, parents: list[SavedCheckpoint], settings: search.Settings) -> None:
+    def _plan(
+        self, member: Member, cause: Cause, parents: list[SavedCheckpoint], hyperparameters: search.Hyperparameters
+    ) -> None:
         seed = int(self._random().integers(2**63))
-        self.exploit_steps[member.number] = ExploitStep(member.number, cause, settings, parents, member.updates, seed)
+        self.exploit_steps[member.number] = ExploitStep(
+            member.number, cause, hyperparameters, parents, member.updates, seed
+        )
 
     def _random(self) -> np.random.Generator:
         self._state.draws += 1

@@ -1,4 +1,4 @@
-"""Members' lives: who trains each, from which checkpoint, and what becomes of their scores and uploads."""
+"""Keeping track of members: which learner trains each, from which checkpoint, and how each has scored."""
 
 import math
 from pathlib import Path
@@ -23,32 +23,25 @@ _KEPT_SCORES = 16
 
 
 class Population:
+    """The run's members, with their learners, checkpoints and scores."""
+
     def __init__(
         self, state: RunState, config: Config, database: Database, checkpoints: CheckpointStore, metrics: Metrics
     ) -> None:
-        self._state, self._config, self._database, self._checkpoints, self._metrics = (
-            state,
-            config,
-            database,
-            checkpoints,
-            metrics,
-        )
+        self._state = state
+        self._config = config
+        self._database = database
+        self._checkpoints = checkpoints
+        self._metrics = metrics
         self.evaluations = Evaluations(state, config)
         self.evolution = Evolution(state, config, checkpoints, database)
-        members = state.current_members()
-        members.sort(key=lambda member: -member.scores[-1].mean if member.scores else math.inf)
-        for surplus in members[config.evolution.population :]:  # a resume may have shrunk the population
-            state.retire(surplus)
-        for member in state.members:  # or changed the search space, or what made a member diverge
-            member.recover()
-            drawn = self.evolution.first_settings()
-            member.settings = {
-                key: member.settings[key] if config.allows(key, member.settings.get(key)) else drawn[key]
-                for key in drawn
-            }
+        self._fit_members_to_config()
 
     def place_learners(self) -> None:
-        """A member whose learner is gone goes to a spare. Until there is one, the old learner may still come back."""
+        """Give each spare learner a member that lacks one, or a new member if there is room for one.
+
+        Until a spare takes a member over, its old learner may still come back to it.
+        """
         state = self._state
         for spare in (learner for learner in state.live("learner") if learner.member is None):
             members = state.current_members()
@@ -58,19 +51,24 @@ class Population:
                 self._hand_over(self._new_member(members), spare)
 
     def evolve(self) -> None:
+        """Let evolution make the decisions that are due, and announce any new generation."""
         if generation := self.evolution.advance():
             ranking = ", ".join(f"{member} ({show_return(fitness)})" for member, fitness in generation.fitness.items())
             self._metrics.event(f"generation {generation.number} ranks members {ranking}")
 
     def reserve_checkpoint(self, member: int) -> SavedCheckpoint:
+        """Choose the id and path of a member's next checkpoint. Nothing is written yet."""
         self._state.last_checkpoint += 1
         return self._checkpoints.directory.new_checkpoint(self._state.last_checkpoint, member, self._state.env_steps)
 
-    def complete(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
-        """`saved` is where the birth was written, if it has parents."""
+    def complete_exploit_step(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
+        """Restart a member as an exploit step decided, in a new term.
+
+        `saved` is the checkpoint that was written for it, or None if it has no parents and starts afresh.
+        """
         member = self._state.members[exploit_step.member]
         member.recover()
-        member.settings = exploit_step.settings
+        member.hyperparameters = exploit_step.settings
         member.scores = []
         if saved:
             self._checkpoints.add(saved)
@@ -78,85 +76,124 @@ class Population:
         origin = f"from member {' and '.join(map(str, parents))}" if parents else "afresh"
         shown = "".join(f", {key.partition('.')[2]} {value:.4g}" for key, value in exploit_step.settings.items())
         self._metrics.event(f"member {member.number} starts again {origin}{shown}")
-        self._record(member, exploit_step.cause, parents)
+        self._record_lineage(member, exploit_step.cause, parents)
         member.next_evaluation = self._state.steps_of(member) + self._config.evaluation.every_steps
-        self._begin_epoch(member, saved.id if saved else None)
+        self._begin_term(member, saved.id if saved else None)
 
     def current_member(self, number: int, version: Version) -> Member:
+        """Return the member that a learner speaks for, and refuse a version from a term that is over."""
         members = self._state.members
         if number >= len(members) or members[number].epoch != version.epoch or members[number].condition == "retired":
-            raise RefusalError(grpc.StatusCode.ABORTED, f"member {number} is not in epoch {version.epoch}")
+            raise RefusalError(grpc.StatusCode.ABORTED, f"member {number} is not in term {version.epoch}")
         return members[number]
 
     def keep_checkpoint(self, upload: Path, member: Member, version: Version, request: int) -> SavedCheckpoint:
-        """`upload` is a whole, checked file in the checkpoints' folder."""
-        state, saved = self._state, self.reserve_checkpoint(member.number)
+        """Make an upload the member's newest checkpoint, and prune its older ones.
+
+        `upload` must be a whole, checked file in the checkpoints' folder.
+        """
+        state = self._state
+        saved = self.reserve_checkpoint(member.number)
         upload.replace(saved.path)
         self._checkpoints.add(saved)
         member.updates = max(member.updates, version.update)
-        self.settle_request(member, request, saved)
+        self.acknowledge_request(member, request, saved)
+        # In a population, `latest` follows the member with the best score for as long as that member trains.
         leader = state.members[state.best.member] if state.best else member
         if leader is member or leader not in state.training_members():
             self._checkpoints.name(saved.id, "latest")
-        in_use = [job.checkpoint.id for job in self.evaluations.jobs.values()]
-        in_use += [
-            parent.id for exploit_step in self.evolution.exploit_steps.values() for parent in exploit_step.parents
-        ]
-        in_use += [state.best.checkpoint] if state.best else []
-        self._checkpoints.prune(member.number, self._config.checkpoint.keep, in_use)
-        for each in state.members:
-            if each.condition == "retired":
-                self._checkpoints.prune(each.number, 0, in_use)
+        self._prune_checkpoints(member)
         state.has_checkpoints = True
         self._database.save(state)
         return saved
 
-    def settle_request(self, member: Member, request: int, saved: SavedCheckpoint | None) -> None:
-        """Without `saved` it could not be written. Training goes on, and the next one is tried when it is due."""
+    def acknowledge_request(self, member: Member, request: int, saved: SavedCheckpoint | None) -> None:
+        """Note that the member's learner has answered a request for a checkpoint.
+
+        `saved` is None if the file could not be written. Training then goes on, and the next save is tried when it is
+        due.
+        """
         member.answered = max(member.answered, min(request, member.request))
         self.evaluations.on_checkpoint(member, saved)
 
     def request_checkpoints(self) -> dict[int, int]:
-        """The request that each training member must answer."""
+        """Ask every training member for a checkpoint, and return the request number for each."""
         members = self._state.training_members()
         for member in members:
             member.request += 1
         return {member.number: member.request for member in members}
 
     def take_score(self, score: Score) -> None:
-        state, config, member = self._state, self._config, self._state.members[score.member]
+        """Credit a score to its member and announce it. If it is the best so far, its checkpoint becomes `best`."""
+        state = self._state
+        member = state.members[score.member]
         if score.epoch == member.epoch:  # otherwise it was earned by weights that the member no longer has
             member.scores = [*member.scores, score][-_KEPT_SCORES:]
             if not score.confirming:
-                member.new_scores = [*member.new_scores, score][-config.evolution.scores :]
-        who = f"member {score.member}: " if config.evolution.population > 1 else ""
-        kind = "fresh episodes" if score.confirming else "episodes"
-        text = f"{who}return {show_return(score.mean)} over {score.episodes} {kind} at step {score.env_steps:,}"
-        self._metrics.event(text if score.success_rate is None else f"{text}; {score.success_rate:.0%} were successes")
+                member.new_scores = [*member.new_scores, score][-self._config.evolution.scores :]
+        self._announce(score)
         if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
             return
-        by = config.evaluation.best_by
+        by = self._config.evaluation.best_by
         if by == "success" and score.success_rate is None and state.best is None:
             advice = 'no episode ended with info["is_success"], so the best is by return; set evaluation.success_return'
             self._metrics.event(advice, level="warning")
-        if state.best is None or score.fitness(by) >= state.best.fitness(by) or self.evaluations.solves(score):
-            self._checkpoints.name(score.checkpoint, "best")
-            state.best = score
-            self._database.save(state)
-            if config.evolution.population > 1 or score.settings:
-                winner = config.with_hyperparameters(score.settings).model_copy(update={"evolution": EvolutionConfig()})
-                write_atomically(
-                    self._checkpoints.directory.best_config, yaml_text.dump(winner.model_dump(mode="json"))
-                )
+        if state.best is None or score.ranking_key(by) >= state.best.ranking_key(by) or self.evaluations.solves(score):
+            self._make_best(score)
+
+    def _announce(self, score: Score) -> None:
+        kind = "fresh episodes" if score.confirming else "episodes"
+        text = f"return {show_return(score.mean)} over {score.episodes} {kind} at step {score.env_steps:,}"
+        if self._config.evolution.population > 1:
+            text = f"member {score.member}: {text}"
+        if score.success_rate is not None:
+            text += f"; {score.success_rate:.0%} were successes"
+        self._metrics.event(text)
+
+    def _make_best(self, score: Score) -> None:
+        self._checkpoints.name(score.checkpoint, "best")
+        self._state.best = score
+        self._database.save(self._state)
+        if self._config.evolution.population > 1 or score.hyperparameters:
+            # best.yaml trains the winner's hyperparameters alone, without a population.
+            winner = self._config.with_hyperparameters(score.hyperparameters)
+            winner = winner.model_copy(update={"evolution": EvolutionConfig()})
+            write_atomically(self._checkpoints.directory.best_config, yaml_text.dump(winner.model_dump(mode="json")))
+
+    def _fit_members_to_config(self) -> None:
+        """A resume may have shrunk the population, changed the search space, or mended what made a member diverge."""
+        best_first = self._state.current_members()
+        best_first.sort(key=lambda member: -member.scores[-1].mean if member.scores else math.inf)
+        for surplus in best_first[self._config.evolution.population :]:
+            self._state.retire(surplus)
+        for member in self._state.members:
+            member.recover()
+            hyperparameters = self.evolution.draw_hyperparameters()
+            for key in hyperparameters:
+                if self._config.allows(key, member.hyperparameters.get(key)):
+                    hyperparameters[key] = member.hyperparameters[key]
+            member.hyperparameters = hyperparameters
+
+    def _prune_checkpoints(self, member: Member) -> None:
+        in_use = [job.checkpoint.id for job in self.evaluations.jobs.values()]
+        for exploit_step in self.evolution.exploit_steps.values():
+            in_use.extend(parent.id for parent in exploit_step.parents)
+        if self._state.best:
+            in_use.append(self._state.best.checkpoint)
+        self._checkpoints.prune(member.number, self._config.checkpoint.keep, in_use)
+        for each in self._state.members:
+            if each.condition == "retired":
+                self._checkpoints.prune(each.number, 0, in_use)
 
     def _new_member(self, others: list[Member]) -> Member:
-        state, taken = self._state, {member.table for member in others}
+        state = self._state
+        taken = {member.table for member in others}
         table = 0 if self._config.evolution.share_replay else min(set(range(len(others) + 1)) - taken)
-        member = Member(number=len(state.members), table=table, settings=self.evolution.first_settings())
+        member = Member(number=len(state.members), table=table, hyperparameters=self.evolution.draw_hyperparameters())
         state.members.append(member)
-        self.evolution.welcome(member)
+        self.evolution.start_from_elites(member)
         if member.number not in self.evolution.exploit_steps:
-            self._record(member, "joined", [])
+            self._record_lineage(member, "joined", [])
         return member
 
     def _hand_over(self, member: Member, learner: Process) -> None:
@@ -168,14 +205,17 @@ class Population:
         latest = self._checkpoints.latest(member.number)
         source = f" from the checkpoint at step {latest.env_steps:,}" if latest else ""
         self._metrics.event(f"trains member {member.number}{source}", learner.id)
-        self._begin_epoch(member, latest.id if latest else None)
+        self._begin_term(member, latest.id if latest else None)
 
-    def _begin_epoch(self, member: Member, checkpoint: int | None) -> None:
-        member.epoch, member.new_scores = member.epoch + 1, []
-        member.start = checkpoint or (INITIAL if self._checkpoints.path(INITIAL) else None)
-        self._database.save(self._state)  # an epoch must never be given out twice
+    def _begin_term(self, member: Member, checkpoint: int | None) -> None:
+        member.epoch += 1
+        member.new_scores = []
+        member.start = checkpoint
+        if checkpoint is None and self._checkpoints.path(INITIAL):
+            member.start = INITIAL
+        self._database.save(self._state)  # a term's number must never be given out twice
 
-    def _record(self, member: Member, cause: Cause, parents: list[int]) -> None:
+    def _record_lineage(self, member: Member, cause: Cause, parents: list[int]) -> None:
         state = self._state
         self._database.add_lineage_record(
             LineageRecord(
@@ -185,6 +225,6 @@ class Population:
                 generation=state.generation,
                 env_steps=state.env_steps,
                 seconds=state.seconds,
-                settings=member.settings,
+                hyperparameters=member.hyperparameters,
             )
         )

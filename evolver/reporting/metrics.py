@@ -34,8 +34,10 @@ class _Spread:
 
     def add(self, values: Iterable[float]) -> None:
         for value in values:
-            self.count, self.total = self.count + 1, self.total + value
-            self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
+            self.count += 1
+            self.total += value
+            self.lowest = min(self.lowest, value)
+            self.highest = max(self.highest, value)
 
     def series(self, name: str) -> dict[str, float]:
         if not self.count:
@@ -55,8 +57,13 @@ class _WeightedMean:
 
 
 class Metrics:
+    """The collector of what processes report, which it writes out as points in TensorBoard and the database."""
+
     def __init__(self, state: RunState, database: Database, folder: Path, one_member: bool) -> None:
-        self._state, self._database, self._folder, self._one_member = state, database, folder, one_member
+        self._state = state
+        self._database = database
+        self._folder = folder
+        self._one_member = one_member
         self._writers: dict[Path, EventFileWriter] = {}
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
         self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
@@ -67,17 +74,20 @@ class Metrics:
         self._next_point = 0.0
 
     def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
+        """Log a line, and store it for the status and the dashboard."""
         prefix = "" if source == "evolver" else f"{source}: "
         log.log(logging.WARNING if level == "warning" else logging.INFO, "%s%s", prefix, text)
         self._database.add_event(level, source, text)
 
     def add_training(self, member: int, episodes: pb.Episodes) -> None:
+        """Count training episodes that have ended towards the member's next point."""
         self._training[member]["train/return"].add(episodes.returns)
         self._training[member]["train/length"].add(episodes.lengths)
         self._training[member]["train/success"].add(episodes.successes)
         self._recent_returns[member].extend(episodes.returns)
 
     def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
+        """Count the statistics that an environment reported towards the member's next point."""
         for each in reported:
             if each.name in self._statistic_names or len(self._statistic_names) < MAX_REPORTED:
                 self._statistic_names.add(each.name)
@@ -94,14 +104,19 @@ class Metrics:
                 means.setdefault(name, _WeightedMean()).add(value, updates)
 
     def add_evaluation(self, score: Score, episodes: pb.Episodes) -> None:
-        kind, returns, lengths = "confirmation" if score.confirming else "eval", _Spread(), _Spread()
+        """Write an evaluation's points at once, at the step at which its checkpoint was taken."""
+        kind = "confirmation" if score.confirming else "eval"
+        returns = _Spread()
+        lengths = _Spread()
         returns.add(episodes.returns)
         lengths.add(episodes.lengths)
         values = returns.series(f"{kind}/return") | lengths.series(f"{kind}/length")
-        values |= {} if score.success_rate is None else {f"{kind}/success_rate": score.success_rate}
+        if score.success_rate is not None:
+            values[f"{kind}/success_rate"] = score.success_rate
         self._write(values, score.member, score.env_steps)
 
     def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
+        """Write a learner's pictures to TensorBoard."""
         for picture in pictures:
             event = Event(wall_time=time.time(), step=self._state.env_steps)
             image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
@@ -109,29 +124,35 @@ class Metrics:
             self._to_tensorboard(event, member)
 
     def train_return(self, member: int) -> float | None:
+        """Return the mean of the member's last 20 training returns, or None before the first."""
         return statistics.fmean(returns) if (returns := self._recent_returns[member]) else None
 
     def rate(self, counter: str, process: str = "run") -> float:
-        """A counter's growth in a second, over the last few. `run` has the sums, with `env_steps`."""
+        """Return how much a process's counter grew per second, over the last few seconds.
+
+        The process `run` stands for the sums over all processes, and also has the counter `env_steps`.
+        """
         if len(self._history) < 2:
             return 0.0
-        (then, before), (now, after) = self._history[0], self._history[-1]
+        then, before = self._history[0]
+        now, after = self._history[-1]
         if process not in after:
             return 0.0
         return max(0, after[process].get(counter, 0) - before.get(process, {}).get(counter, 0)) / (now - then)
 
     def policy_lag(self, process: str = "run") -> float | None:
-        """How many updates behind actors' policies were when they were replaced."""
+        """Return how many updates behind actors' policies were, on average, when they were replaced."""
         changes = self.rate("policy_changes", process)
         return self.rate("policy_lag_total", process) / changes if changes else None
 
     def replay_fill(self) -> float | None:
+        """Return the share of the replay servers' capacity that is in use, or None if they report none."""
         servers = self._state.live("replay")
         capacity = sum(server.gauges.get("capacity", 0) for server in servers)
         return sum(server.gauges.get("rows", 0) for server in servers) / capacity if capacity else None
 
     def sample(self, now: float, record: bool) -> None:
-        """To be called about once a second."""
+        """Note the counters for `rate`, and with `record` write points if they are due. Call it once a second."""
         state = self._state
         counters = {process.id: dict(process.counters) for process in state.processes.values() if process.alive}
         self._history.append((now, counters | {"run": state.counters | {"env_steps": state.env_steps}}))
@@ -140,6 +161,7 @@ class Metrics:
             self.record()
 
     def record(self) -> None:
+        """Write one point of each series, from what has been reported since the last."""
         state = self._state
         overall = {
             "speed/steps_per_second": self.rate("env_steps"),
@@ -153,6 +175,7 @@ class Metrics:
             self._write(values, member.number, state.env_steps)
 
     def close(self) -> None:
+        """Flush and close the TensorBoard files."""
         for writer in self._writers.values():
             writer.close()
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from evolver.phases import ReportedState
 from evolver.run import Run
 from evolver.storage.database import Event
-from evolver.storage.state import Condition, Member, Process, Role
+from evolver.storage.state import Condition, Member, Process, Role, WithHyperparameters
 
 Bottleneck = Literal["actors", "replay", "learner"]
 MemberState = Literal["training", "without actors", "without learner", "diverged", "retired"]
@@ -16,6 +16,8 @@ _RECENT_EVENTS = 40
 
 
 class RunStatus(BaseModel):
+    """The state, totals and speed of the run as a whole."""
+
     state: ReportedState
     live: bool = True
     """False when this was read from a run's directory, rather than from its evolver."""
@@ -27,27 +29,29 @@ class RunStatus(BaseModel):
     updates: int
     seconds: float
     eval_return: float | None
-    """The latest score, of the member for which that is highest."""
+    """The highest of the members' latest scores."""
     best_return: float | None
     generation: int
     steps_per_second: float
     updates_per_second: float
     progress: float | None
-    """From 0 to 1, towards the nearest limit."""
+    """How far the run is towards its nearest limit, from 0 to 1."""
     seconds_left: float | None
     replay_fill: float | None
     bottleneck: Bottleneck | None
     counters: dict[str, float]
 
 
-class MemberStatus(BaseModel):
+class MemberStatus(WithHyperparameters):
+    """The state, hyperparameters and latest scores of one member."""
+
     id: int
     state: MemberState
-    settings: dict[str, int | float]
     env_steps: int
-    """In its table."""
+    """The steps stored in its table."""
     learner: str | None
     epoch: int
+    """The number of its term, which rises whenever it gets a learner or loads a checkpoint."""
     updates: int
     actors: int
     eval_return: float | None
@@ -55,6 +59,8 @@ class MemberStatus(BaseModel):
 
 
 class ProcessStatus(BaseModel):
+    """Where one process runs, which member it serves and how fast it works."""
+
     role: Role
     id: str
     host: str
@@ -71,6 +77,8 @@ class ProcessStatus(BaseModel):
 
 
 class Status(BaseModel):
+    """All that `covey status --json` prints and /api/status returns."""
+
     run: RunStatus
     members: list[MemberStatus]
     processes: list[ProcessStatus]
@@ -78,10 +86,13 @@ class Status(BaseModel):
 
 
 def describe(run: Run) -> Status:
-    state, metrics = run.state, run.metrics
+    """Take the run's status as it is now."""
+    state = run.state
+    metrics = run.metrics
     members = [_member(run, member) for member in state.members]
     roles: tuple[Role, ...] = ("learner", "replay", "actor")
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
+    latest_scores = [member.scores[-1].mean for member in state.current_members() if member.scores]
     progress, seconds_left = _progress(run)
     return Status(
         run=RunStatus(
@@ -93,14 +104,7 @@ def describe(run: Run) -> Status:
             env_steps=state.env_steps,
             updates=state.updates,
             seconds=state.seconds,
-            eval_return=max(
-                (
-                    member.eval_return
-                    for member in members
-                    if member.eval_return is not None and member.state != "retired"
-                ),
-                default=None,
-            ),
+            eval_return=max(latest_scores, default=None),
             best_return=state.best.mean if state.best else None,
             generation=state.generation,
             steps_per_second=metrics.rate("env_steps"),
@@ -142,7 +146,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
     return MemberStatus(
         id=member.number,
         state=state,
-        settings=member.settings,
+        hyperparameters=member.hyperparameters,
         env_steps=run.state.steps_of(member),
         learner=learner.id if learner else None,
         epoch=member.epoch,
@@ -163,7 +167,9 @@ def _process(run: Run, process: Process) -> ProcessStatus:
 
 
 def _progress(run: Run) -> tuple[float | None, float | None]:
-    state, stop = run.state, run.config.stop
+    """Return the share of the nearest limit that is done, and an estimate of the seconds left."""
+    state = run.state
+    stop = run.config.stop
     limits = [
         (state.env_steps, stop.env_steps, run.metrics.rate("env_steps")),
         (state.updates, stop.updates, run.metrics.rate("updates")),
@@ -176,7 +182,10 @@ def _progress(run: Run) -> tuple[float | None, float | None]:
 
 
 def _bottleneck(run: Run) -> Bottleneck | None:
-    """An idle learner is waiting either for the limiter, and so for actors, or for batches that are on their way."""
+    """Name the role that limits the run's speed.
+
+    An idle learner is waiting either for the rate limiter, and so for actors, or for batches that are on their way.
+    """
     rate = run.metrics.rate
     learners = [learner for learner in run.state.live("learner") if learner.member is not None]
     if not learners or not rate("env_steps"):

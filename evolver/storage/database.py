@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from common.errors import InputError
 from common.files import check_format
-from evolver.storage.state import Cause, RunState
+from evolver.storage.state import Cause, RunState, WithHyperparameters
 
 FORMAT = 1
 WHOLE_RUN = -1  # in place of a member's number
@@ -40,6 +40,8 @@ Axis = Literal["env_steps", "seconds"]
 
 
 class Event(BaseModel):
+    """One line of the run's log, as the status and the dashboard show it."""
+
     id: int
     time: float
     level: Level
@@ -48,16 +50,18 @@ class Event(BaseModel):
 
 
 class Generation(BaseModel):
+    """The record of one selection: how the members ranked, and which were the elites."""
+
     number: int
     env_steps: int
     seconds: float
     fitness: dict[int, float]
-    """By member, the best first."""
+    """The mean evaluation return of each ranked member, the best first."""
     elites: list[int]
 
 
-class LineageRecord(BaseModel):
-    """A member's start, or a fresh one."""
+class LineageRecord(WithHyperparameters):
+    """The record of a member starting or restarting: why, from which parents, and with what hyperparameters."""
 
     member: int
     cause: Cause
@@ -65,19 +69,23 @@ class LineageRecord(BaseModel):
     generation: int
     env_steps: int
     seconds: float
-    settings: dict[str, int | float]
 
 
 class Series(BaseModel):
+    """The index entry for one metric of one member."""
+
     id: int
     name: str
     member: int
-    """-1 for the run as a whole."""
+    """The member's number, or -1 for the run as a whole."""
     points: int
 
 
 class Database:
-    """Writes gather in one transaction, which `save` commits along with the state."""
+    """The run's state, events, lineage and metrics, in one SQLite file.
+
+    Writes gather in one transaction, which `save` commits along with the state.
+    """
 
     def __init__(self, path: Path, read_only: bool = False) -> None:
         try:
@@ -94,27 +102,32 @@ class Database:
             raise InputError(f"cannot open {path}: {error}") from error
 
     def load(self) -> RunState:
+        """Read the run's state, which is empty for a new run."""
         return RunState.model_validate_json(self.document("state") or "{}")
 
     def save(self, state: RunState) -> None:
+        """Store the run's state, and commit it with every write since the last save."""
         self.put_document("state", state)
         self._connection.commit()
 
     def document(self, name: str) -> str | None:
+        """Return the JSON that is stored under this name, if any."""
         row = self._connection.execute("SELECT json FROM documents WHERE name = ?", (name,)).fetchone()
-        return row and row[0]
+        return row[0] if row else None
 
     def put_document(self, name: str, document: BaseModel) -> None:
+        """Store a model as JSON under this name, in place of any earlier one."""
         self._connection.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, document.model_dump_json()))
 
     def add_event(self, level: Level, source: str, text: str) -> None:
+        """Append an event, and drop the oldest once there are too many."""
         added = self._connection.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (time.time(), level, source, text)
         )
         self._connection.execute("DELETE FROM events WHERE id <= ?", ((added.lastrowid or 0) - _KEPT_EVENTS,))
 
     def recent_events(self, count: int) -> list[Event]:
-        """With the latest warnings too, which routine events would otherwise push out of sight."""
+        """List the last `count` events, plus the latest warnings, which routine events would push out."""
         query = """
             SELECT * FROM (SELECT * FROM events ORDER BY id DESC LIMIT ?)
             UNION SELECT * FROM (SELECT * FROM events WHERE level = 'warning' ORDER BY id DESC LIMIT 10) ORDER BY id
@@ -123,20 +136,26 @@ class Database:
         return [Event(**dict(zip(Event.model_fields, row, strict=True))) for row in rows]
 
     def add_generation(self, generation: Generation) -> None:
+        """Append the record of a generation."""
         self._connection.execute("INSERT INTO generations VALUES (NULL, ?)", (generation.model_dump_json(),))
 
     def add_lineage_record(self, record: LineageRecord) -> None:
-        self._connection.execute("INSERT INTO lineage VALUES (NULL, ?)", (record.model_dump_json(),))
+        """Append the record of a member's start."""
+        stored = record.model_dump_json(exclude={"hyperparameters"})  # on disk they are `settings`
+        self._connection.execute("INSERT INTO lineage VALUES (NULL, ?)", (stored,))
 
     def generations(self, skip: int, limit: int) -> list[Generation]:
+        """List up to `limit` generations, leaving out the oldest `skip`."""
         rows = self._connection.execute("SELECT json FROM generations WHERE id > ? ORDER BY id LIMIT ?", (skip, limit))
         return [Generation.model_validate_json(text) for (text,) in rows]
 
     def lineage(self, skip: int, limit: int) -> list[LineageRecord]:
+        """List up to `limit` lineage records, leaving out the oldest `skip`."""
         rows = self._connection.execute("SELECT json FROM lineage WHERE id > ? ORDER BY id LIMIT ?", (skip, limit))
         return [LineageRecord.model_validate_json(text) for (text,) in rows]
 
     def add_points(self, values: Mapping[str, float], member: int, env_steps: int, seconds: float) -> None:
+        """Append one point to each named series of a member, and create any series that is new."""
         grow = """
             INSERT INTO series VALUES (NULL, ?, ?, 1) ON CONFLICT (name, member) DO UPDATE SET points = points + 1
             RETURNING id, points - 1
@@ -146,20 +165,25 @@ class Database:
             self._connection.execute("INSERT INTO points VALUES (?, ?, ?, ?, ?)", (*place, env_steps, seconds, value))
 
     def series(self) -> list[Series]:
+        """List every series, by name and then by member."""
         rows = self._connection.execute("SELECT * FROM series ORDER BY name, member")
         return [Series(**dict(zip(Series.model_fields, row, strict=True))) for row in rows]
 
     def positions(self, series: Series, axis: Axis, start: float, end: float) -> range:
-        """Those of the points from `start` to `end`. Like `points`, this costs the same for a series of any length."""
+        """Find the positions of the points from `start` to `end` on an axis, inclusive.
+
+        This is a binary search, so a long series costs little more than a short one.
+        """
 
         def coordinate(position: int) -> float:
-            return self.points(series, [position])[0][axis == "seconds"]
+            env_steps, seconds, _ = self.points(series, [position])[0]
+            return seconds if axis == "seconds" else env_steps
 
         whole = range(series.points)
         return range(bisect.bisect_left(whole, start, key=coordinate), bisect.bisect_right(whole, end, key=coordinate))
 
     def points(self, series: Series, positions: list[int]) -> list[tuple[int, float, float]]:
-        """(env_steps, seconds, value) at each position."""
+        """Return (env_steps, seconds, value) for each of these positions in a series."""
         query = """
             SELECT env_steps, seconds, value FROM points
             WHERE series = ? AND position IN (SELECT value FROM json_each(?)) ORDER BY position
@@ -167,4 +191,5 @@ class Database:
         return self._connection.execute(query, (series.id, json.dumps(positions))).fetchall()
 
     def close(self) -> None:
+        """Close the file. Writes since the last `save` are lost."""
         self._connection.close()

@@ -1,9 +1,9 @@
 """All that the evolver must remember across a restart."""
 
 import uuid
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, computed_field
 
 Role = Literal["actor", "learner", "replay"]
 Cause = Literal["joined", "replaced", "diverged"]
@@ -11,8 +11,31 @@ Cause = Literal["joined", "replaced", "diverged"]
 Condition = Literal["healthy", "diverged", "retired"]
 
 
+_READ_AS = AliasChoices("hyperparameters", "settings")
+_StoredHyperparameters = Annotated[
+    dict[str, int | float], Field(validation_alias=_READ_AS, serialization_alias="settings")
+]
+"""Release 0.1 stored hyperparameters as `settings`, and so that is still their name on disk."""
+
+
+class WithHyperparameters(BaseModel):
+    """The base of API replies that show a member's hyperparameters, under that name and the older `settings`."""
+
+    hyperparameters: Annotated[dict[str, int | float], Field(validation_alias=_READ_AS)]
+    """The member's values from the search space, by dotted config key."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def settings(self) -> dict[str, int | float]:
+        """The same as `hyperparameters`."""
+        return self.hyperparameters
+
+
 class Process(BaseModel):
+    """An actor, learner or replay server that has registered, with its placement and what it last reported."""
+
     incarnation: str
+    """A random id, which is new each time the process starts."""
     role: Role
     id: str
     seed: int
@@ -21,58 +44,74 @@ class Process(BaseModel):
     machine: str
     address: str = ""
     shard: str = ""
+    """The name of the data that a replay server holds."""
     alive: bool = True
     left: bool = False
-    """It said goodbye, as opposed to falling silent."""
+    """Whether it announced its exit, as opposed to falling silent."""
     declared: bool = False
-    """An actor's environment has been found to match the run's."""
+    """Whether an actor's environment has been found to match the run's."""
     member: int | None = None
     writes_to: str | None = None
-    """An actor's shard."""
+    """The shard that an actor sends its steps to."""
     counters: dict[str, float] = {}
     inserted: dict[int, int] = {}
     gauges: dict[str, float] = {}
 
 
 class Score(BaseModel):
+    """The result of evaluating one checkpoint."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
     checkpoint: int
     member: int
     epoch: int
+    """The member's term when the checkpoint was taken."""
     env_steps: int
     mean: float
     standard_error: float
     episodes: int
     success_rate: float | None = None
     confirming: bool = False
-    """These were the fresh episodes played after a score that met the target."""
-    settings: dict[str, int | float] = {}
+    """Whether these are the fresh episodes that check an earlier score, which met `stop.return`."""
+    hyperparameters: _StoredHyperparameters = {}
 
-    def fitness(self, best_by: str) -> tuple[float, float]:
-        return (self.success_rate or 0) if best_by == "success" else 0, self.mean
+    def ranking_key(self, best_by: str) -> tuple[float, float]:
+        """Order scores as `evaluation.best_by` asks: by mean return, or by success rate and then mean return."""
+        if best_by == "success":
+            return self.success_rate or 0, self.mean
+        return 0, self.mean
 
 
 class Member(BaseModel):
+    """One policy in training. A run without evolution has a single member."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
     number: int
     table: int
-    settings: dict[str, int | float] = {}
-    """Its values from the search space."""
+    """The replay table that it reads."""
+    hyperparameters: _StoredHyperparameters = {}
+    """Its values from the search space, by dotted config key."""
     epoch: int = 0
+    """The number of its term. A new term begins whenever it gets a learner or loads a checkpoint."""
     learner: str | None = None
     """Its learner's incarnation."""
     start: int | None = None
-    """The checkpoint that this epoch starts from."""
+    """The checkpoint that this term starts from."""
     updates: int = 0
     request: int = 0
-    """Raised to ask the learner for a checkpoint."""
+    """The evolver raises this to ask the learner for a checkpoint."""
     answered: int = 0
+    """The highest `request` that the learner has answered."""
     next_evaluation: int = 0
-    """In the steps of the member's table."""
+    """The next evaluation is due when the member's table has stored this many steps."""
     scores: list[Score] = []
-    """The most recent ones."""
+    """Its most recent scores, the oldest first."""
     new_scores: list[Score] = []
-    """Those that count in the next generation."""
+    """The scores that count in the next generation."""
     outside_elite: int = 0
-    """For how many generations in a row."""
+    """For how many generations in a row it has not been an elite."""
     failure: str | None = None
     """How it diverged, if it has."""
     retired: bool = False
@@ -109,15 +148,17 @@ class Member(BaseModel):
 
 
 class RunState(BaseModel):
+    """The whole of the run's stored state, which the database keeps as one JSON document."""
+
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     spec_json: str = ""
     seconds: float = 0
     paused: bool = False
     finished: bool = False
-    """It has reached its limit and had its last evaluation."""
+    """Whether the run has reached its limit and had its last evaluation."""
     registered: dict[Role, int] = {}
     counters: dict[str, float] = {}
-    """Summed over every process that the run has had."""
+    """Each counter, summed over every process that the run has had."""
     inserted: dict[int, int] = {}
     """Steps stored in each table."""
     shards: dict[str, list[int]] = {}
@@ -129,25 +170,30 @@ class RunState(BaseModel):
     generation_started: float = 0
     elites: list[int] = []
     choice_counts: dict[str, dict[float, int]] = {}
+    """How often each choice of each searched key has been among the elites."""
     draws: int = 0
-    """Random streams that evolution has used."""
+    """How many random streams evolution has used."""
     best: Score | None = None
     members: list[Member] = []
     processes: dict[str, Process] = {}
-    """By incarnation."""
+    """The registered processes, by incarnation."""
 
     @property
     def env_steps(self) -> int:
+        """The environment steps stored so far, over all tables."""
         return sum(self.inserted.values())
 
     @property
     def updates(self) -> int:
+        """The learners' updates so far, over all members."""
         return sum(member.updates for member in self.members)
 
     def live(self, role: Role) -> list[Process]:
+        """List the processes of one role that hold a lease."""
         return [process for process in self.processes.values() if process.alive and process.role == role]
 
     def steps_of(self, member: Member) -> int:
+        """Count the environment steps stored in the member's table."""
         return self.inserted.get(member.table, 0)
 
     def current_members(self) -> list[Member]:
@@ -161,12 +207,12 @@ class RunState(BaseModel):
         return [member for member in self.members if member.condition == "healthy" and self.learner_of(member)]
 
     def retire(self, member: Member) -> None:
-        """Its learner becomes a spare, and so starts over as a new member."""
+        """Retire a member and free its learner, which can then take a new member."""
         if learner := self.processes.get(member.learner or ""):
             learner.member = None
         member.retire()
 
     def learner_of(self, member: Member) -> Process | None:
-        """Its learner, if that is alive."""
+        """Return the member's learner, or None if it has no live one."""
         learner = self.processes.get(member.learner or "")
         return learner if learner and learner.alive else None

@@ -1,6 +1,8 @@
 """The evolver's decisions, with made-up processes and a made-up clock."""
 
 import asyncio
+import json
+import shutil
 from collections import Counter
 from functools import cache
 from pathlib import Path
@@ -15,9 +17,10 @@ from common.rpc.server import RefusalError
 from common.runs.checkpoint import Checkpoint
 from common.v1 import evolver_pb2 as pb
 from common.v1.data_pb2 import PolicyVersion
-from evolver.daemon import _carry_out_births
+from evolver.daemon import _apply_exploit_steps
 from evolver.reporting import status
 from evolver.run import Run
+from evolver.storage.database import Database
 from evolver.storage.planning import plan_run
 from evolver.storage.state import Score
 
@@ -64,7 +67,7 @@ class Stage:
             for name in self.beating:
                 self.say(name, inserted=self.steps)
             self.run.tick(self.now)
-            asyncio.run(_carry_out_births(self.run))
+            asyncio.run(_apply_exploit_steps(self.run))
 
     def say(self, name, **fields):
         self.run.hear(pb.Heartbeat(incarnation=name, **fields), self.now)
@@ -152,7 +155,7 @@ def test_a_spare_takes_over_from_the_last_checkpoint_and_the_old_learner_is_refu
     assert (work.member, work.epoch, work.start.checkpoint) == (0, 2, stage.run.checkpoints.latest(0).id)
     stage.say("learner-0")
     assert not stage.orders("learner-0").HasField("learner")
-    with pytest.raises(RefusalError, match="not in epoch 1"):
+    with pytest.raises(RefusalError, match="not in term 1"):
         stage.run.population.current_member(0, Version(1, 500))
 
 
@@ -221,6 +224,33 @@ def test_cem_leaves_the_elites_alone_and_retires_a_member_that_never_joins_them(
     assert stage.lineage()[3:] == [(0, "replaced", [1, 2]), (3, "joined", [1, 2])]
     works = [stage.orders(name).learner for name in stage.live("learner")]
     assert [(work.member, work.start.HasField("checkpoint")) for work in works] == [(3, True), (1, False), (2, False)]
+
+
+def test_hyperparameters_are_stored_as_settings_and_shown_under_both_names():
+    stage = Stage(PBT, learners=2, actors=2)
+    stage.train()
+    stage.score({0: 1})
+    database = stage.run.database
+    expected = stage.run.state.members[0].hyperparameters
+    assert list(expected) == ["algorithm.learning_rate"]
+    state = json.loads(database.document("state"))
+    (lineage,) = database._connection.execute("SELECT json FROM lineage WHERE id = 1").fetchone()
+    for stored in (state["members"][0], state["members"][0]["scores"][0], state["best"], json.loads(lineage)):
+        assert stored["settings"] == expected
+        assert "hyperparameters" not in stored
+    assert database.load().members[0].hyperparameters == expected
+    for reply in (status.describe(stage.run).members[0], database.lineage(0, 1)[0]):
+        shown = json.loads(reply.model_dump_json(by_alias=True))
+        assert shown["hyperparameters"] == shown["settings"] == expected
+
+
+def test_the_hyperparameters_that_release_0_1_stored_are_read():
+    stored = Path(__file__).parents[1] / "stored/0.1/population/run.sqlite"
+    database = Database(Path(shutil.copy(stored, "run.sqlite")))
+    state = database.load()
+    members = status.Status.model_validate_json(database.document("status")).members
+    assert all(each.hyperparameters for each in [state.best, *state.members, *members, *database.lineage(0, 100)])
+    assert json.loads(state.model_dump_json()) == json.loads(database.document("state"))
 
 
 def restart(stage, overrides):

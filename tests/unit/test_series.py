@@ -11,7 +11,7 @@ from evolver.dashboard.guard import Guard
 from evolver.storage.database import Database
 
 
-def store_with(points, name="run.sqlite"):
+def database_with(points, name="run.sqlite"):
     database = Database(Path(name))
     for index in range(points):
         database.add_points({"loss": index}, 0, env_steps=10 * index, seconds=index / 2)
@@ -36,14 +36,14 @@ def curve(database, query):
     ],
 )
 def test_series_are_paged_by_steps_and_by_time(query, values, total):
-    found = curve(store_with(100), query)
+    found = curve(database_with(100), query)
     assert (found["values"], found["total"], found["env_steps"]) == (values, total, [10 * value for value in values])
 
 
 def test_a_long_series_costs_the_database_no_more_work_than_a_short_one():
     work = []
     for points in (1000, 64_000):
-        database, ticks = store_with(points, f"{points}.sqlite"), []
+        database, ticks = database_with(points, f"{points}.sqlite"), []
         database._connection.set_progress_handler(lambda ticks=ticks: ticks.append(1), 10)
         assert len(curve(database, "thin=true&limit=600")["values"]) == 501
         work.append(len(ticks))
@@ -51,6 +51,6 @@ def test_a_long_series_costs_the_database_no_more_work_than_a_short_one():
 
 
 def test_a_database_from_a_later_version_is_refused():
-    store_with(0)._connection.execute("PRAGMA user_version = 99")
+    database_with(0)._connection.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="has format 99"):
         Database(Path("run.sqlite"))

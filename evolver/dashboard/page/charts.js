@@ -45,20 +45,20 @@ export function showEvolution(lineage, { run, members }, axis, search) {
   }
   const [tree, ...charts] = panel.querySelectorAll(".chart");
   const lives = members.map((member) => {
-    const starts = lineage.filter((descent) => descent.member === member.id);
+    const starts = lineage.filter((record) => record.member === member.id);
     return { id: member.id, starts, x: [...starts, member.state === "retired" ? starts.at(-1) : run].filter(Boolean).map((at) => at[axis]) };
   }).filter((life) => life.starts.length);
 
   const lanes = lives.map(({ id, x }) => line(id, [x[0], x.at(-1)], [id, id]));
   const gifts = members.map(({ id }) => {
-    const children = lineage.filter((descent) => descent.parents.includes(id));
+    const children = lineage.filter((record) => record.parents.includes(id));
     const trace = line(id, children.flatMap((child) => [child[axis], child[axis], null]), children.flatMap((child) => [id, child.member, null]), { width: 1.2 });
     return { ...trace, mode: "lines+markers", marker: { color: colourOf(id), size: children.flatMap(() => [0, 8, 0]), opacity: 1, line: { width: 0 } } };
   });
   plot(tree, [...lanes, ...gifts], axis, "No member has started yet.", { dtick: Math.ceil(members.length / 8), showgrid: false, autorange: "reversed" });
 
   keys.forEach((key, index) => {
-    const traces = lives.map(({ id, starts, x }) => line(id, x, [...starts, starts.at(-1)].map((start) => start.settings[key]), { shape: "hv" }));
+    const traces = lives.map(({ id, starts, x }) => line(id, x, [...starts, starts.at(-1)].map((start) => start.hyperparameters[key]), { shape: "hv" }));
     plot(charts[index], traces, axis, "No member has started yet.", search[key].log_uniform ? logScale(search[key].log_uniform) : {});
   });
 }

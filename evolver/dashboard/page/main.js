@@ -5,7 +5,7 @@ import { byId, element, fill } from "./elements.js";
 import { hasEnded, showEvents, showFigures, showMembers, showTopology } from "./panels.js";
 
 const POLL_MS = 2000;
-const MOST_DESCENTS = 2000;
+const MOST_LINEAGE_RECORDS = 2000;
 
 let [status, config, lastHeard, timer] = [null, null, null, null];
 let [lineage, lineageRead] = [[], 0];
@@ -21,7 +21,7 @@ const curves = (name) => (name ? call(`series/${encodeURIComponent(name)}?thin=t
 
 async function readLineage() {
   for (let page; (page = await call(`lineage?skip=${lineageRead}&limit=5000`)).length; ) {
-    [lineage, lineageRead] = [[...lineage, ...page].slice(-MOST_DESCENTS), lineageRead + page.length];
+    [lineage, lineageRead] = [[...lineage, ...page].slice(-MOST_LINEAGE_RECORDS), lineageRead + page.length];
   }
 }
 

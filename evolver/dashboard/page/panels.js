@@ -41,14 +41,14 @@ function figure(name, value, note, share = null) {
 export function showMembers({ run, members }) {
   const current = members.filter((member) => member.state !== "retired");
   if (!current.length) return fill(byId("members"), element("p", "empty", "No learner has joined yet."));
-  const keys = Object.keys(current[0].settings);
+  const keys = Object.keys(current[0].hyperparameters);
   const headings = ["Member", "State", "Evaluation", "Training", "Steps", "Updates", "Actors", ...keys.map(shortKey)];
   const rows = current.map((member) => {
     const dot = element("span", "dot");
     dot.style.color = colourOf(member.id);
     const state = member.state === "training" && run.state !== "running" ? run.state : member.state;
     const figures = [member.eval_return, member.train_return, member.env_steps, member.updates, member.actors];
-    const cells = [...figures, ...keys.map((key) => member.settings[key])].map((value) => element("td", "", number(value)));
+    const cells = [...figures, ...keys.map((key) => member.hyperparameters[key])].map((value) => element("td", "", number(value)));
     return element("tr", "", element("td", "", dot, `${member.id}`), element("td", member.state === "training" ? "" : "bad", state), ...cells);
   });
   fill(byId("members"), element("table", "", element("tr", "", ...headings.map((text) => element("th", "", text))), ...rows));
