@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.harness import FIRST_CORE, LAST_CORE, assignments, on_core, peer_python, run_peer, show_ratio
-from common.config.layers import load_config
+from common.config.loading import load_config
 from covey.scoring import Results
 
 _PRESET = "half-cheetah"

@@ -16,7 +16,7 @@ from typing import Any
 
 from benchmarks.harness import assignments, run_peer, show, show_ratio
 from common.config import Config
-from common.config.layers import load_config
+from common.config.loading import load_config
 
 SEEDS = range(5)  # the presets were tuned on others
 
@@ -83,7 +83,7 @@ def _preset_for_sb3(config: Config) -> tuple[dict[str, Any], int, float]:
     """Translates a preset for SB3, which has no critic layer norm, value scale or temperature rate of its own."""
     algorithm = config.algorithm.model_dump()
     copies = config.env.copies
-    updates = (config.replay.samples_per_insert or 0) * copies / config.batch_size
+    updates = (config.replay.samples_per_insert or 0) * copies / config.needs.batch_size
     hyperparameters = {name: algorithm[name] for name in ("learning_rate", "gamma", "tau", "batch_size")} | {
         "n_steps": algorithm["n_step"],
         "ent_coef": f"auto_{algorithm['initial_temperature']}",

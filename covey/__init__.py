@@ -12,13 +12,26 @@ from covey.name_clashes import refuse_name_clashes
 if TYPE_CHECKING:
     from common.errors import CoveyError, InputError, RunError
     from common.runs.summary import Summary
+    from covey.contract.suite import check_algorithm
     from covey.policy import Policy, load_policy
     from covey.scoring import Results, score
     from covey.training import train
 
-__all__ = ["CoveyError", "InputError", "Policy", "Results", "RunError", "Summary", "load_policy", "score", "train"]
+__all__ = [
+    "CoveyError",
+    "InputError",
+    "Policy",
+    "Results",
+    "RunError",
+    "Summary",
+    "check_algorithm",
+    "load_policy",
+    "score",
+    "train",
+]
 
 _MODULES = {
+    "check_algorithm": "covey.contract.suite",
     "Policy": "covey.policy",
     "load_policy": "covey.policy",
     "Results": "covey.scoring",

@@ -12,18 +12,20 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from common.config import Config
-from common.config.layers import ConfigSource, changes, load_config
+from common.config.loading import changes, load_config
+from common.config.sources import ConfigSource
 from common.errors import InputError
 from common.files import write_atomically
 from common.process.resources import available_cores
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory, find_checkpoint, user_run_path
+from common.runs.stored_config import read_config
 from common.runs.summary import Summary, has_finished, show_return
 from covey.output.curves import Point, draw_curves
 from covey.playback import evaluate
 from covey.training import train
 from evolver.storage.database import Database
-from evolver.storage.planning import RUNS, run_name
+from evolver.storage.run_names import RUNS, run_name
 
 # Far from the seeds that `covey eval` plays, since a config may have been tuned on those.
 _FIRST_EPISODE_SEED = 1_000_000
@@ -147,7 +149,7 @@ def _finished_seeds(folder: Path) -> list[int]:
 
 def _check_unchanged(run: RunDirectory, config: Config) -> None:
     """Refuses a run that was trained with another config, since one results file would then mix the two."""
-    if run.config.exists() and (changed := changes(load_config(run.config), config)):
+    if run.config.exists() and (changed := changes(read_config(run), config)):
         key, (old, new) = next(iter(changed.items()))
         raise InputError(f"{run.path} has {key} {old}, and not {new}; choose another --out")
 

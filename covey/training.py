@@ -5,14 +5,14 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from common.config.layers import ConfigSource
+from common.config.sources import ConfigSource
 from common.data.sizes import check_table_fits
 from common.errors import InputError
 from common.files import check_writable, path_from_variable, user_path
 from common.rpc.server import listen
 from common.runs.directory import user_run_path
 from common.runs.summary import Summary
-from covey.local.inspection import check_environment, check_start
+from covey.local.inspection import check_environment, check_start, check_user_code
 from covey.local.launcher import Launcher
 from covey.local.supervisor import Supervisor
 from covey.output.display import Progress
@@ -28,6 +28,7 @@ def train(
     seed: int | None = None,
     resume: bool = False,
     reload_network: bool = False,
+    reload_algorithm: bool = False,
     device: str = "auto",
     dashboard_port: int | None = None,
     dump: str | Path | None = None,
@@ -44,7 +45,7 @@ def train(
     folder = None if run_dir is None else user_run_path(run_dir)
     dump_file = user_path(dump) if dump else None
     path_from_variable("COVEY_CACHE_DIR")  # the learner would refuse a bad one only after the run was written
-    plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network)
+    plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network, reload_algorithm)
     if layout := check_environment(plan.config):
         plan.check_spec(layout.spec)
         check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
@@ -52,6 +53,7 @@ def train(
         raise InputError("the Unity editor is one instance, so it serves one actor and one member")
     if not resume:
         check_start(plan.config, layout)
+    check_user_code(plan.config, layout, plan.user_files)
     if dump_file:
         check_writable(dump_file)
     if dashboard_port:

@@ -21,7 +21,7 @@ from evolver.cluster.relay import Relay
 from evolver.reporting import status
 from evolver.run import Run
 from evolver.service import EvolverService
-from evolver.storage.planning import Plan, locked, network_digest
+from evolver.storage.planning import Plan, locked
 
 _TICK_SECONDS = 0.1
 _STATUS_SECONDS = 5
@@ -48,7 +48,9 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
         also_log_to(plan.directory.logs / "evolver.log")
         current = Run(plan.directory, plan.config, time.monotonic())
         try:
-            asyncio.run(_serve(life, current, options))
+            for warning in plan.warnings():
+                current.metrics.event(warning, level="warning")
+            asyncio.run(_serve(life, current, plan, options))
         except BaseException as error:
             current.phases.crash(str(error))
             raise
@@ -61,13 +63,13 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
     return current.outcome or "failed"
 
 
-async def _serve(life: Lifecycle, current: Run, options: EvolverOptions) -> None:
+async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOptions) -> None:
     host = options.host
     dashboard = options.dashboard
     security = options.security
     async with AsyncExitStack() as cleanup:
         alarm = cleanup.enter_context(alarm_for(life))
-        service = EvolverService(current, network_digest(current.directory), alarm.ring)
+        service = EvolverService(current, plan.digests(), alarm.ring)
         if dashboard:
             from evolver.dashboard import api, server  # imported late, since it takes a third of a second
 

@@ -4,7 +4,7 @@ import asyncio
 import os
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from common.policy.exported import Version
 from common.rpc.channels import PIECE_BYTES
 from common.rpc.server import Context, RefusalError, answering_errors
 from common.runs.checkpoint import Checkpoint
+from common.runs.user_files import Part
 from common.v1 import data_pb2, evolver_pb2_grpc
 from common.v1 import evolver_pb2 as pb
 from evolver.reporting import status
@@ -41,9 +42,9 @@ class _Attendee:
 class EvolverService(evolver_pb2_grpc.EvolverServicer):
     """The gRPC face of a `Run`. It calls `wake` when something has happened that needs a decision soon."""
 
-    def __init__(self, run: Run, network_digest: str, wake: Callable[[], None]) -> None:
+    def __init__(self, run: Run, digests: Mapping[Part, str], wake: Callable[[], None]) -> None:
         self._run = run
-        self._network_digest = network_digest
+        self._digests = digests
         self._wake = wake
         self._attendees: set[_Attendee] = set()
         self._saved = asyncio.Condition()
@@ -72,7 +73,8 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             id=process.id,
             seed=process.seed,
             config_json=run.config.for_workers(),
-            network_digest=self._network_digest,
+            network_digest=self._digests.get("network", ""),
+            algorithm_digest=self._digests.get("algorithm", ""),
         )
 
     @answering_errors

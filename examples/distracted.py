@@ -21,6 +21,7 @@ class Distracted(gymnasium.Env[NDArray[np.uint8], NDArray[np.float32]]):
         self._distractors = distractors
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[NDArray[np.uint8], dict[str, Any]]:
+        """Places the squares, with the red and the green one well apart."""
         super().reset(seed=seed)
         self._whole_way = 0.0
         while self._whole_way < 0.35:
@@ -30,6 +31,7 @@ class Distracted(gymnasium.Env[NDArray[np.uint8], NDArray[np.float32]]):
         return self._picture(), {}
 
     def step(self, action: NDArray[np.float32]) -> tuple[NDArray[np.uint8], float, bool, bool, dict[str, Any]]:
+        """Moves the squares, and pays for the progress towards the green one."""
         before = self._distance()
         self._agent = (self._agent + SPEED * action).clip(0, 1)
         self._others = (self._others + self.np_random.normal(0, SPEED, self._others.shape)).clip(0, 1)

@@ -1,7 +1,7 @@
-"""The learner's process: follows its orders, training on whatever replay delivers."""
+"""The learner's process: joins the run, checks its copies of the user's files, and starts the training loop."""
 
-import hashlib
 import uuid
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
@@ -13,18 +13,27 @@ from common.process.lifecycle import Lifecycle
 from common.process.resources import keep_freed_memory
 from common.rpc.evolver_client import EvolverClient
 from common.rpc.options import WorkerOptions
+from common.runs.user_files import Part, UserFiles, named_files
 from common.v1 import evolver_pb2 as pb
+from learner.assembly import UserCode
 from learner.service import serving_in_background
-from learner.training.loop import (
-    Learner,
-)
-from learner.update.engine import choose_device
+from learner.training.loop import TrainingLoop
+from learner.update.devices import choose_device
 from learner.update.ranks import Ranks, follow, under_torchrun
 
 _BEAT_SECONDS = 0.5
 
 
-def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", network_file: Path | None = None) -> None:
+def run(
+    life: Lifecycle,
+    options: WorkerOptions,
+    device_name: str = "auto",
+    network_file: Path | None = None,
+    algorithm_file: Path | None = None,
+) -> None:
+    """Serves and trains until the run ends. The files are this machine's copies of those that the config names."""
+    given: dict[Part, Path | None] = {"network": network_file, "algorithm": algorithm_file}
+    copies = {part: path for part, path in given.items() if path}
     device = choose_device(device_name)
     if device.index is not None:
         torch.cuda.set_device(device)  # where streams and graphs are made
@@ -33,7 +42,7 @@ def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", netw
     torch.set_flush_denormal(True)  # Adam's decaying moments otherwise slow a CPU several times over
     ranks = Ranks(device) if under_torchrun() else None
     if ranks and ranks.rank:
-        follow(ranks, network_file)
+        follow(ranks, copies)
         return
     incarnation = uuid.uuid4().hex
     with serving_in_background(options, incarnation) as (service, port):
@@ -43,29 +52,26 @@ def run(life: Lifecycle, options: WorkerOptions, device_name: str = "auto", netw
         with EvolverClient(life, options, registration, _BEAT_SECONDS) as evolver:
             if evolver.wait_for_welcome():
                 config = evolver.config()
-                network_file = _own_network_file(config, network_file, evolver.welcome.network_digest)
+                _check_files(config, copies, evolver.welcome)
+                code = UserCode(config, copies)
                 if spec := evolver.wait_for_spec():
-                    with closing(
-                        Learner(life, evolver, service, config, spec, network_file, ranks or device)
-                    ) as learner:
-                        learner.work()
+                    with closing(TrainingLoop(life, evolver, service, config, spec, code, ranks or device)) as loop:
+                        loop.work()
     if ranks:
         ranks.dismiss()
 
 
-def _own_network_file(config: Config, given: Path | None, digest: str) -> Path | None:
+def _check_files(config: Config, copies: Mapping[Part, Path], welcome: pb.RegisterReply) -> None:
     """Code never crosses the wire, so each learner reads its own copy, which must be the run's."""
-    if config.network.file is None:
-        return None
-    path = given or Path(config.network.file)
-    try:
-        found = hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-    except OSError as error:
-        raise InputError(
-            f"cannot read the network file {path}: {error.strerror}; give a copy with --network-file"
-        ) from None
-    if found != digest:
-        raise InputError(
-            f"{path} differs from the run's network file; give a copy of its network.py with --network-file"
-        )
-    return path
+    digests = {"network": welcome.network_digest, "algorithm": welcome.algorithm_digest}
+    for part, named in named_files(config).items():
+        path = copies.get(part, named)
+        try:
+            files = UserFiles.read(path, part)
+        except InputError as error:
+            raise InputError(f"{error}; give a copy with --{part}-file") from None
+        if not files.matches(digests[part]):
+            raise InputError(
+                f"{path}, or a module that it imports, differs from the run's {part} file; copy the run's {part}.py, "
+                f"with its {part}-modules folder if it has one, and give it with --{part}-file"
+            )

@@ -24,6 +24,8 @@ _LONG_POLL_SECONDS = 3
 
 
 class LearnerService(learner_pb2_grpc.LearnerServicer):
+    """Serves the newest policy that the training loop has published."""
+
     def __init__(self) -> None:
         self.central: CentralInference | None = None
         self.wanted = True
@@ -33,12 +35,14 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self._published = asyncio.Event()
 
     def publish(self, policy: ExportedPolicy | None) -> None:
-        """Any thread may call this. None withdraws the policy."""
+        """Replaces the policy, or with None withdraws it. Any thread may call this."""
         self.wanted = False
         self._loop.call_soon_threadsafe(self._replace, policy)
 
     @answering_errors
     async def PullPolicy(self, request: pb.PullPolicyRequest, context: Context) -> pb.PullPolicyReply:
+        """Answers with a policy that the caller does not have, or after a few seconds with nothing."""
+
         def is_news() -> bool:
             return self._policy is not None and self._policy.version != Version.of(request.version)
 
@@ -51,6 +55,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
 
     @answering_errors
     async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActReply:
+        """Chooses actions for an actor that uses central inference."""
         self.wanted = True
         if self._policy is None:
             await self._next_publication(1)
@@ -75,7 +80,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
 
 @contextmanager
 def serving_in_background(options: WorkerOptions, incarnation: str) -> Iterator[tuple[LearnerService, int]]:
-    """Yields the service and its port."""
+    """Serves on a thread of its own, and yields the service and its port."""
     started: Future[tuple[LearnerService, int]] = Future()
     finished: Future[None] = Future()
 

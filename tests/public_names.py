@@ -9,7 +9,7 @@ import typer
 from pydantic import BaseModel
 
 from common.config import Config
-from common.config.layers import preset_names
+from common.config.sources import preset_names
 from common.config.variants import VARIANTS
 from common.rpc.auth import Security
 from common.v1 import data_pb2, evolver_pb2, learner_pb2, replay_pb2
@@ -17,7 +17,7 @@ from covey.cli import app
 from evolver.dashboard import api
 from evolver.dashboard.guard import Guard
 
-MODULES = ("covey", "learner.networks")
+MODULES = ("covey", "covey.algorithms", "learner.networks")
 
 
 def public_names():

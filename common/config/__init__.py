@@ -1,4 +1,4 @@
-"""A run's settings: their schema, and how files, presets and overrides are layered into one."""
+"""A run's config: its schema, and how files, presets and overrides are layered into one."""
 
 from common.config.schema import Config
 

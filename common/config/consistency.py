@@ -1,24 +1,41 @@
-"""Refuses settings that are each valid, but cannot work together."""
+"""Finds values that are each valid, but cannot work together, or are unlikely to be what was meant."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
 
 from pydantic import ValidationError
 
-from common.config.algorithms import ALGORITHMS, CriticConfig, DeterministicConfig, RoundsConfig
+from common.config.algorithms import ALGORITHMS, AlgorithmConfig
+from common.config.algorithms.off_policy import OffPolicyConfig
 from common.config.auxiliaries import AUXILIARIES
-from common.errors import suggest
+from common.config.schema import Config
+from common.errors import InputError, suggest
 
-if TYPE_CHECKING:
-    from common.config.schema import Config
-
-_SHAPING = "batch_size sequence_length critics target_critics target_every atoms v_min v_max epochs rollout_steps"
-_FIXED = "max_lag round_seconds anneal_updates"
+# Few people want this many windows in a minibatch, but it is a usual number of steps.
+_LOOKS_LIKE_STEPS = 32
 
 
-def contradictions(config: "Config") -> Iterator[str]:
+def check_consistency(config: Config, origin: str | None = None) -> None:
+    """Raises an InputError for the first contradiction. `origin` is the file that the message should name."""
+    problem = next(_contradictions(config), None)
+    if problem:
+        raise InputError(f"{origin}: {problem}" if origin else problem)
+
+
+def config_warnings(config: Config) -> Iterator[str]:
+    """Yields what the user should be told about a config that can nevertheless be trained."""
+    needs, values = config.needs, dict(config.algorithm)
+    counts_windows = "minibatch_size" in values and values["minibatch_size"] is None
+    if counts_windows and needs.batch_size >= _LOOKS_LIKE_STEPS:
+        yield (
+            f"algorithm.batch_size counts windows of {needs.window.trained} steps, so a minibatch holds "
+            f"{needs.batch_size * needs.window.trained:,} steps, where each actor's rollout has "
+            f"{needs.rollout_steps:,}; to give it in steps, set algorithm.minibatch_size instead"
+        )
+
+
+def _contradictions(config: Config) -> Iterator[str]:
     yield from _in_search(config)
-    yield from _in_replay(config) if isinstance(config.algorithm, CriticConfig) else _on_policy(config)
+    yield from _on_policy(config) if config.needs.on_policy else _in_replay(config)
     yield from _in_noise(config)
     if config.network.arguments and config.network.file is None:
         yield "network.arguments needs network.file"
@@ -26,33 +43,27 @@ def contradictions(config: "Config") -> Iterator[str]:
         yield "views.q_agreement needs views.method: atc or byol"
 
 
-def _in_search(config: "Config") -> Iterator[str]:
-    shaping = {f"algorithm.{name}" for name in _SHAPING.split()} | {"rnd.candidates", "views.shift"}
-    sections = ["algorithm", *(name for name in AUXILIARIES if getattr(config, name).is_on)]
-    numbers = [
-        f"{section}.{name}"
-        for section in sections
-        for name, value in getattr(config, section)
-        if not (isinstance(value, str | bool | list) or name in _FIXED.split())
-    ]
-    searchable = [key for key in [*numbers, "actor.noise"] if key not in shaping]
+def _in_search(config: Config) -> Iterator[str]:
+    keys, switched_off = config.key_facts(), set(AUXILIARIES) - config.auxiliaries().keys()
+    searchable = [key for key, facts in keys.items() if facts.searchable and key.partition(".")[0] not in switched_off]
     for key, rule in config.evolution.search.items():
-        if key in shaping or key.startswith("network."):
+        if key in keys and keys[key].changes_shapes:
             yield f"evolution.search: {key} changes shapes, so members could not take each other's state"
         if key not in searchable:
             yield f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}"
-        if key in ("rnd.bonus", "views.noise", "views.q_agreement") and not rule.bounds[0]:
+        if keys[key].zero_is_off and not rule.bounds[0]:
             yield f"evolution.search: {key} must stay above 0, which would switch it off"
-        section, name = getattr(config, key.partition(".")[0]), key.partition(".")[2]
+        section_name, _, name = key.partition(".")
+        section = getattr(config, section_name)
         for value in rule.choice or rule.bounds:
             try:
-                type(section).model_validate(section.model_dump() | {name: value})
+                type(section).model_validate(section.model_dump(exclude={"name"}) | {name: value})
             except ValidationError as error:
                 yield f"evolution.search: {key} cannot be {value:g}: {error.errors()[0]['msg']}"
 
 
-def _in_replay(config: "Config") -> Iterator[str]:
-    replay, window = config.replay, config.window
+def _in_replay(config: Config) -> Iterator[str]:
+    replay, window = config.replay, config.needs.window
     if config.evolution.share_replay and (replay.sampler != "uniform" or config.network.memory != "none"):
         yield (
             "evolution.share_replay needs replay.sampler: uniform and network.memory: none, "
@@ -74,32 +85,36 @@ def _in_replay(config: "Config") -> Iterator[str]:
         yield "replay.refresh_states needs algorithm.burn_in to be at most algorithm.sequence_length"
 
 
-def _on_policy(config: "Config") -> Iterator[str]:
+def _on_policy(config: Config) -> Iterator[str]:
     needing_replay = {
         "replay.sampler": config.replay.sampler != "uniform",
         "replay.refresh_states": config.replay.refresh_states,
         "replay.start_from": config.replay.start_from,
         "evolution.share_replay": config.evolution.share_replay,
-    } | {name: getattr(config, name).is_on for name in AUXILIARIES}
-    for key in (key for key, is_set in needing_replay.items() if is_set):
-        yield f"{config.algorithm.name} reads each step once, so it cannot take {key}; {_use_one_of(CriticConfig)}"
+    }
+    advice = _use_one_of(lambda kind: issubclass(kind, OffPolicyConfig))
+    for key, is_set in needing_replay.items():
+        if is_set:
+            yield f"{config.algorithm.name} reads each step once, so it cannot take {key}; {advice}"
+    if config.views.q_agreement:
+        yield f"{config.algorithm.name} has no Q, so it cannot take views.q_agreement; {advice}"
 
 
-def _in_noise(config: "Config") -> Iterator[str]:
-    actor, algorithm = config.actor, config.algorithm
+def _in_noise(config: Config) -> Iterator[str]:
+    actor, algorithm, needs = config.actor, config.algorithm, config.needs
     if actor.lowest_noise is not None and actor.lowest_noise > (actor.noise or 0):
         yield f"actor.lowest_noise ({actor.lowest_noise}) is above actor.noise ({actor.noise})"
-    if actor.noise_correlation and algorithm.needs_log_probs:
+    if actor.noise_correlation and needs.log_probs:
         yield "importance correction needs independent noise, so set actor.noise_correlation to 0"
-    if config.rnd.candidates > 1 and algorithm.needs_log_probs:
+    if config.rnd.candidates > 1 and needs.log_probs:
         yield "importance correction needs each action's density, which rnd.candidates hides; use rnd.bonus"
-    if isinstance(algorithm, RoundsConfig) and (actor.noise or "actor.noise" in config.evolution.search):
+    if needs.table == "rounds" and (actor.noise or "actor.noise" in config.evolution.search):
         yield f"{algorithm.name} explores by algorithm.entropy_weight; set actor.noise to 0, or use impala"
-    if actor.noise_kind == "ou" and not isinstance(algorithm, DeterministicConfig):
-        yield f"actor.noise_kind: ou is for deterministic policies; {_use_one_of(DeterministicConfig)}"
+    if actor.noise_kind == "ou" and not algorithm.deterministic:
+        yield f"actor.noise_kind: ou is for deterministic policies; {_use_one_of(lambda kind: kind.deterministic)}"
     if actor.noise_kind == "ou" and actor.noise_correlation:
         yield "ou noise is correlated by actor.ou_theta, so set actor.noise_correlation to 0"
 
 
-def _use_one_of(family: type) -> str:
-    return "use " + " or ".join(name for name, kind in ALGORITHMS.items() if issubclass(kind, family))
+def _use_one_of(is_able: Callable[[type[AlgorithmConfig]], bool]) -> str:
+    return "use " + " or ".join(name for name, kind in ALGORITHMS.items() if is_able(kind))

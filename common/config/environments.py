@@ -6,14 +6,18 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
+from common.config.keys import Key
 from common.config.values import Copies, Count, Name, Number, OneOrMany, Positive, Section
 from common.errors import InputError
 
 BUILT_IN_PLAYERS = ("zero", "random")
+_COPIES = Key(aliases=("num_envs", "n_envs"), derived=True)
 _PLATFORMS = {"linux": "linux", "windows": "windows", "win32": "windows", "macos": "macos", "darwin": "macos"}
 
 
 class WrapperConfig(Section):
+    """One entry of `env.wrappers`."""
+
     name: Name
     """A class in `gymnasium.wrappers`, `KeepObservations`, or `my_module:MyWrapper`."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
@@ -48,23 +52,25 @@ class Abilities:
 class EnvConfig(Section):
     """The keys that every kind of environment has."""
 
-    kind: str
+    kind: Annotated[str, Key(fixed_on_resume=True)]
     reward_scale: Positive = 1.0
     """The learner multiplies rewards by this. Reported returns stay unscaled."""
-    max_steps: Count | None = None
+    max_steps: Annotated[Count | None, Key(aliases=("max_episode_steps",))] = None
     """Truncate episodes after this many of the environment's own steps, in place of its registered limit."""
     step_timeout: Positive = 60
     """Seconds after which a step or reset counts as hung, and its environment is rebuilt."""
 
 
 class GymnasiumConfig(EnvConfig):
+    """The `env` section for a Gymnasium environment."""
+
     kind: Literal["gymnasium"] = "gymnasium"
     """A Gymnasium environment. This is the default."""
-    id: Name
+    id: Annotated[Name, Key(aliases=("env_id",), fixed_on_resume=True)]
     """Its id. `my_module:MyEnv-v0` first imports the module that registers it."""
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     """Keyword arguments for `gymnasium.make`."""
-    copies: Copies = 8
+    copies: Annotated[Copies, _COPIES] = 8
     """Copies that each actor steps together."""
     wrappers: Annotated[list[WrapperConfig], OneOrMany] = Field(default_factory=list)
     """Wrappers to apply, innermost first: each a name, or `{name: ..., kwargs: ...}`."""
@@ -86,17 +92,19 @@ def _as_word(value: Any) -> Any:
 
 
 class UnityConfig(EnvConfig):
+    """The `env` section for a Unity scene."""
+
     kind: Literal["unity"] = "unity"
     """A Unity ML-Agents scene."""
-    id: str = ""
+    id: Annotated[str, Key(fixed_on_resume=True, derived=True)] = ""
     """A name to show. Default: the build's."""
-    path: Any = None
+    path: Annotated[Any, Key(path=True)] = None
     """The build, or one for each of `linux`, `windows` and `macos`. Relative to the config that names it."""
     editor: bool = False
     """Wait for the editor's Play button, instead of starting a build."""
     editor_port: Annotated[Count, Field(le=65_535)] = 5004
     """The port that the editor dials."""
-    copies: Copies = 1
+    copies: Annotated[Copies, _COPIES] = 1
     """Players that each actor steps together."""
     args: Annotated[list[Annotated[str, BeforeValidator(_as_word)]], OneOrMany] = Field(default_factory=list)
     """Further arguments for the player."""
@@ -114,7 +122,7 @@ class UnityConfig(EnvConfig):
     """Environment parameters, sent before each reset."""
     behavior: Name | None = None
     """The behaviour to train, if there are several. All its teams share the policy, unless it ends in `?team=N`."""
-    others: dict[str, Name] = Field(default_factory=dict)
+    others: Annotated[dict[str, Name], Key(path=True)] = Field(default_factory=dict)
     """How each other behaviour acts: `zero` (the default), `random`, or a run directory or checkpoint."""
     group_reward: Number = 1.0
     """The weight with which a group's reward is added to each of its agents' own."""
@@ -146,8 +154,9 @@ class UnityConfig(EnvConfig):
             return path
         if not isinstance(path, dict) or not all(isinstance(each, str) for each in path.values()):
             raise ValueError("must be a path, or a path for each platform")
-        for unknown in (name for name in path if str(name).lower() not in _PLATFORMS):
-            raise ValueError(f"the platforms are linux, windows and macos, not {unknown!r}")
+        unknown = [name for name in path if str(name).lower() not in _PLATFORMS]
+        if unknown:
+            raise ValueError(f"the platforms are linux, windows and macos, not {unknown[0]!r}")
         return {_PLATFORMS[name.lower()]: each for name, each in path.items()}
 
     @model_validator(mode="after")
@@ -161,6 +170,7 @@ ENVIRONMENTS: dict[str, type[EnvConfig]] = {"gymnasium": GymnasiumConfig, "unity
 
 
 def environment_kind(section: Any) -> str:
+    """Gives the kind that an `env` section names, whether or not it has been validated."""
     kind = section.get("kind", "gymnasium") if isinstance(section, dict) else getattr(section, "kind", "gymnasium")
     return str(kind).strip().lower()
 
@@ -171,14 +181,16 @@ AnyEnvironment = Annotated[
 
 
 def unity_settings(unity_path: PurePath | None, editor: bool) -> dict[str, Any]:
-    """The keys of `env` that --unity-path and --editor stand for."""
+    """Gives the keys of `env` that --unity-path and --editor stand for."""
     if unity_path and editor:
         raise InputError("give --unity-path or --editor, not both")
-    return {"editor": True} if editor else {"path": str(unity_path), "editor": False} if unity_path else {}
+    if unity_path:
+        return {"path": str(unity_path), "editor": False}
+    return {"editor": True} if editor else {}
 
 
 def for_this_machine(config: AnyEnvironment, unity_path: PurePath | None, editor: bool) -> AnyEnvironment:
-    """With a worker's or a command's own flags in place of the run's settings."""
+    """Gives the `env` section with this process's own flags in place of the run's values."""
     settings = unity_settings(unity_path, editor)
     if settings and not isinstance(config, UnityConfig):
         raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a Gymnasium id")

@@ -3,15 +3,18 @@
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AliasChoices, Field, field_validator, model_validator
 
 from common.config.auxiliaries import AUXILIARIES
+from common.config.keys import Key
 from common.config.values import Count, Fraction, Number, Positive, Section
 
 
 class Normal(Section):
+    """A normal distribution that is cut off at `low` and `high`."""
+
     mean: Number
-    deviation: Positive
+    deviation: Positive = Field(validation_alias=AliasChoices("deviation", "std"))
     low: Number
     high: Number
 
@@ -44,6 +47,7 @@ class Rule(Section):
 
     @property
     def bounds(self) -> tuple[float, float]:
+        """The lowest and the highest value that it can give."""
         if self.choice:
             return min(self.choice), max(self.choice)
         if self.normal:
@@ -52,13 +56,15 @@ class Rule(Section):
 
 
 class EvolutionConfig(Section):
+    """The `evolution` section."""
+
     method: Literal["none", "pbt", "cem"] = "none"
-    """How the population is improved. With `none`, members keep the settings that they first drew."""
+    """How the population is improved. With `none`, members keep the hyperparameters that they first drew."""
     population: Annotated[Count, Field(le=256)] = 1
     """Members, each a learner with its own actors. Further learners wait as spares."""
     search: dict[str, Rule] = Field(default_factory=dict)
     """The keys that differ between members, each with a rule such as `{log_uniform: [1e-4, 1e-2]}`."""
-    share_replay: bool = False
+    share_replay: Annotated[bool, Key(fixed_on_resume=True)] = False
     """Give all members one table, so that each learns from every actor."""
     max_actors: Count | None = None
     """The most actors that a member takes. Others only evaluate."""
@@ -69,14 +75,15 @@ class EvolutionConfig(Section):
     fraction: Annotated[Positive, Field(le=0.5)] | None = None
     """The share that donates, and that is replaced, in `pbt` (default 0.25); the share of elites in `cem` (0.3)."""
     redraw: Fraction = 0.25
-    """The chance that a setting is drawn afresh, rather than scaled by 0.8 or 1.25."""
-    max_deviation: Positive = 0.05
-    """With `cem`: the cap on each weight's deviation."""
+    """The chance that a hyperparameter is drawn afresh, rather than scaled by 0.8 or 1.25."""
+    max_deviation: Annotated[Positive, Key(aliases=("max_std",))] = 0.05
+    """With `cem`: the cap on the standard deviation with which each weight is drawn."""
     retire_after: Count = 8
     """With `cem`: generations in a row outside the elite, after which a member starts over."""
 
     @property
     def tables(self) -> int:
+        """How many replay tables the population needs."""
         return 1 if self.share_replay else self.population
 
     @field_validator("search", mode="before")
@@ -85,18 +92,23 @@ class EvolutionConfig(Section):
         """`gamma`, `algorithm.gamma` and `algorithm: {gamma: ...}` all name one key, and a null rule removes it."""
         if not isinstance(value, Mapping):
             return value
-        return {key: rule for key, rule in dict(_rules(value)).items() if rule is not None}
+        return {key: rule for key, rule in dict(dotted_rules(value)).items() if rule is not None}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.population < (least := {"none": 1, "pbt": 2, "cem": 3}[self.method]):
+        least = {"none": 1, "pbt": 2, "cem": 3}[self.method]
+        if self.population < least:
             raise ValueError(f"{self.method} needs a population of at least {least}")
         return self
 
 
-def _rules(search: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def dotted_rules(search: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yields each rule of a search space under its key's full dotted name."""
     for key, rule in search.items():
         if key in ("algorithm", "actor", "network", "replay", "env", *AUXILIARIES) and isinstance(rule, Mapping):
             yield from ((f"{key}.{name}", each) for name, each in rule.items())
+        elif "." in key:
+            yield key, rule
         else:
-            yield key if "." in key else f"{'actor' if key == 'noise' else 'algorithm'}.{key}", rule
+            section = "actor" if key == "noise" else "algorithm"
+            yield f"{section}.{key}", rule

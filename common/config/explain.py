@@ -9,82 +9,106 @@ from pydantic_core import ErrorDetails
 
 from common.config.environments import WrapperConfig
 from common.config.evolution import Normal, Rule
-from common.config.schema import Config
+from common.config.foreign_names import FOREIGN_NAMES
+from common.config.keys import Keys, canonical_name, keys_of
+from common.config.layers import Layer
 from common.config.values import Section
-from common.config.variants import VARIANTS
-from common.errors import suggest
+from common.config.variants import SECTIONS, VARIANTS, section_class
+from common.errors import InputError, shorten, suggest
 
 _MOST_SHOWN = 5
 
 
-def explain(error: ValidationError, origins: Mapping[str, str]) -> str:
+def check_kinds(layer: Layer) -> None:
+    """Refuses an unknown `algorithm.name` or `env.kind`, on which all the other keys of those sections depend."""
+    for section, (key, kinds, choose) in VARIANTS.items():
+        values = layer.section(section)
+        if choose(values) in kinds:
+            continue
+        if values[key] is None:
+            problem = f"{section}.{key} is empty; choose from {', '.join(kinds)}"
+        else:
+            name = shorten(choose(values))
+            problem = f"unknown {section}.{key} {name!r}; {suggest(name, kinds)}"
+        raise InputError(_located(problem, [section, key], layer.origins))
+
+
+def explain(error: ValidationError, layer: Layer, own_algorithm: type[Section] | None = None) -> str:
+    """Describes the first few problems in a merged layer, one on each line."""
+    classes = {name: section_class(name, layer.section(name)) for name in SECTIONS}
+    if own_algorithm:
+        classes["algorithm"] = own_algorithm
+    keys = {name: keys_of(kind) for name, kind in classes.items() if kind}
     problems = error.errors()
     # A misspelt key also makes the right one missing, and only the first is worth saying.
     problems = [problem for problem in problems if problem["type"] != "missing"] or problems
-    lines = dict.fromkeys(_explain_one(problem, origins) for problem in problems[:_MOST_SHOWN])
-    return "\n".join(lines)
+    lines = []
+    for problem in problems[:_MOST_SHOWN]:
+        path = [shorten(str(part)) for part in problem["loc"]]
+        if path[:1] == ["env"]:
+            del path[1:2]  # pydantic puts the kind there
+        if problem["type"] == "extra_forbidden":
+            text = f"unknown key {'.'.join(path)}; {_advise_on_key(path, keys, layer)}"
+        else:
+            text = _describe(problem, ".".join(path))
+        lines.append(_located(text, path, layer.origins))
+    return "\n".join(dict.fromkeys(lines))
 
 
-def _explain_one(problem: ErrorDetails, origins: Mapping[str, str]) -> str:
-    path = [str(part) for part in problem["loc"]]
-    variant = path.pop(1) if len(path) > 1 and path[0] in VARIANTS else None
-    if problem["type"] == "union_tag_invalid":
-        path.append(VARIANTS[path[0]].key)
+def _located(text: str, path: list[str], origins: Mapping[str, str]) -> str:
+    """Starts the text with where the key was written, or else one of its children, or else its nearest parent."""
     key = ".".join(path)
-    prefixes = (".".join(path[:length]) for length in range(len(path), -1, -1))
-    origin = next((origins[prefix] for prefix in prefixes if prefix in origins), None)
-    if origin is None or problem["type"] == "extra_forbidden":
-        origin = origins.get(key) or next((at for name, at in origins.items() if name.startswith(f"{key}.")), origin)
-    text = _describe(problem, path, variant)
+    children = [name for name in origins if name.startswith(f"{key}.")]
+    parents = [".".join(path[:length]) for length in reversed(range(len(path)))]
+    origin = next((origins[name] for name in (key, *children, *parents) if name in origins), None)
     return f"{origin}: {text}" if origin else text
 
 
-def _describe(problem: ErrorDetails, path: list[str], variant: str | None) -> str:
-    key, given = ".".join(path), problem["input"]
+def _describe(problem: ErrorDetails, key: str) -> str:
+    given = problem["input"]
     match problem["type"]:
-        case "extra_forbidden":
-            return f"unknown key {key}; {_advise_on_key(path, variant)}"
         case "missing":
             return f"{'env.id' if key == 'env' else key} is required"
-        case "union_tag_invalid" if given[path[-1]] is None:
-            return f"{key} is empty; choose from {', '.join(VARIANTS[path[0]].kinds)}"
-        case "union_tag_invalid":
-            name = VARIANTS[path[0]].choose(given)
-            return f"unknown {key} {name!r}; {suggest(name, VARIANTS[path[0]].kinds)}"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
-            return f"unknown {key} {_shown(given)}; {suggest(str(given), choices)}"
+            return f"unknown {key} {_shown(given)}; {suggest(shorten(str(given)), choices)}"
         case "model_type" | "dict_type":
             return f"{key} must hold keys and values, not {_shown(given)}"
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if isinstance(given, dict) and problem["type"] == "value_error":
         return f"{key}: {message}" if key else message
-    return f"{key} {message[0].lower()}{message[1:]} (got {_shown(given)})"
+    if key.endswith("learning_rate") and str(given).startswith("lin_"):
+        message = "must be a number; for a falling rate, also set algorithm.anneal_updates"
+    return f"{key} {message[:1].lower()}{message[1:]} (got {_shown(given)})"
 
 
 def _shown(value: object) -> str:
-    return (
-        {None: "null", True: "true", False: "false"}[value] if isinstance(value, bool | None) else reprlib.repr(value)
-    )
+    if isinstance(value, bool | None):
+        return {None: "null", True: "true", False: "false"}[value]
+    return reprlib.repr(value)
 
 
-def _advise_on_key(path: list[str], variant: str | None) -> str:
+def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> str:
     *parents, name = path
-    sections = {section: _keys(field.annotation) for section, field in Config.model_fields.items()}
-    for section, variants in VARIANTS.items():
-        sections[section] = _keys(variants.kinds[variant if variant and path[0] == section else variants.choose({})])
-    kinds = VARIANTS[path[0]].kinds if variant and len(parents) == 1 else {}
-    if owners := [other for other, kind in kinds.items() if name in _keys(kind)]:
-        return f"it belongs to {' and '.join(owners)}, not to {variant}"
-    if len(parents) < 2 and (homes := [f"{section}.{name}" for section, keys in sections.items() if name in keys]):
+    if len(parents) > 1:
+        nested = {"env": WrapperConfig, "evolution": Normal if parents[-1] == "normal" else Rule}.get(parents[0])
+        return suggest(name, keys_of(nested)) if nested else "remove it"
+    homes = [f"{section}.{canonical_name(name, own)}" for section, own in keys.items() if _has(own, name)]
+    if not homes and name in FOREIGN_NAMES:
+        return FOREIGN_NAMES[name]
+    if parents and parents[0] in VARIANTS and not layer.section(parents[0]).get("file"):
+        variants = VARIANTS[parents[0]]
+        owners = [kind for kind, section in variants.kinds.items() if _has(keys_of(section), name)]
+        if owners:
+            return f"it belongs to {', '.join(owners)}, not to {variants.choose(layer.section(parents[0]))}"
+    if homes:
         return f"did you mean {' or '.join(homes)}?"
+    if name == "seed":
+        return "did you mean seed, outside any section?"
     if not parents:
-        return suggest(name, [*sections, "extends"])
-    nested = WrapperConfig if parents[0] == "env" else Normal if parents[-1] == "normal" else Rule
-    return suggest(name, sections[parents[0]] if len(parents) == 1 else _keys(nested))
+        return suggest(name, [*keys, "seed", "extends"])
+    return suggest(name, keys[parents[0]])
 
 
-def _keys(kind: object) -> list[str]:
-    if not (isinstance(kind, type) and issubclass(kind, Section)):
-        return []
-    return [field.alias or name for name, field in kind.model_fields.items()]
+def _has(keys: Keys, name: str) -> bool:
+    return canonical_name(name, keys) in keys

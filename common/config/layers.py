@@ -1,162 +1,178 @@
-"""Builds a Config from its layers: defaults, then `extends:`, then the file, then overrides."""
+"""A config's layers, and how they merge: the defaults, then `extends:`, then the file, then overrides."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from pydantic import ValidationError
-
-import configs
-from common.config import yaml_text
+from common.config.algorithms import ALGORITHMS, AlgorithmConfig, algorithm_name
 from common.config.environments import BUILT_IN_PLAYERS
-from common.config.explain import explain
-from common.config.schema import Config
-from common.config.variants import VARIANTS
-from common.errors import InputError, suggest
+from common.config.evolution import dotted_rules
+from common.config.keys import Keys, canonical_name, keys_of
+from common.config.variants import SECTIONS, section_class
+from common.config.yaml_text import MAX_KEY_LENGTH
+from common.errors import InputError, shorten
+from common.files import user_path
 
-PRESETS = Path(configs.__file__).parent
-_PATH_KEYS = ("network.file", "checkpoint.start_from", "replay.start_from", "env.path", "env.others")
-
-ConfigSource = str | Path | Mapping[str, Any]
+Values = dict[str, Any]
 
 
 @dataclass
 class Layer:
-    values: dict[str, Any] = field(default_factory=dict)
+    """What one file, mapping or list of overrides says."""
+
+    values: Values = field(default_factory=dict)
     origins: dict[str, str] = field(default_factory=dict)
     """Where each dotted key was written, for error messages."""
+    folder: str = "."
+    """What its paths are relative to."""
 
-    def then(self, later: "Layer") -> "Layer":
-        earlier = _without_foreign_keys(self.values, later.values)
-        return Layer(_merged(earlier, later.values), self.origins | later.origins)
+    @classmethod
+    def of(cls, document: Mapping[str, Any], origins: dict[str, str], folder: Path = Path()) -> "Layer":
+        """Makes a layer of a document, whose keys may be dotted."""
+        values: Values = {}
+        for dotted, value in document.items():
+            if len(str(dotted)) > MAX_KEY_LENGTH:
+                raise InputError(f"the key {shorten(str(dotted))} is longer than {MAX_KEY_LENGTH} characters")
+            for key in reversed(str(dotted).split(".")):
+                value = {key: value}
+            _merge_into(values, value)
+        return cls(values, origins, str(folder))
 
-    def resolve(self) -> Config:
+    def section(self, name: str) -> Values:
+        """Gives a section's values, which are none if it is missing or malformed."""
+        values = self.values.get(name)
+        return values if isinstance(values, dict) else {}
+
+
+def merge(layers: Sequence[Layer], own_keys: Keys | None = None) -> Layer:
+    """Lays each layer over those before it. In the result, aliases are replaced and paths are absolute.
+
+    `own_keys` are those of the algorithm in `algorithm.file`, if there is one and they are known.
+    """
+    merged = Layer()
+    for layer in layers:
+        earlier, later, origins = dict(merged.values), dict(layer.values), merged.origins | layer.origins
+        keys = {}
+        for name in SECTIONS:
+            inherited, keys[name] = _inherited(name, merged.section(name), layer.section(name), own_keys)
+            given = _tidied(name, layer, keys[name], origins)
+            if merged.section(name):
+                inherited = _tidied(name, Layer({name: inherited}, merged.origins), keys[name], origins)
+                replaced = {keys[name][key].replaces for key in given.keys() & keys[name].keys() if given[key]}
+                earlier[name] = {key: value for key, value in inherited.items() if key not in replaced}
+            if given:
+                later[name] = given
+        search = layer.section("evolution").get("search")
+        if isinstance(search, Mapping):
+            rules = {canonical_key(key, keys): rule for key, rule in dotted_rules(search)}
+            later["evolution"] = later["evolution"] | {"search": rules}
+            earlier["evolution"] = _without_replaced_rules(merged.section("evolution"), rules)
+        merged = Layer({}, origins)
+        _merge_into(merged.values, earlier)
+        _merge_into(merged.values, later)
+    return merged
+
+
+def canonical_key(dotted: str, keys: Mapping[str, Keys]) -> str:
+    """Gives a dotted key with its alias replaced. `keys` holds the keys of each section."""
+    section, _, name = dotted.partition(".")
+    return f"{section}.{canonical_name(name, keys[section])}" if section in keys and name else dotted
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yields each value of a nested mapping under its dotted key."""
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flatten(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _inherited(name: str, before: Values, after: Values, own_keys: Keys | None) -> tuple[Values, Keys]:
+    """What a section keeps of the layers below, and the keys that it has from now on.
+
+    A layer that changes the algorithm, or the kind of environment, drops the keys that only the old one had.
+    """
+    kept = _without_old_choice(before, after) if name == "algorithm" else before
+    chosen = kept | after
+    new = own_keys if name == "algorithm" and chosen.get("file") else _built_in_keys(name, chosen)
+    if new is None:
+        return kept, keys_of(AlgorithmConfig) if name == "algorithm" else {}
+    if name == "algorithm" and before.get("file"):  # the old algorithm's keys may be unknown here
+        is_same = kept.get("file") and not after.get("file")
+        return {key: value for key, value in kept.items() if is_same or key in new}, new
+    old = _built_in_keys(name, before) or {}
+    foreign = {key for key in old if key not in new or new[key].scope != old[key].scope}
+    return {key: value for key, value in kept.items() if key not in foreign}, new
+
+
+def _without_old_choice(before: Values, after: Values) -> Values:
+    """An algorithm is chosen by its `name` or by a `file`, so a new choice of one drops the other."""
+    if "file" in after and (after["file"] or before.get("file")):
+        outdated = "name"
+    elif "name" in after and algorithm_name(after) in ALGORITHMS:
+        outdated = "file"
+    else:
+        return before
+    return {key: value for key, value in before.items() if key != outdated}
+
+
+def _without_replaced_rules(evolution: Values, rules: Values) -> Values:
+    """A key has one kind of rule, so a rule of another kind replaces the inherited one and is not merged with it."""
+    inherited = evolution.get("search")
+    if not isinstance(inherited, Mapping):
+        return evolution
+
+    def is_replaced(key: str) -> bool:
+        old, new = inherited[key], rules.get(key)
+        return isinstance(old, Mapping) and isinstance(new, Mapping) and not new.keys() <= old.keys()
+
+    return evolution | {"search": {key: rule for key, rule in inherited.items() if not is_replaced(key)}}
+
+
+def _built_in_keys(name: str, values: Values) -> Keys | None:
+    kind = section_class(name, values)
+    return keys_of(kind) if kind else None
+
+
+def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Values:
+    """One section of a layer, with its aliases replaced and its paths absolute. Adds the new names to `origins`."""
+    tidied: Values = {}
+    spellings: dict[str, str] = {}
+    for given, value in layer.section(name).items():
+        key = canonical_name(given, keys)
+        origin = layer.origins.get(f"{name}.{given}")
+        where = f"{origin}: " if origin else ""
+        if key in tidied:
+            raise InputError(f"{where}{name}.{given} and {name}.{spellings[key]} are the same key; give only one")
+        if origin and key != given:
+            origins[f"{name}.{key}"] = origin
         try:
-            return Config.model_validate(self.values)
-        except ValidationError as error:
-            raise InputError(explain(error, self.origins)) from None
-
-
-def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
-    return read_source(source).then(override_layer(overrides or {})).resolve()
-
-
-def preset_names() -> list[str]:
-    return sorted(path.stem for path in PRESETS.glob("*.yaml"))
-
-
-def read_source(source: ConfigSource, folder: Path = Path(), parents: tuple[Path, ...] = ()) -> Layer:
-    """A file, a preset's name, a bare environment id or a mapping, with all that it extends."""
-    if isinstance(source, Mapping):
-        return _extended(_layer(source, {}, folder), folder, parents)
-    name = str(source)
-    path = folder / Path(name).expanduser()
-    if path.suffix == ".py":
-        raise InputError(f"{name} is Python, and no config; name the id that it registers, as in {path.stem}:MyEnv-v0")
-    names_a_file = isinstance(source, Path) or path.suffix.lower() in (".yaml", ".yml", ".json")
-    if names_a_file or (path.exists() and not path.is_dir()):
-        return _read_file(path, parents)
-    if name.lower() in preset_names():
-        return _read_file(PRESETS / f"{name.lower()}.yaml", parents)
-    if path.is_dir() and (path / "config.yaml").is_file():
-        return _read_file(path / "config.yaml", parents)
-    if parents or (name.islower() and "-v" not in name and ":" not in name):
-        raise InputError(f"{name!r} is not a file, a preset or an environment id; {suggest(name, preset_names())}")
-    return Layer({"env": {"id": name}})
-
-
-def _read_file(path: Path, parents: tuple[Path, ...]) -> Layer:
-    if path.resolve() in parents:
-        raise InputError(f"{path} extends itself")
-    document, lines = yaml_text.parse(yaml_text.read_text(path), str(path))
-    if document is None:
-        raise InputError(f"{path} is empty; a config needs at least env.id")
-    if not isinstance(document, dict):
-        raise InputError(f"{path} must hold keys and values, such as `env: {{id: Pendulum-v1}}`")
-    origins = {"": str(path)} | {key: f"{path}, line {line}" for key, line in lines.items()}
-    return _extended(_layer(document, origins, path.parent), path.parent, (*parents, path.resolve()))
-
-
-def _extended(layer: Layer, folder: Path, parents: tuple[Path, ...]) -> Layer:
-    base = layer.values.pop("extends", None)
-    if base is None:
-        return layer
-    where = layer.origins.get("extends", "config")
-    if not isinstance(base, str):
-        raise InputError(f"{where}: extends must name one file or preset")
-    try:
-        return read_source(base, folder, parents).then(layer)
-    except InputError as error:
-        raise InputError(f"{where}: extends: {error}") from None
-
-
-def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE` arguments, with each value read as YAML."""
-    overrides = {}
-    for assignment in assignments:
-        key, equals, text = assignment.partition("=")
-        if not equals or not key.strip():
-            raise InputError(f"--set takes KEY=VALUE, as in --set algorithm.gamma=0.98, not {assignment!r}")
-        overrides[key.strip()] = yaml_text.parse(text, f"--set {key}")[0]
-    return overrides
-
-
-def override_layer(overrides: Mapping[str, Any]) -> Layer:
-    return _layer(overrides, dict.fromkeys(overrides, "--set"), Path())
-
-
-def _layer(document: Mapping[str, Any], origins: dict[str, str], folder: Path) -> Layer:
-    values: dict[str, Any] = {}
-    for dotted, value in document.items():
-        for key in reversed(str(dotted).split(".")):
-            value = {key: value}
-        values = _merged(values, value)
-    for dotted in _PATH_KEYS:
-        section, key = dotted.split(".")
-        if isinstance(values.get(section), dict) and key in values[section]:
-            values[section][key] = _absolute(values[section][key], folder)
-    return Layer(values, origins)
+            tidied[key] = _absolute(value, Path(layer.folder)) if key in keys and keys[key].path else value
+        except InputError as error:
+            raise InputError(f"{where}{name}.{given}: {error}") from None
+        spellings[key] = given
+    return tidied
 
 
 def _absolute(value: Any, folder: Path) -> Any:
     if isinstance(value, dict):
         return {key: each if each in BUILT_IN_PLAYERS else _absolute(each, folder) for key, each in value.items()}
-    if not isinstance(value, str | Path) or PureWindowsPath(value).drive:
-        return str(value) if isinstance(value, Path) else value
-    return str((folder / Path(value).expanduser()).absolute())
+    if not isinstance(value, str | Path):
+        return value
+    if PureWindowsPath(value).drive or not str(value).strip():  # a build for workers on Windows, or no path at all
+        return str(value)
+    return str(user_path(folder / user_path(value)).absolute())
 
 
-def _merged(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    merged = dict(earlier)
+def _merge_into(values: Values, later: Mapping[str, Any]) -> None:
+    """Mappings are merged key by key, and copied. Any other value replaces the earlier one."""
     for key, value in later.items():
+        has_keys = isinstance(values.get(key), dict)
         if isinstance(value, Mapping):
-            merged[key] = _merged(merged[key] if isinstance(merged.get(key), Mapping) else {}, value)
-        elif value is not None or key not in Config.model_fields or not isinstance(merged.get(key), Mapping):
-            merged[key] = value  # but a section left empty keeps what the layers below gave it
-    return merged
-
-
-def _without_foreign_keys(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
-    """Changing `algorithm.name` or `env.kind` drops the inherited keys that only the old one had."""
-    for section, (key, kinds, choose) in VARIANTS.items():
-        before, after = earlier.get(section), later.get(section)
-        if isinstance(before, dict) and isinstance(after, dict) and key in after:
-            old, new = kinds.get(choose(before)), kinds.get(choose(after))
-            foreign = old.model_fields.keys() - new.model_fields.keys() if old and new else set()
-            earlier = earlier | {section: {name: value for name, value in before.items() if name not in foreign}}
-    return earlier
-
-
-def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
-
-
-def changes(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each dotted key that differs. A key that one of them lacks counts as None."""
-    old, new = (dict(flatten(config.model_dump())) for config in (before, after))
-    return {key: (old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)}
+            if not has_keys:
+                values[key] = {}
+            _merge_into(values[key], value)
+        elif not (value is None and has_keys and key in SECTIONS):  # a section that is left empty changes nothing
+            values[key] = value

@@ -1,8 +1,10 @@
 """The kinds of value that config keys take. They accept what people type, and refuse what they cannot have meant."""
 
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationInfo, field_validator
+
+from common.config.keys import Keys, keys_of
 
 
 def _not_boolean(value: Any) -> Any:
@@ -12,7 +14,9 @@ def _not_boolean(value: Any) -> Any:
 
 
 def _listed(value: Any) -> Any:
-    return [] if value is None else value if isinstance(value, list | tuple) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
 
 
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
@@ -27,9 +31,21 @@ OneOrMany = BeforeValidator(_listed)
 
 
 class Section(BaseModel):
+    """One section of a config. The docstring under each key is its entry in the reference."""
+
     model_config = ConfigDict(
-        extra="forbid", use_attribute_docstrings=True, serialize_by_alias=True, hide_input_in_errors=True
+        extra="forbid",
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        serialize_by_alias=True,
+        hide_input_in_errors=True,
     )
+
+    numbers_are_searchable: ClassVar[bool] = False
+
+    def key_facts(self) -> Keys:
+        """Gives the facts about each of this section's keys."""
+        return keys_of(type(self))
 
     @field_validator("*", mode="before")
     @classmethod
@@ -40,6 +56,5 @@ class Section(BaseModel):
                 return "none"
             return value.strip().lower() if isinstance(value, str) else value
         # A heading whose lines are all commented out loads as null.
-        return (
-            {} if value is None and field.default_factory is not None and field.default_factory is not list else value
-        )
+        holds_keys = field.default_factory not in (None, list)
+        return {} if value is None and holds_keys else value

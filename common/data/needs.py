@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from common.data.window import Window
 
 TableKind = Literal["replay", "queue", "rounds"]
+Actions = Literal["any", "continuous", "discrete"]
 
 
 class DataNeeds(BaseModel):
@@ -20,6 +21,8 @@ class DataNeeds(BaseModel):
     window: Window
     batch_size: int
     """The windows in each update."""
+    actions: Actions = "any"
+    """The kind of action space that it can learn."""
     log_probs: bool = False
     """Whether each step is stored with its action's log-probability under the policy that took it."""
     extra_columns: dict[str, tuple[int, ...]] = {}

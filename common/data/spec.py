@@ -16,6 +16,8 @@ MAX_ACTION_VALUES = 1 << 16
 
 
 class EnvSpec(BaseModel):
+    """An environment's spaces. The first actor declares them, so no other role needs the environment."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     observation: Space
@@ -30,6 +32,7 @@ class EnvSpec(BaseModel):
 
     @cached_property
     def continuous(self) -> int:
+        """How many continuous dimensions an action has."""
         return sum(leaf.space.size for leaf in self.action.leaves() if leaf.space.kind == "box")
 
     @cached_property
@@ -39,8 +42,15 @@ class EnvSpec(BaseModel):
 
     @property
     def action_size(self) -> int:
-        """With each discrete branch one-hot."""
+        """The size of an action as a vector, with each discrete branch one-hot."""
         return self.continuous + sum(self.branches)
+
+    @property
+    def action_kind(self) -> str:
+        """Whether actions are `continuous`, `discrete` or `hybrid`."""
+        if self.continuous and self.branches:
+            return "hybrid"
+        return "continuous" if self.continuous else "discrete"
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -62,6 +72,7 @@ class EnvSpec(BaseModel):
 
     @classmethod
     def from_json(cls, text: str) -> "EnvSpec":
+        """Reads a spec that came from another process."""
         if len(text) > MAX_SPEC_BYTES:
             raise MessageError(f"a spec may be at most {MAX_SPEC_BYTES:,} bytes")
         try:
@@ -70,10 +81,11 @@ class EnvSpec(BaseModel):
             raise MessageError(f"not a valid spec: {error.errors()[0]['msg']}") from None
 
     def to_json(self) -> str:
+        """Gives the form in which a spec is sent and compared."""
         return self.model_dump_json(exclude_defaults=True)
 
     def differences(self, other: "EnvSpec") -> list[str]:
-        """Each way in which `other` differs from this spec."""
+        """Describes each way in which `other` differs from this spec."""
         return [
             f"{name} is {getattr(other, name)}, but the run's is {getattr(self, name)}"
             for name in type(self).model_fields
@@ -81,24 +93,27 @@ class EnvSpec(BaseModel):
         ]
 
     def require_same(self, other: "EnvSpec", problem: str) -> None:
+        """Refuses another spec, with a message that starts with `problem` and lists the differences."""
         if differences := self.differences(other):
             raise InputError(f"{problem}: its {'; its '.join(differences)}")
 
     def check_trainable(self, config: Config) -> None:
-        kind = "discrete" if not self.continuous else "continuous" if not self.branches else "hybrid"
-        if (takes := config.algorithm.actions) not in ("any", kind):
+        """Refuses a config that cannot learn this environment, and says what could."""
+        kind, takes = self.action_kind, config.needs.actions
+        if takes not in ("any", kind):
             able = ", ".join(name for name, other in ALGORITHMS.items() if other.actions in ("any", kind))
             raise InputError(
                 f"{config.algorithm.name} takes only {takes} actions, but the action space is {self.action}; use {able}"
             )
         self._check_representation(config)
-        if self.masked and config.env.kind == "gymnasium" and config.env.action_repeat > 1:
+        if self.masked and config.env.abilities.action_repeat > 1:
             raise InputError("env.action_repeat cannot be used with action masks: a repeat may be an illegal action")
 
     def _check_representation(self, config: Config) -> None:
         hidden = config.prediction.hidden_parts
-        for name in (name for name in hidden if name not in self.observations):
-            raise InputError(f"prediction.hidden_parts: there is no {name}; {suggest(name, self.observations)}")
+        for name in hidden:
+            if name not in self.observations:
+                raise InputError(f"prediction.hidden_parts: there is no {name}; {suggest(name, self.observations)}")
         seen = [leaf.space for name, leaf in self.observations.items() if name not in hidden]
         if not seen:
             raise InputError("prediction.hidden_parts leaves the policy nothing to see")

@@ -171,8 +171,8 @@ class EvolverClient:
             log.info("joined the run as %s", welcome.id)
         elif welcome.run_id != self._welcome.run_id:
             raise RunError(f"the evolver at {self._address} now holds another run; start this process again to join it")
-        elif _config_without_stop(welcome) != _config_without_stop(self._welcome):
-            raise RunError("the run was resumed with other settings; start this process again to use them")
+        elif _fixed_at_start(welcome) != _fixed_at_start(self._welcome):
+            raise RunError("the run was resumed with another config or other code; start this process again to use it")
         self._welcome = welcome
         self._life.wake()
 
@@ -200,5 +200,7 @@ def _tls_hint(error: grpc.RpcError) -> str:
     return ""
 
 
-def _config_without_stop(welcome: pb.RegisterReply) -> dict[str, object]:
-    return Config.model_validate_json(welcome.config_json).model_dump(exclude={"stop"})
+def _fixed_at_start(welcome: pb.RegisterReply) -> object:
+    """What a process cannot change once it has started. Only the evolver reads the stop conditions."""
+    config = Config.model_validate_json(welcome.config_json).model_dump(exclude={"stop"})
+    return config, welcome.network_digest, welcome.algorithm_digest

@@ -45,9 +45,9 @@ class RunDirectory:
         return self.path / "best.yaml"
 
     @property
-    def network(self) -> Path:
-        """The run's own copy of the user's `network.file`."""
-        return self.path / "network.py"
+    def declaration(self) -> Path:
+        """The file that holds what an `algorithm.file` declared, so that the config can be read without running it."""
+        return self.path / "algorithm.json"
 
     @property
     def database(self) -> Path:
@@ -78,6 +78,10 @@ class RunDirectory:
     def initial_weights(self) -> Path:
         """The run's own copy of the checkpoint that `checkpoint.start_from` named."""
         return self.checkpoints / "initial.safetensors"
+
+    def user_file(self, part: str) -> Path:
+        """Returns the path of the run's own copy of `network.file` or `algorithm.file`."""
+        return self.path / f"{part}.py"
 
     def named_checkpoint(self, name: str) -> Path:
         """Returns the path of the checkpoint with this name, such as "best" or "latest"."""

@@ -56,9 +56,11 @@ class PolicyVersion(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
-    """Rises whenever the member gets a learner, restores a checkpoint or adopts another member's state."""
+    """The member's term. It rises whenever the member gets a learner, restores a checkpoint or
+    adopts another member's state.
+    """
     update: _builtins.int
-    """Gradient steps that the member has taken."""
+    """Updates that the member has made."""
     def __init__(
         self,
         *,

@@ -95,6 +95,7 @@ class RegisterReply(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     CONFIG_JSON_FIELD_NUMBER: _builtins.int
     NETWORK_DIGEST_FIELD_NUMBER: _builtins.int
+    ALGORITHM_DIGEST_FIELD_NUMBER: _builtins.int
     run_id: _builtins.str
     id: _builtins.str
     """Such as "actor-2". Never given out twice in a run."""
@@ -102,7 +103,9 @@ class RegisterReply(_message.Message):
     """Starts a random stream that no other process shares."""
     config_json: _builtins.str
     network_digest: _builtins.str
-    """SHA-256 of the run's `network.file`, which each learner's own copy must match."""
+    """SHA-256 of the run's `network.file` and the neighbours that it imports. Each learner's own copy must match."""
+    algorithm_digest: _builtins.str
+    """The same for `algorithm.file`."""
     def __init__(
         self,
         *,
@@ -111,10 +114,11 @@ class RegisterReply(_message.Message):
         seed: _builtins.int = ...,
         config_json: _builtins.str = ...,
         network_digest: _builtins.str = ...,
+        algorithm_digest: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config_json", b"config_json", "id", b"id", "network_digest", b"network_digest", "run_id", b"run_id", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["algorithm_digest", b"algorithm_digest", "config_json", b"config_json", "id", b"id", "network_digest", b"network_digest", "run_id", b"run_id", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -200,7 +204,7 @@ class Heartbeat(_message.Message):
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
     divergence: _builtins.str
-    """Set while a learner's numbers are not finite. It waits for a new epoch."""
+    """Set while a learner's numbers are not finite. It waits for a new term."""
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Totals since the process started, so a lost heartbeat loses nothing."""
@@ -591,7 +595,7 @@ class LearnerWork(_message.Message):
     SETTINGS_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     epoch: _builtins.int
-    """A new epoch means: drop what you hold, and start from `start`."""
+    """The member's term. A new one means: drop what you hold, and start from `start`."""
     checkpoint_request: _builtins.int
     """Upload a checkpoint whenever this rises."""
     update_limit: _builtins.int
@@ -605,7 +609,7 @@ class LearnerWork(_message.Message):
     def shards(self) -> _containers.RepeatedCompositeFieldContainer[Global___Shard]: ...
     @_builtins.property
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """The member's values from the search space, by dotted key. They are applied after `start` is loaded."""
+        """The member's hyperparameters from the search space, by dotted key. They are applied after `start` is loaded."""
 
     def __init__(
         self,
@@ -711,7 +715,7 @@ class TableWork(_message.Message):
     table: _builtins.int
     @_builtins.property
     def readers(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
-        """The epoch of each member that reads the table and has a live learner."""
+        """The term of each member that reads the table and has a live learner."""
 
     def __init__(
         self,

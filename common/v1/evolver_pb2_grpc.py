@@ -114,7 +114,7 @@ class EvolverServicer:
         raise NotImplementedError('Method not implemented!')
 
     def UploadCheckpoint(self, request_iterator, context):
-        """Checkpoints travel in pieces, so no disk is shared. One from a superseded epoch is refused.
+        """Checkpoints travel in pieces, so no disk is shared. One from a superseded term is refused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,7 +41,7 @@ class EvolverStub:
     DeclareSpec: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.DeclareSpecRequest, _evolver_pb2.DeclareSpecReply]
     """The first actor fixes the environment's spec. One that differs later is refused, with the difference."""
     UploadCheckpoint: _grpc.StreamUnaryMultiCallable[_evolver_pb2.CheckpointPiece, _evolver_pb2.UploadCheckpointReply]
-    """Checkpoints travel in pieces, so no disk is shared. One from a superseded epoch is refused."""
+    """Checkpoints travel in pieces, so no disk is shared. One from a superseded term is refused."""
     DownloadCheckpoint: _grpc.UnaryStreamMultiCallable[_evolver_pb2.CheckpointRequest, _evolver_pb2.CheckpointPiece]
     GetCheckpointPolicy: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.Policy]
     """Only the policy in a checkpoint, for an evaluation."""
@@ -65,7 +65,7 @@ class EvolverAsyncStub(EvolverStub):
     DeclareSpec: _aio.UnaryUnaryMultiCallable[_evolver_pb2.DeclareSpecRequest, _evolver_pb2.DeclareSpecReply]  # type: ignore[assignment]
     """The first actor fixes the environment's spec. One that differs later is refused, with the difference."""
     UploadCheckpoint: _aio.StreamUnaryMultiCallable[_evolver_pb2.CheckpointPiece, _evolver_pb2.UploadCheckpointReply]  # type: ignore[assignment]
-    """Checkpoints travel in pieces, so no disk is shared. One from a superseded epoch is refused."""
+    """Checkpoints travel in pieces, so no disk is shared. One from a superseded term is refused."""
     DownloadCheckpoint: _aio.UnaryStreamMultiCallable[_evolver_pb2.CheckpointRequest, _evolver_pb2.CheckpointPiece]  # type: ignore[assignment]
     GetCheckpointPolicy: _aio.UnaryUnaryMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.Policy]  # type: ignore[assignment]
     """Only the policy in a checkpoint, for an evaluation."""
@@ -110,7 +110,7 @@ class EvolverServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_evolver_pb2.CheckpointPiece],
         context: _ServicerContext,
     ) -> _typing.Union[_evolver_pb2.UploadCheckpointReply, _abc.Awaitable[_evolver_pb2.UploadCheckpointReply]]:
-        """Checkpoints travel in pieces, so no disk is shared. One from a superseded epoch is refused."""
+        """Checkpoints travel in pieces, so no disk is shared. One from a superseded term is refused."""
 
     @_abc_1.abstractmethod
     def DownloadCheckpoint(

@@ -118,7 +118,7 @@ class SampleRequest(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     member: _builtins.int
-    """The reader. A request from an epoch that has been superseded is refused."""
+    """The reader. A request from a term (`epoch`) that has been superseded is refused."""
     epoch: _builtins.int
     batches: _builtins.int
     """How many batches the reply should hold. A queue gives one: in rounds, with all of the round's windows."""

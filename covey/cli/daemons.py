@@ -3,7 +3,6 @@
 import gc
 import logging
 import math
-import os
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -83,6 +82,7 @@ def evolver(
         bool, option("--continue", "Resume if there is an unfinished run, and otherwise start one.")
     ] = False,
     reload_network: flags.ReloadNetwork = False,
+    reload_algorithm: flags.ReloadAlgorithm = False,
     host: flags.Host = "127.0.0.1",
     port: flags.Port = flags.EVOLVER_PORT,
     dashboard_port: flags.DashboardPort = None,
@@ -100,17 +100,19 @@ def evolver(
         for name in ("cert.pem", "key.pem", "ca.pem"):
             security.tls_file(name)  # so that a missing one is refused before the run is written
     with _daemon() as life:
-        from common.config.layers import parse_assignments
+        from common.config.sources import parse_assignments
         from common.runs.directory import user_run_path
         from evolver import daemon
-        from evolver.storage.planning import find_unfinished, plan_run
+        from evolver.storage.planning import plan_run
+        from evolver.storage.run_names import find_unfinished
 
         if run_dir:
             run_dir = user_run_path(run_dir)
         if carry_on and config and (unfinished := find_unfinished(config, run_dir)):
             run_dir = unfinished
             resume = True
-        plan = plan_run(config, parse_assignments(assignments or []), run_dir, resume, reload_network)
+        overrides = parse_assignments(assignments or [])
+        plan = plan_run(config, overrides, run_dir, resume, reload_network, reload_algorithm)
         listener = None if no_dashboard else _listen_for_dashboard(host, dashboard_port)
         if create_token and token_file and token_file.exists():
             logging.getLogger("evolver").info("workers and the dashboard need the token in %s", token_file)
@@ -130,6 +132,9 @@ def learner(
     network_file: Annotated[
         Path | None, path_option("--network-file", "This machine's copy of the run's network.file.")
     ] = None,
+    algorithm_file: Annotated[
+        Path | None, path_option("--algorithm-file", "This machine's copy of the run's algorithm.file.")
+    ] = None,
     token_file: flags.TokenFile = None,
     create_token: flags.CreateToken = False,
     tls_dir: flags.TlsDir = None,
@@ -137,8 +142,7 @@ def learner(
 ) -> None:
     """Train a policy on batches from replay, and serve it to actors."""
     security = Security.load(token_file, tls_dir, insecure, create_token)
-    if cache_dir := path_from_variable("COVEY_CACHE_DIR"):
-        os.environ["COVEY_CACHE_DIR"] = str(cache_dir)  # the learner and its compiler read it from there
+    path_from_variable("COVEY_CACHE_DIR")  # so that a bad one is refused before the learner joins a run
     with _worker("learner", evolver_host, evolver_port, state_dir, security) as (life, options):
         options = replace(options, host=host, port=port, advertise=advertise)
         security.check_host(options.listening_host)
@@ -147,7 +151,7 @@ def learner(
                 from learner import daemon
         except ModuleNotFoundError as error:
             raise InputError(f"a learner needs {error.name}, but this is an install for actors") from error
-        daemon.run(life, options, device, network_file)
+        daemon.run(life, options, device, network_file, algorithm_file)
 
 
 def replay(

@@ -49,6 +49,9 @@ Resume = Annotated[bool, option("--resume", "Carry on with the run in --run-dir,
 ReloadNetwork = Annotated[
     bool, option("--reload-network", "On resume, read network.file again instead of the run's copy.")
 ]
+ReloadAlgorithm = Annotated[
+    bool, option("--reload-algorithm", "On resume, read algorithm.file again instead of the run's copy.")
+]
 Device = Annotated[str, option("--device", "auto, cpu, cuda or cuda:N.", callback=_device)]
 Which = Annotated[str, option("--checkpoint", "best, latest or a step.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

@@ -17,7 +17,7 @@ def _overrides(
     assignments: list[str] | None, unity_path: Path | None = None, editor: bool = False
 ) -> dict[str, object]:
     from common.config.environments import unity_settings
-    from common.config.layers import parse_assignments
+    from common.config.sources import parse_assignments
 
     unity = {f"env.{key}": value for key, value in unity_settings(unity_path, editor).items()}
     return parse_assignments(assignments or []) | unity
@@ -36,6 +36,7 @@ def train(
     seed: Annotated[int | None, option("--seed", "In place of the config's seed.", min=0)] = None,
     resume: flags.Resume = False,
     reload_network: flags.ReloadNetwork = False,
+    reload_algorithm: flags.ReloadAlgorithm = False,
     device: flags.Device = "auto",
     dashboard_port: Annotated[
         int | None,
@@ -57,6 +58,7 @@ def train(
         seed=seed,
         resume=resume,
         reload_network=reload_network,
+        reload_algorithm=reload_algorithm,
         device=device,
         dashboard_port=dashboard_port,
         dump=dump,
@@ -96,15 +98,20 @@ def check(
     ] = False,
 ) -> None:
     """Validate a config, and print it as JSON with every default filled in."""
-    from common.config.layers import load_config
-    from covey.local.inspection import check_environment, check_start
-    from evolver.storage.planning import find_initial_weights, read_network
+    from common.config.consistency import config_warnings
+    from common.config.loading import load_config
+    from covey.local.inspection import check_environment, check_start, check_user_code
+    from evolver.storage.planning import find_initial_weights, read_user_files
 
     resolved = load_config(config, _overrides(assignments))
-    read_network(resolved)
+    user_files = read_user_files(resolved)
     find_initial_weights(resolved)
-    check_start(resolved, None if skip_env else check_environment(resolved))
-    print(resolved.model_dump_json(indent=2))
+    layout = None if skip_env else check_environment(resolved)
+    check_start(resolved, layout)
+    check_user_code(resolved, layout, user_files)
+    for warning in config_warnings(resolved):
+        print(f"warning: {warning}", file=sys.stderr)
+    print(json.dumps(resolved.as_written(), indent=2, ensure_ascii=False))
 
 
 def evaluate(
@@ -148,7 +155,7 @@ def probe(
     as_json: flags.Json = False,
 ) -> None:
     """Try an environment with random actions: its spaces, returns, speed, memory and bad values."""
-    from common.config.layers import load_config
+    from common.config.loading import load_config
     from covey import probing
 
     overrides = _overrides(assignments, unity_path, editor)

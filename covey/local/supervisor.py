@@ -6,6 +6,7 @@ from pathlib import Path
 
 from common.errors import CoveyError
 from common.runs.summary import Outcome, Summary
+from common.runs.user_files import named_files
 from covey.client import Client, UnreachableError
 from covey.local.launcher import Child, Launcher
 from covey.output.display import Progress
@@ -67,10 +68,10 @@ class Supervisor:
         config = self._plan.config
         launcher = self._launcher
         joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
-        network = ("--network-file", directory.network) if config.network.file else ()
+        files = [word for part in named_files(config) for word in (f"--{part}-file", directory.user_file(part))]
         dashboard = ("--dashboard-port", self._dashboard_port) if self._dashboard_port else ("--no-dashboard",)
         for number in range(config.evolution.population):  # first, since they are the slowest to start
-            launcher.start(f"learner-{number}", "learner", *joining, "--device", self._device, *network)
+            launcher.start(f"learner-{number}", "learner", *joining, "--device", self._device, *files)
         evolver = launcher.start(
             "evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard
         )

@@ -118,7 +118,7 @@ def _reading(source: Source) -> APIRouter:
     @router.get("/config")
     async def config() -> dict[str, Any]:
         """Return the run's config, as `covey check` prints it."""
-        return source.config.model_dump(mode="json")
+        return source.config.as_written()
 
     @router.get("/generations")
     async def generations(skip: Skip = 0, limit: Limit = 1000) -> list[Generation]:

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, closing, contextmanager
 
 import uvicorn
 
-from common.config.layers import load_config
 from common.errors import InputError
 from common.process.async_lifecycle import alarm_for
 from common.process.lifecycle import Lifecycle
 from common.rpc.auth import Security
 from common.rpc.channels import join_address
 from common.runs.directory import RunDirectory
+from common.runs.stored_config import read_config
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
 from evolver.reporting.status import Status
@@ -63,9 +63,7 @@ def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.so
 
     async def serve() -> None:
         with alarm_for(life) as alarm:
-            async with serving(
-                Source(directory, load_config(directory.config), database, status, None), listener, security
-            ):
+            async with serving(Source(directory, read_config(directory), database, status, None), listener, security):
                 while life.running():
                     await alarm.wait(60)
 

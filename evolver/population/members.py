@@ -5,12 +5,12 @@ from pathlib import Path
 
 import grpc
 
-from common.config import Config, yaml_text
+from common.config import Config
 from common.config.evolution import EvolutionConfig
-from common.files import write_atomically
 from common.policy.exported import Version
 from common.rpc.server import RefusalError
 from common.runs.directory import SavedCheckpoint
+from common.runs.stored_config import write_best_config
 from common.runs.summary import show_return
 from evolver.population.evaluations import Evaluations
 from evolver.population.evolution import Evolution, ExploitStep
@@ -158,7 +158,7 @@ class Population:
             # best.yaml trains the winner's hyperparameters alone, without a population.
             winner = self._config.with_hyperparameters(score.hyperparameters)
             winner = winner.model_copy(update={"evolution": EvolutionConfig()})
-            write_atomically(self._checkpoints.directory.best_config, yaml_text.dump(winner.model_dump(mode="json")))
+            write_best_config(self._checkpoints.directory, winner, score.hyperparameters)
 
     def _fit_members_to_config(self) -> None:
         """A resume may have shrunk the population, changed the search space, or mended what made a member diverge."""

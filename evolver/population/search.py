@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from common.config import Config
 from common.config.evolution import Rule
+from common.config.keys import Key
 
 Hyperparameters = dict[str, float]
 ChoiceCounts = Mapping[str, Mapping[float, int]]
@@ -30,11 +31,10 @@ def mutate(
     This is the explore half of population-based training.
     """
     mutated = draw(config, counts, random)
+    facts = config.key_facts()
     for key, rule in config.evolution.search.items():
         if key in hyperparameters and random.random() >= config.evolution.redraw:
-            mutated[key] = _perturb(
-                key, hyperparameters[key], rule, config.is_whole(key), upwards=random.random() < 0.5
-            )
+            mutated[key] = _perturb(hyperparameters[key], rule, facts[key], upwards=random.random() < 0.5)
     return mutated
 
 
@@ -66,13 +66,14 @@ def _draw(rule: Rule, whole: bool, counts: Mapping[float, int], random: Generato
     return _clip_and_round(value, rule, whole)
 
 
-def _perturb(key: str, value: float, rule: Rule, whole: bool, upwards: bool) -> float:
+def _perturb(value: float, rule: Rule, key: Key, upwards: bool) -> float:
+    whole = key.whole
     if rule.choice:
         neighbours = [choice for choice in rule.choice if (choice > value if upwards else choice < value)]
         return _clip_and_round(min(neighbours or rule.choice, key=lambda choice: abs(choice - value)), rule, whole)
     factor = 1.25 if upwards else 0.8
     low, high = rule.bounds
-    if key == "algorithm.gamma":  # what matters is the horizon, 1 / (1 - gamma)
+    if key.horizon:
         moved = 1 - (1 - value) / factor
     elif whole:
         moved = max(value * factor, value + 1) if upwards else min(value * factor, value - 1)

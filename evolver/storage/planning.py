@@ -1,47 +1,49 @@
 """Decides a run's directory and config, for a new run or a resumed one, and only then writes anything."""
 
-import hashlib
 import json
-import re
 import shutil
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 import filelock
 
-from common.config import Config, yaml_text
-from common.config.layers import ConfigSource, Layer, changes, flatten, override_layer, read_source
+from common.config import Config
+from common.config.consistency import config_warnings
+from common.config.derived import derivable_values
+from common.config.loading import resolve
+from common.config.sources import ConfigSource, override_layer, read_source
 from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.files import replacing, write_atomically
+from common.files import replacing, user_path, write_atomically
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory, find_checkpoint
-from common.runs.summary import has_finished
-
-RUNS = Path("runs")
-
-# What checkpoints depend on. Other changes to the environment show up in its spec.
-_FIXED_ON_RESUME = re.compile(
-    r"algorithm\.(name|critics|atoms|v_min|v_max|rescale_values|optimizer)|network\.(?!file$).*|env\.(kind|id)|"
-    r"evolution\.share_replay|curiosity\.model|views\.method|prediction\.(transition|reward|observation|hidden_parts)"
-)
+from common.runs.stored_config import write_config
+from common.runs.user_files import Part, UserFiles, kept_neighbours, named_files
+from evolver.storage.resuming import Resolved, given_values, resumed_config
+from evolver.storage.run_names import names_a_run, newest_run, unused_path
 
 
 @dataclass(frozen=True)
 class Plan:
+    """All that is about to be written into a run directory."""
+
     directory: RunDirectory
-    config: Config
-    source: dict[str, Any]
-    network: bytes | None
+    resolved: Resolved
+    user_files: dict[Part, UserFiles]
+    """Those that the directory does not have yet, or that replace its copies."""
     initial_weights: Path | None
 
+    @property
+    def config(self) -> Config:
+        """The run's config."""
+        return self.resolved.config
+
     def check_spec(self, spec: EnvSpec) -> None:
-        """Before anything is written, so that a resume that cannot work changes nothing."""
+        """Refuses an environment that the run's checkpoints do not fit, before anything is written."""
         earliest = [saved.path for saved in self.directory.saved_checkpoints()[:1]]
         for path in [self.initial_weights] if self.initial_weights else earliest:
             try:
@@ -51,22 +53,35 @@ class Plan:
             known.require_same(spec, f"{path} is for another environment")
 
     def write(self) -> None:
-        directory = self.directory
+        """Makes the directory, or brings that of a resumed run up to date."""
+        directory, (config, source, chosen) = self.directory, self.resolved
         try:
             for folder in (directory.logs, directory.checkpoints):
                 folder.mkdir(parents=True, exist_ok=True)
             with locked(directory):
-                if self.network is not None:
-                    if directory.network.exists():  # in case the new one turns out not to fit the checkpoint
-                        directory.network.replace(directory.path / f"network-until-{time.strftime('%Y%m%d-%H%M%S')}.py")
-                    write_atomically(directory.network, self.network)
+                for part, files in self.user_files.items():
+                    _set_aside(directory.user_file(part))
+                    files.write(directory.user_file(part))
                 if self.initial_weights:
                     with replacing(directory.initial_weights) as scratch:
                         shutil.copyfile(self.initial_weights, scratch)
-                write_atomically(directory.source, json.dumps(self.source, indent=2) + "\n")
-                write_atomically(directory.config, yaml_text.dump(self.config.model_dump(mode="json")))
+                write_atomically(directory.source, json.dumps(source, indent=2) + "\n")
+                given = {".".join(key.split(".")[:2]) for key in chosen}
+                write_config(directory, config, derived=derivable_values(config).keys() - given)
         except OSError as error:
             raise InputError(f"cannot write the run directory {directory.path}: {error.strerror}") from error
+
+    def digests(self) -> dict[Part, str]:
+        """Gives the hash of each of the user's files, as the written directory has it."""
+        return {part: UserFiles.read(self.directory.user_file(part), part).digest for part in named_files(self.config)}
+
+    def warnings(self) -> Iterator[str]:
+        """Yields what the user should be told as the run starts. The directory must have been written."""
+        yield from config_warnings(self.config)
+        kept = self.digests()
+        for part, original in named_files(self.config).items():
+            if _differs(original, part, kept[part]):
+                yield f"{original} has changed, but this run goes on with its own copy; to use it, add --reload-{part}"
 
 
 def plan_run(
@@ -75,83 +90,42 @@ def plan_run(
     run_dir: Path | None,
     resume: bool = False,
     reload_network: bool = False,
+    reload_algorithm: bool = False,
 ) -> Plan:
+    """Plans a new run, or a resumed one. A resume uses the run's copies of the user's files, unless told to reload."""
     if source is None and not (resume and run_dir):
         kinds = "the run to resume as --run-dir, or its CONFIG" if resume else "a CONFIG"
         raise InputError(f"give {kinds}: a YAML file, a preset such as pendulum, or an environment id")
-    if resume and not run_dir and _names_a_run(source):
-        source, run_dir = None, Path(str(source)).expanduser()
-    given = Layer() if source is None else read_source(source)
+    if resume and not run_dir and names_a_run(source):
+        run_dir = user_path(str(source))
+        source = None
+    given = [] if source is None else read_source(source)
     if resume:
-        return _plan_resume(given, overrides, RunDirectory(run_dir or _newest_run(run_name(source))), reload_network)
-    config = given.then(override_layer(overrides)).resolve()
-    directory = RunDirectory(run_dir or _unused_path(run_name(source)))
-    if directory.path.exists() and (not directory.path.is_dir() or any(_contents(directory))):
+        directory = RunDirectory(run_dir or newest_run(source))
+        resolved = resumed_config(directory, given, overrides, reload_algorithm)
+        reloaded = {"network": reload_network, "algorithm": reload_algorithm}
+        files = {
+            part: UserFiles.read(path, part) for part, path in named_files(resolved.config).items() if reloaded[part]
+        }
+        return Plan(directory, resolved, files, None)
+
+    layers = [*given, override_layer(overrides)]
+    config = resolve(layers)
+    directory = RunDirectory(run_dir or unused_path(source))
+    if directory.path.exists() and not _is_empty(directory.path):
         advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"
         raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
-    return Plan(directory, config, _flat(given), read_network(config), find_initial_weights(config))
+    resolved = Resolved(config, given_values(given, config), set(given_values(layers, config)))
+    return Plan(directory, resolved, read_user_files(config), find_initial_weights(config))
 
 
-def find_unfinished(source: ConfigSource, run_dir: Path | None) -> Path | None:
-    """What a restarted evolver carries on with: `run_dir`, or else this config's newest run if that is unfinished."""
-    if run_dir:
-        return run_dir if RunDirectory(run_dir).config.exists() else None
-    newest = max(_runs_of(run_name(source)), default=None)
-    if newest is None or not (directory := RunDirectory(newest)).config.exists():
-        return None
-    return None if has_finished(directory) else newest
-
-
-def _plan_resume(given: Layer, overrides: Mapping[str, Any], directory: RunDirectory, reload_network: bool) -> Plan:
-    """The run keeps its settings, earlier overrides included. Only edits to CONFIG and new overrides change them."""
-    if not (directory.config.is_file() and directory.source.is_file()):
-        raise InputError(f"cannot resume {directory.path}: it is not a run directory")
-    stored, source = read_source(directory.config), json.loads(directory.source.read_text())
-    now = _flat(given) or source
-    edits = {key: value for key, value in now.items() if key not in source or source[key] != value}
-    deleted = source.keys() - now.keys()
-    before = stored.resolve()
-    if any(key.startswith("evolution.search") for key in (*edits, *deleted)):  # its rules only make sense whole
-        stored.values["evolution"]["search"] = {}
-        edits |= {key: value for key, value in now.items() if key.startswith("evolution.search")}
-    for key in deleted:
-        _remove(stored.values, key.split("."))
-    config = stored.then(Layer(override_layer(edits).values, given.origins)).then(override_layer(overrides)).resolve()
-    for key, (old, new) in sorted(changes(before, config).items()):
-        if _FIXED_ON_RESUME.fullmatch(key):
-            raise InputError(f"cannot resume {directory.path} with {key} {new}: it was trained with {old}")
-    if before.rnd.is_on != config.rnd.is_on:
-        raise InputError(f"cannot resume {directory.path} with rnd switched on or off")
-    if (before.network.file is None) != (config.network.file is None):
-        raise InputError(f"cannot resume {directory.path} with network.file added or removed")
-    return Plan(directory, config, now, read_network(config) if reload_network else None, None)
-
-
-def _remove(values: Any, path: list[str]) -> None:
-    if isinstance(values, dict) and path[0] in values:
-        if path[1:]:
-            _remove(values[path[0]], path[1:])
-        else:
-            del values[path[0]]
-
-
-def read_network(config: Config) -> bytes | None:
-    if config.network.file is None:
-        return None
-    try:
-        return Path(config.network.file).read_bytes()
-    except OSError as error:
-        raise InputError(f"network.file: cannot read {config.network.file}: {error.strerror}") from error
-
-
-def network_digest(directory: RunDirectory) -> str:
-    """Line endings do not count, since a checkout on another system may change them."""
-    if not directory.network.exists():
-        return ""
-    return hashlib.sha256(directory.network.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
+def read_user_files(config: Config) -> dict[Part, UserFiles]:
+    """Reads the config's `network.file` and `algorithm.file`, with their neighbours."""
+    return {part: UserFiles.read(path, part) for part, path in named_files(config).items()}
 
 
 def find_initial_weights(config: Config) -> Path | None:
+    """Gives the checkpoint that `checkpoint.start_from` names, once it is known to be readable."""
     if config.checkpoint.start_from is None:
         return None
     try:
@@ -164,6 +138,7 @@ def find_initial_weights(config: Config) -> Path | None:
 
 @contextmanager
 def locked(directory: RunDirectory) -> Iterator[None]:
+    """Keeps any other evolver out of the directory."""
     try:
         lock = filelock.FileLock(directory.path / ".lock").acquire(blocking=False)
     except filelock.Timeout:
@@ -172,42 +147,23 @@ def locked(directory: RunDirectory) -> Iterator[None]:
         yield
 
 
-def _contents(directory: RunDirectory) -> Iterator[Path]:
+def _is_empty(path: Path) -> bool:
     """A new volume's own folder does not count."""
-    return (path for path in directory.path.iterdir() if path.name != "lost+found")
+    return path.is_dir() and all(each.name == "lost+found" for each in path.iterdir())
 
 
-def _flat(layer: Layer) -> dict[str, Any]:
-    flat: dict[str, Any] = json.loads(json.dumps(dict(flatten(layer.values)), default=str))
-    return flat
+def _set_aside(copy: Path) -> None:
+    """Keeps an earlier copy of a user's file, in case the new one turns out not to fit the checkpoint."""
+    kept = copy.with_stem(f"{copy.stem}-until-{time.strftime('%Y%m%d-%H%M%S')}")
+    for old, new in ((copy, kept), (kept_neighbours(copy), kept_neighbours(kept))):
+        if old.exists():
+            old.replace(new)
 
 
-def run_name(source: ConfigSource | None) -> str:
-    if isinstance(source, Mapping):
-        name = str(_flat(read_source(source)).get("env.id", "run"))
-    else:
-        name = Path(str(source)).name
-    return re.sub(r"[^\w.-]+", "-", re.sub(r"\.(ya?ml|json)$", "", name, flags=re.IGNORECASE))
-
-
-def _unused_path(name: str) -> Path:
-    stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
-    return next(path for number in count(1) if not (path := RUNS / (stem + f"-{number}" * (number > 1))).exists())
-
-
-def _runs_of(name: str) -> list[Path]:
-    return [path for path in RUNS.glob("*") if re.fullmatch(rf"{re.escape(name)}-\d{{8}}-\d{{6}}(-\d+)?", path.name)]
-
-
-def _names_a_run(source: ConfigSource | None) -> bool:
-    """A run directory can also serve as the CONFIG of later runs, and then stands for those."""
-    if not isinstance(source, str | Path):
+def _differs(original: Path, part: Part, kept_digest: str) -> bool:
+    if not original.is_file():
         return False
-    return RunDirectory(Path(source).expanduser()).source.is_file() and not _runs_of(run_name(source))
-
-
-def _newest_run(name: str) -> Path:
-    runs = _runs_of(name)
-    if not runs:
-        raise InputError(f"cannot resume: there is no run of {name} in {RUNS}/; name one with --run-dir")
-    return max(runs)
+    try:
+        return not UserFiles.read(original, part).matches(kept_digest)
+    except InputError:
+        return True  # it no longer parses, as the run's copy does

@@ -1,22 +1,17 @@
-"""Algorithms are maths only: a batch goes in, and losses, metrics and priorities come out."""
+"""The built-in algorithms. Each is maths only: a batch goes in, and losses, metrics and priorities come out."""
 
-from pathlib import Path
-
-from common.config import Config
-from common.data.spec import EnvSpec
 from learner.algorithms.a2c import A2c
 from learner.algorithms.apex_sac import ApexSac
 from learner.algorithms.base import Algorithm
-from learner.algorithms.d4pg import D4pg
-from learner.algorithms.ddpg import Ddpg
+from learner.algorithms.ddpg import D4pg, Ddpg
 from learner.algorithms.dqn import Dqn
 from learner.algorithms.impala import Impala
 from learner.algorithms.ppo import Ppo
-from learner.algorithms.sac import Sac
-from learner.networks.parts import Parts
+from learner.algorithms.sac import Sac, Tqc
 
-_ALGORITHMS: dict[str, type[Algorithm]] = {
+BUILT_IN: dict[str, type[Algorithm]] = {
     "sac": Sac,
+    "tqc": Tqc,
     "apex_sac": ApexSac,
     "dqn": Dqn,
     "ddpg": Ddpg,
@@ -25,7 +20,3 @@ _ALGORITHMS: dict[str, type[Algorithm]] = {
     "impala": Impala,
     "ppo": Ppo,
 }
-
-
-def build_algorithm(config: Config, spec: EnvSpec, network_file: Path | None = None) -> Algorithm:
-    return _ALGORITHMS[config.algorithm.name](config, spec, Parts(config.network, network_file))

@@ -1,68 +1,104 @@
 """What the on-policy algorithms share: a policy and a value network on one trunk, trained by one loss."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from common.config import Config
-from common.config.algorithms import OnPolicyConfig
+from common.config.algorithms.on_policy import OnPolicyConfig
 from common.data.spec import EnvSpec
-from learner.algorithms.base import Algorithm, Losses
+from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
 from learner.losses import returns
+from learner.losses.policy import approximate_kl
 from learner.networks.heads import Distribution, StochasticPolicy, Values
 from learner.networks.parts import Parts
+from learner.networks.trunk import Features
+from learner.optimization.groups import Group, Losses
+
+_LARGEST_LOG_RATIO = 20  # so that the ratio stays finite
+
+
+class Evaluated(NamedTuple):
+    """What the current networks make of the stored steps. All carry gradients."""
+
+    policy: Distribution
+    log_prob: Tensor
+    """[N]: of the action that was taken."""
+    log_ratio: Tensor
+    """[N]: how much higher that is now than when the actor took the action."""
+    ratio: Tensor
+    """[N]: its exponential."""
+    values: Tensor
+    """[B, T + 1]: V of every observation in each window."""
 
 
 class ActorCritic(Algorithm):
+    """Has a stochastic `policy` and a value network, `values`. The group `total` holds them and the trunk."""
+
+    options: OnPolicyConfig
+
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__(config, spec, parts)
-        assert isinstance(config.algorithm, OnPolicyConfig)
-        self._normalized = config.algorithm.normalize_advantages
-        self.policy, self.values = StochasticPolicy(spec, parts, self.trunk.size), Values(parts, self.trunk.size)
+        self.policy = StochasticPolicy(spec, parts, self.trunk.size)
+        self.values = Values(parts, self.trunk.size)
 
-    @abstractmethod
-    def objective(self, log_prob: Tensor, ratio: Tensor, advantage: Tensor) -> Tensor:
-        """[N], to be raised. `ratio` is how much likelier each action is now than when it was taken."""
-
-    def estimate(self, batch: Batch, values: Tensor, discounts: Tensor, ratio: Tensor) -> returns.Estimate:
-        return returns.gae(batch.steps("reward"), values, discounts, batch.valid, self.settings["trace_lambda"])
-
-    def groups(self) -> dict[str, list[nn.Module]]:
-        return {"total": [self.trunk, self.policy, self.values]}
-
-    def forward(self, batch: Batch) -> Losses:
-        valid, features = batch.valid.flatten(), self.features(batch).everywhere()
-        values = self.values(features).view(len(batch.valid), -1)
-        mask = batch.trained(batch.observations("mask")) if self.spec.masked else None
-        policy: Distribution = self.policy(batch.trained(features.unflatten(0, values.shape)), mask)
+    def evaluate(self, batch: Batch, features: Features) -> Evaluated:
+        """Runs the policy and the value network on a batch. Padding gets a ratio of 1."""
+        valid = batch.valid.flatten()
+        policy: Distribution = self.policy(features.trained, batch.action_mask)
         pre_squash = batch.trained(batch.steps("pre_squash")) if self.spec.continuous else None
-        log_prob = torch.where(valid, policy.log_prob(pre_squash, self.taken(batch, batch.trained).choices), 0)
-        log_ratio = torch.where(valid, log_prob - batch.trained(batch.steps("log_prob")), 0).clamp(max=20)
-        ratio = log_ratio.exp()
-        with torch.no_grad():
-            discounts = returns.step_discounts(batch.valid, batch.terminal, self.settings["gamma"])
-            target, advantage = map(torch.flatten, self.estimate(batch, values, discounts, ratio.view_as(discounts)))
-            if self._normalized:
-                advantage = advantage - batch.mean(advantage)
-                advantage = advantage / (batch.mean(advantage.square()).sqrt() + 1e-6)
-            else:
-                advantage = advantage / self.values.scale
+        log_prob = torch.where(valid, policy.log_prob(pre_squash, self.taken_actions(batch).choices), 0)
+        log_ratio = torch.where(valid, log_prob - batch.trained(batch.steps("log_prob")), 0)
+        log_ratio = log_ratio.clamp(max=_LARGEST_LOG_RATIO)
+        values = self.values(features.everywhere()).view(len(batch.valid), -1)
+        return Evaluated(policy, log_prob, log_ratio, log_ratio.exp(), values)
 
-        policy_loss, entropy = -batch.mean(self.objective(log_prob, ratio, advantage)), batch.mean(policy.entropy())
-        value_loss = batch.mean(((batch.trained(values) - target) / self.values.scale).square())
-        total = policy_loss + self.settings["value_weight"] * value_loss - self.settings["entropy_weight"] * entropy
-        metrics = {
-            "policy_loss": policy_loss,
-            "value_loss": value_loss,
-            "entropy": entropy,
-            "value": batch.mean(target),
-            "kl": batch.mean(ratio - 1 - log_ratio),
-        }
-        return Losses({"total": total}, {name: metric.detach() for name, metric in metrics.items()}, {})
+    def gae(self, batch: Batch, values: Tensor) -> returns.Estimate:
+        """Gives value targets and advantages by generalised advantage estimation, without gradients."""
+        discounts = returns.step_discounts(batch.valid, batch.terminal, self.hyperparameters["gamma"])
+        decay = self.hyperparameters["trace_lambda"]
+        return returns.gae(batch.steps("reward"), values.detach(), discounts, batch.valid, decay)
+
+    def normalized(self, batch: Batch, advantage: Tensor) -> Tensor:
+        """Gives [B, T] advantages as [N], standardised or, without `normalize_advantages`, in the values' unit."""
+        advantage = advantage.flatten()
+        if not self.options.normalize_advantages:
+            return advantage / self.values.scale
+        return (advantage - batch.mean(advantage)) / (batch.variance(advantage).sqrt() + 1e-6)
+
+    def value_loss(self, batch: Batch, value: Tensor, target: Tensor) -> Tensor:
+        """Gives (V(s) - target)^2 in the values' unit. All are [N]."""
+        return ((value - target) / self.values.scale).square()
+
+    def total_loss(self, batch: Batch, current: Evaluated, policy_loss: Tensor, value_target: Tensor) -> Losses:
+        """Gives policy_loss + value_weight * value_loss - entropy_weight * entropy, with the usual metrics.
+
+        policy_loss: [N]. value_target: [B, T].
+        """
+        value, target = batch.trained(current.values), value_target.flatten()
+        policy_loss = batch.mean(policy_loss)
+        value_loss = batch.mean(self.value_loss(batch, value, target))
+        entropy = batch.mean(current.policy.entropy())
+        weights = self.hyperparameters
+        total = policy_loss + weights["value_weight"] * value_loss - weights["entropy_weight"] * entropy
+
+        metrics = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        with torch.no_grad():
+            metrics["value"] = batch.mean(target)
+            metrics["kl"] = batch.mean(approximate_kl(current.log_ratio))
+            # Targets that hardly differ within a minibatch would give it a figure that swamps the mean.
+            unexplained = batch.variance(target - value) / (batch.variance(target) + 1e-12)
+            metrics["explained_variance"] = (1 - unexplained).clamp(min=-1)
+        return Losses({"total": total}, metrics)
+
+    def groups(self) -> dict[str, Group]:
+        """Gives the one group, `total`."""
+        return {"total": Group([self.trunk, self.policy, self.values])}
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
+        """Samples the policy."""
         policy: Distribution = self.policy(features, inputs.get("mask"))
         return policy.act(inputs)

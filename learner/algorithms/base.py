@@ -1,136 +1,172 @@
-"""What the update engine and the exporter need of an algorithm."""
+"""What every algorithm has, and what the update engine and the exporter ask of it."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from common.config import Config
-from common.config.auxiliaries import AUXILIARIES
+from common.config.algorithms import AlgorithmConfig, DeclaredConfig
 from common.data.spec import EnvSpec
+from common.errors import InputError
+from learner.auxiliaries import Auxiliaries
 from learner.data.batch import Batch, Tensors
+from learner.data.minibatches import whole_round
 from learner.networks.heads import Action, Scaled
 from learner.networks.inputs import Inputs
+from learner.networks.layers import frozen_copy
+from learner.networks.modes import in_mode, mode_dependent
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features, Trunk
-
-_ANNEALED_SHARE = 0.05
-
-
-class Shaping(NamedTuple):
-    """How a loss also trains the trunk, besides its own group."""
-
-    weight: Tensor
-    gated: bool
-
-
-class Losses(NamedTuple):
-    by_group: Tensors
-    """Each moves only the parameters of its own group, unless it is among `shaping`."""
-    metrics: Tensors
-    feedback: Tensors
-    """For replay, by window: a new `priority`, a refreshed `state`, or both."""
-    shaping: Mapping[str, Shaping] = {}
-
-
-class Settings(nn.Module):
-    """An algorithm's numbers as tensors, so that changing one reaches the optimiser and a compiled update at once.
-
-    Those of an auxiliary are named after its section, as `rnd_bonus` is.
-    """
-
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        self._given = self._numbers(config)
-        for name, value in self._given.items():
-            self.register_buffer(name, torch.tensor(value), persistent=False)
-
-    def __getitem__(self, name: str) -> Tensor:
-        value: Tensor = getattr(self, name)
-        return value
-
-    def change_to(self, config: Config) -> None:
-        self._given = self._numbers(config)
-        for name, value in self._given.items():
-            self[name].fill_(value)
-
-    def anneal(self, updates: int) -> None:
-        if length := self._given.get("anneal_updates"):
-            share = 1 - (1 - _ANNEALED_SHARE) * min(1, updates / length)
-            for name in (name for name in self._given if name.endswith("learning_rate")):
-                self[name].fill_(share * self._given[name])
-
-    @staticmethod
-    def _numbers(config: Config) -> dict[str, float]:
-        values = {"burn_in": 0, **dict(config.algorithm)}
-        for section in (section for section in AUXILIARIES if getattr(config, section).is_on):
-            values |= {f"{section}_{name}": value for name, value in getattr(config, section)}
-        values |= {name: value or values["learning_rate"] for name, value in values.items() if name.endswith("_rate")}
-        return {name: float(value) for name, value in values.items() if type(value) in (int, float)}
+from learner.optimization.groups import Group, Losses
+from learner.optimization.hyperparameters import Hyperparameters
 
 
 class Algorithm(nn.Module, ABC):
+    """A subclass builds its networks in `__init__`, and gives `groups`, `losses` and `decide`.
+
+    It also annotates `options` with its config class, which declares its keys and the data that it needs.
+    """
+
+    options: AlgorithmConfig
+    """The `algorithm` section, as plain values. Use it for what never changes, such as sizes and switches."""
+    update_count: Tensor
+    """The updates that have been made, as a scalar."""
+    has_target_trunk: ClassVar[bool] = False
+
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__()
-        self.config, self.spec = config, spec
-        self.settings = Settings(config)
+        self.config = config
+        self.spec = spec
+        self.needs = config.needs
+        self.options = self._validated(config.algorithm)
+        self.hyperparameters = Hyperparameters(config)
+        self.register_buffer("update_count", torch.zeros((), dtype=torch.long), persistent=False)
         self.inputs = Inputs(spec, config.network.normalize)
         seen = {name: shape for name, shape in self.inputs.shapes.items() if name not in config.prediction.hidden_parts}
         self.trunk = Trunk(spec, seen, parts, recurrent=config.network.memory != "none")
+        self.target_trunk = frozen_copy(self.trunk) if self.has_target_trunk or config.views.is_on else None
+        self.auxiliaries = Auxiliaries(self, parts)
+
+    # What a subclass must give.
 
     @abstractmethod
-    def forward(self, batch: Batch) -> Losses: ...
+    def groups(self) -> dict[str, Group]:
+        """Says which networks each loss trains. Every trained parameter is in one group, the trunk's too."""
+
+    @abstractmethod
+    def losses(self, batch: Batch, features: Features) -> Losses:
+        """Gives a loss for each group. To be compiled, it must keep shapes fixed and never branch on a tensor."""
 
     @abstractmethod
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        """The acting step after the trunk. `inputs` are the policy graph's, with the mask and the noise."""
+        """Chooses actions for [N, trunk.size] features. This is exported, and actors run it.
 
-    @abstractmethod
-    def groups(self) -> dict[str, list[nn.Module]]:
-        """What each loss trains. A group's step size is the setting `<group>_learning_rate`, or `learning_rate`."""
+        `inputs` holds the action mask and the noise, which is the only randomness that it may use.
+        """
 
-    def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
-        """The whole acting step, which is what gets exported."""
-        observation = self.inputs(inputs)
-        features, state = self.trunk.step(observation, inputs)
-        return self.explore(observation, features, inputs) | ({} if state is None else {"next_state": state})
+    # What a subclass may give.
 
-    def explore(self, observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        return self.decide(features, inputs)
+    def targets(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Pairs each target network with the online network that it follows by Polyak updates."""
+        return []
 
-    def features(self, batch: Batch, trunk: Trunk | None = None) -> Features:
-        return Features(trunk or self.trunk, self.inputs, batch, self.settings["burn_in"])
+    def after_step(self) -> None:
+        """Is called after each update's optimiser and target steps, without gradients, to change tensors in place."""
 
-    def taken(self, batch: Batch, rows: Callable[[Tensor], Tensor]) -> Action:
-        """The stored actions. `rows` picks them from [B, T, ...], and flattens them."""
+    def minibatches(self, windows: int) -> Tensor:
+        """Orders a round of this many windows, as `learner.data.minibatches` describes. By default it is one batch."""
+        return whole_round(windows, self.needs.batch_size)
+
+    def ends_round(self, metrics: Tensors) -> bool:
+        """Says whether to skip the rest of a round's updates, given the metrics of the last one."""
+        return False
+
+    def warning(self, metrics: Mapping[str, float]) -> str | None:
+        """Gives what the user should be told, if recent metrics show that a hyperparameter is wrong."""
+        return None
+
+    def q_values(self, features: Tensor, action: Action) -> Tensor:
+        """Gives each critic's Q, as [critics, N], for the auxiliaries that need it."""
+        raise InputError(f"{self.config.algorithm.name} has no Q, so it cannot take views.q_agreement")
+
+    # What a subclass can use.
+
+    def taken_actions(self, batch: Batch, rows: Callable[[Tensor], Tensor] | None = None) -> Action:
+        """Gives the stored actions of the trained steps, or of those that `rows` picks from [B, T, ...]."""
+        rows = rows or batch.trained
         return Action(
             rows(batch.steps("continuous")) if self.spec.continuous else None,
             self.trunk.one_hot(rows(batch.steps("discrete"))) if self.spec.branches else None,
         )
 
+    def evaluation_mode(self) -> AbstractContextManager[None]:
+        """Within this block, networks run as actors run them: no dropout, and batch norm by its running statistics."""
+        return in_mode(self.mode_dependent, training=False)
+
+    # What the engine and the exporter call.
+
+    @classmethod
+    def config_class(cls) -> type[AlgorithmConfig]:
+        """Gives the class that `options` is annotated with."""
+        owner = next(base for base in cls.__mro__ if "options" in inspect.get_annotations(base))
+        annotation: type[AlgorithmConfig] = inspect.get_annotations(owner, eval_str=True)["options"]
+        return annotation
+
+    def forward(self, batch: Batch) -> Losses:
+        """Gives the algorithm's losses together with those of the auxiliaries."""
+        features = self.features(batch)
+        losses = self.auxiliaries.losses(self, batch, features)
+        if self.config.replay.refresh_states and features.refreshed_state is not None:
+            losses.replay_updates["state"] = features.refreshed_state
+        return losses
+
+    def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
+        """Takes the whole acting step, from raw observations. This is the policy graph."""
+        observation = self.inputs(inputs)
+        features, state = self.trunk.step(observation, inputs)
+        decided = self.auxiliaries.decide(self, observation, features, inputs)
+        return decided if state is None else decided | {"next_state": state}
+
+    def features(self, batch: Batch) -> Features:
+        """Runs the trunk on a batch, with gradients."""
+        features = Features(self.trunk, self.inputs, batch, self.hyperparameters["burn_in"])
+        features.compute_now(everywhere=self.needs.on_policy)
+        return features
+
+    def all_groups(self) -> dict[str, Group]:
+        """Gives the algorithm's groups and those of the auxiliaries."""
+        return self.groups() | self.auxiliaries.groups(self)
+
+    def all_targets(self) -> list[tuple[nn.Module, nn.Module]]:
+        """Gives the algorithm's target networks, the trunk's and those of the auxiliaries."""
+        of_trunk = [] if self.target_trunk is None else [(self.target_trunk, self.trunk)]
+        return [*of_trunk, *self.targets(), *self.auxiliaries.targets()]
+
+    @cached_property
+    def mode_dependent(self) -> list[nn.Module]:
+        """The layers that may behave differently in training."""
+        return [module for child in self.children() for module in mode_dependent(child)]
+
     def calibrate(self, reward: Tensor, terminations: Tensor) -> None:
-        """Called once, before a fresh network's first update, with its first batches' rewards and terminations.
+        """Sets the unit of the critics' outputs, from the rewards and terminations in a fresh network's first batches.
 
         Adam moves a weight by about its rate whatever the error, so values in the hundreds would take thousands of
         updates just to reach. In units of a tenth of the likely return they take a few dozen.
         """
-        # A trained policy may last ten times as long as a random one.
-        horizon = 1 / torch.maximum(1 - self.settings["gamma"], terminations / len(reward) / 10).clamp(min=0.01)
-        unit = (self.as_learned(reward.abs().mean() * horizon) / 10).clamp(min=1)
+        ending_rate = terminations / len(reward) / 10  # a trained policy may last ten times as long as a random one
+        horizon = 1 / torch.maximum(1 - self.hyperparameters["gamma"], ending_rate).clamp(min=0.01)
+        likely_return = reward.abs().mean() * horizon
         for module in self.modules():
             if isinstance(module, Scaled):
-                module.scale.copy_(unit)
+                module.scale.copy_((module.as_learned(likely_return) / 10).clamp(min=1))
 
-    def as_learned(self, returns: Tensor) -> Tensor:
-        """What its networks are trained to give for these returns."""
-        return returns
-
-    def targets(self) -> list[tuple[nn.Module, nn.Module]]:
-        """Each target network, with the network that it follows."""
-        return []
-
-    def concern(self, metrics: Mapping[str, float]) -> str | None:
-        """What the user should be told, if these metrics show that a setting is wrong."""
-        return None
+    def _validated(self, section: AlgorithmConfig) -> AlgorithmConfig:
+        if not isinstance(section, DeclaredConfig):
+            return section
+        return self.config_class().model_validate(section.model_dump(exclude={"name", "declaration"}))

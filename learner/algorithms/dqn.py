@@ -2,27 +2,36 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
-from learner.algorithms.base import Losses
+from common.config.algorithms.off_policy import DqnConfig
 from learner.algorithms.q_learning import QLearning
 from learner.data.batch import Batch, Tensors
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
 from learner.networks.trunk import Features
+from learner.optimization.groups import Losses
 
 
 class Dqn(QLearning):
-    def losses(self, batch: Batch, online: Features) -> Losses:
-        return self.critic_losses(batch, online)
+    """Has no policy network: it acts greedily by its critics."""
 
-    def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
-        best = self.trunk.one_hot(self._choices(features, mask).greedy())
-        return self.pessimistic(self.target_critics(target_features, Action(None, best)))
+    options: DqnConfig
+
+    def losses(self, batch: Batch, features: Features) -> Losses:
+        """Gives the critics' loss. The online critics choose the next action, and the target critics value it."""
+        with torch.no_grad(), self.evaluation_mode():
+            ahead = self.bootstrap(batch, features)
+            best = Action(choices=self.trunk.one_hot(self.choices(ahead.features, ahead.mask).greedy()))
+            target = ahead.target(self.target_critics.pessimistic(ahead.target_features, best))
+        return self.critic_losses(batch, features, target)
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        choices = self._choices(features, inputs.get("mask"))
+        """Acts epsilon-greedily, with the actor's noise as epsilon."""
+        choices = self.choices(features, inputs.get("mask"))
         return choices.act(inputs, probs=self.trunk.one_hot(choices.greedy()))
 
-    def _choices(self, features: Tensor, mask: Tensor | None) -> Categoricals:
-        return Categoricals(self.critics.advantages(features), self.spec.branches, mask)
+    def choices(self, features: Tensor, mask: Tensor | None) -> Categoricals:
+        """Scores each legal choice by the critics."""
+        return Categoricals(self.critics.choice_scores(features), self.spec.branches, mask)

@@ -1,6 +1,5 @@
-"""What the algorithms that use replay share: an ensemble of critics that regress on bootstrapped targets."""
+"""What the algorithms that learn Q from replay share: an ensemble of critics, trained on bootstrapped targets."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,117 +7,106 @@ import torch
 from torch import Tensor, nn
 
 from common.config import Config
-from common.config.algorithms import CriticConfig
+from common.config.algorithms.off_policy import QLearningConfig
 from common.data.spec import EnvSpec
-from learner.algorithms.base import Algorithm, Losses
-from learner.auxiliaries import Auxiliaries
-from learner.data.batch import Batch, Tensors, pick
+from learner.algorithms.base import Algorithm
+from learner.data.batch import Batch, pick
 from learner.losses import returns
-from learner.networks.heads import Critics
+from learner.losses.distribution import ReturnDistribution
+from learner.networks.critics import CategoricalCritics, make_critics
+from learner.networks.heads import Action
 from learner.networks.layers import frozen_copy
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
+from learner.optimization.groups import Group, Losses
+
+_WORRYING_EDGE_MASS = 0.2
 
 
-class Ahead(NamedTuple):
-    """Where each trained step's target bootstraps. All have N rows."""
+class Bootstrap(NamedTuple):
+    """The state that each trained step's target bootstraps from, k <= `n_step` steps later. All have N rows."""
 
-    total: Tensor
+    reward: Tensor
+    """The discounted sum of the k rewards on the way."""
     discount: Tensor
+    """gamma^k, or 0 if the episode terminated."""
     features: Tensor
+    """Its features, for online networks."""
     target_features: Tensor
+    """Its features, for target networks."""
     mask: Tensor | None
+    """Its legal choices."""
 
-
-class Regression(NamedTuple):
-    loss: Tensor
-    error: Tensor
-    """Both are [members, N]."""
-    metrics: Tensors
+    def target(self, next_return: ReturnDistribution | Tensor) -> ReturnDistribution:
+        """Gives the Bellman target, reward + discount * next_return. A plain `next_return` is [N]."""
+        if isinstance(next_return, Tensor):
+            next_return = ReturnDistribution.certain(next_return)
+        return next_return * self.discount + self.reward
 
 
 class QLearning(Algorithm):
+    """Has `critics` of the kind that `algorithm.critic` names, and `target_critics`. Their loss trains the trunk."""
+
+    options: QLearningConfig
+    has_target_trunk = True
+
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__(config, spec, parts)
-        assert isinstance(config.algorithm, CriticConfig)
-        self.options: CriticConfig = config.algorithm
-        self.critics = self.make_critics(parts)
-        self.target_trunk, self.target_critics = frozen_copy(self.trunk), frozen_copy(self.critics)
-        self.auxiliaries = Auxiliaries(self, parts)
-        self._rescaled = bool(getattr(self.options, "rescale_values", False))
+        self.critics = make_critics(spec, parts, self.trunk.size, self.options)
+        self.target_critics = frozen_copy(self.critics)
 
-    @abstractmethod
-    def losses(self, batch: Batch, online: Features) -> Losses: ...
-
-    @abstractmethod
-    def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
-        """[N]: what a target bootstraps from."""
-
-    def make_critics(self, parts: Parts) -> Critics:
-        return Critics(self.spec, parts, self.trunk.size, self.options.critics)
-
-    def groups(self) -> dict[str, list[nn.Module]]:
-        return {"critic": [self.trunk, self.critics]} | self.auxiliaries.groups()
+    def groups(self) -> dict[str, Group]:
+        """Gives the group `critic`, of the trunk and the critics."""
+        return {"critic": Group([self.trunk, self.critics])}
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [(self.target_trunk, self.trunk), (self.target_critics, self.critics), *self.auxiliaries.targets()]
+        """Pairs the target critics with the critics."""
+        return [(self.target_critics, self.critics)]
 
-    def as_learned(self, values: Tensor) -> Tensor:
-        return returns.rescale(values) if self._rescaled else values
+    def bootstrap(self, batch: Batch, features: Features) -> Bootstrap:
+        """Looks up to `n_step` steps ahead of each trained step. Call it without gradients."""
+        gamma, n = self.hyperparameters["gamma"], self.hyperparameters["n_step"]
+        ahead = returns.n_step(batch.steps("reward"), batch.valid, batch.terminal, gamma, n, batch.window.trained)
+        online = features.at(ahead.position)
+        for_targets = self.target_features(batch, features)
+        return Bootstrap(
+            reward=ahead.reward.flatten(),
+            discount=ahead.discount.flatten(),
+            features=online,
+            target_features=online if for_targets is features else for_targets.at(ahead.position),
+            mask=pick(batch.observations("mask"), ahead.position) if self.spec.masked else None,
+        )
 
-    def forward(self, batch: Batch) -> Losses:
-        return self.auxiliaries.losses(self, batch, self.features(batch))
-
-    def explore(self, observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        return self.auxiliaries.explore(self, observation, features, inputs)
-
-    def critic_losses(self, batch: Batch, online: Features) -> Losses:
-        with torch.no_grad():
-            lagging = self.features(batch, self.target_trunk) if self.trunk.learns else online
-        loss, error, metrics = self.regress(batch, online, lagging)
-        feedback = {}
-        if self.config.replay.sampler != "uniform":
-            feedback["priority"] = batch.priorities(error.detach().abs().mean(0))
-        if self.config.replay.refresh_states and online.refreshed_state is not None:
-            feedback["state"] = online.refreshed_state
-        return Losses({"critic": batch.mean(loss.mean(0), weighted=True)}, metrics, feedback)
-
-    def regress(self, batch: Batch, online: Features, lagging: Features) -> Regression:
-        taken = self.taken(batch, batch.trained)
-        with torch.no_grad():
-            target = self.target(batch, online, lagging)
-        q = self.critics(online.trained, taken)
-        error = q - target
-        loss = error.square()
+    def critic_losses(self, batch: Batch, features: Features, target: ReturnDistribution | Tensor) -> Losses:
+        """Gives the loss of the group `critic` for a target, with the metric `q` and what replay should be told."""
+        if isinstance(target, Tensor):
+            target = ReturnDistribution.certain(target)
+        taken = self.taken_actions(batch)
+        old_q = None
         if self.options.clip_q is not None:
             with torch.no_grad():
-                anchor = self.target_critics(lagging.trained, taken)
-            limit = self.settings["clip_q"]
-            loss = torch.maximum(loss, (anchor + (q - anchor).clamp(-limit, limit) - target).square())
-        return Regression(loss, error, {"q": batch.mean(returns.unscale(target) if self._rescaled else target)})
+                old_q = self.target_critics(self.target_features(batch, features).trained, taken)
+        loss, error, metrics = self.critics.loss(features.trained, taken, target, self.hyperparameters, old_q)
 
-    def target(self, batch: Batch, online: Features, lagging: Features) -> Tensor:
-        """[N]"""
-        ahead = self.look_ahead(batch, online, lagging)
-        value = self.value(ahead.features, ahead.target_features, ahead.mask)
-        return self.as_learned(ahead.total.addcmul(ahead.discount, returns.unscale(value) if self._rescaled else value))
+        losses = Losses({"critic": batch.mean(loss.mean(0), weighted=True)})
+        losses.metrics = {name: batch.mean(values) for name, values in metrics.items()}
+        if self.config.replay.sampler != "uniform":
+            losses.replay_updates["priority"] = batch.priorities(error.abs().mean(0))
+        return losses
 
-    def look_ahead(self, batch: Batch, online: Features, lagging: Features) -> Ahead:
-        gamma, n = self.settings["gamma"], self.settings["n_step"]
-        total, discount, position = returns.n_step(
-            batch.steps("reward"), batch.valid, batch.terminal, gamma, n, batch.window.trained
-        )
-        features = online.at(position)
-        mask = pick(batch.observations("mask"), position) if self.spec.masked else None
-        target_features = features if lagging is online else lagging.at(position)
-        return Ahead(total.flatten(), discount.flatten(), features, target_features, mask)
+    def target_features(self, batch: Batch, features: Features) -> Features:
+        """Gives the features that target networks read. A trunk without weights gives the same ones to both."""
+        if self.target_trunk is None or not self.trunk.learns:
+            return features
+        return Features(self.target_trunk, self.inputs, batch, self.hyperparameters["burn_in"])
 
-    def subset(self, by_member: Tensor) -> Tensor:
-        """A random `target_critics` of the members (Chen et al. 2021, REDQ)."""
-        if self.options.target_critics == len(by_member):
-            return by_member
-        return by_member[torch.rand(len(by_member), device=by_member.device).argsort()[: self.options.target_critics]]
+    def q_values(self, features: Tensor, action: Action) -> Tensor:
+        """Gives each critic's Q, as [critics, N]."""
+        return self.critics(features, action)
 
-    def pessimistic(self, q: Tensor) -> Tensor:
-        """[members, N] to [N]"""
-        return self.subset(q).amin(0)
+    def warning(self, metrics: Mapping[str, float]) -> str | None:
+        """Warns if a categorical critic's atoms do not reach far enough."""
+        if not (isinstance(self.critics, CategoricalCritics) and metrics.get("edge_mass", 0) > _WORRYING_EDGE_MASS):
+            return None
+        low, *_, high = self.critics.atoms().tolist()
+        return f"the critic's targets pile up at an edge of {low:g} to {high:g}; widen algorithm.v_min and v_max"

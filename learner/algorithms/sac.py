@@ -8,110 +8,166 @@ import torch
 from torch import Tensor, nn
 
 from common.config import Config
-from common.config.algorithms import SoftConfig
+from common.config.algorithms.off_policy import SacConfig, SoftConfig, TqcConfig
 from common.data.spec import EnvSpec
-from learner.algorithms.base import Losses
 from learner.algorithms.q_learning import QLearning
 from learner.data.batch import Batch, Tensors
 from learner.losses import returns
-from learner.networks.heads import Action, Distribution, StochasticPolicy
+from learner.losses.distribution import ReturnDistribution
+from learner.losses.policy import soft_policy_loss, temperature_loss
+from learner.networks.heads import Action, Distribution, StochasticPolicy, total
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
+from learner.optimization.groups import Group, Losses
+from learner.optimization.optimizers import Adam
 
 
-class _Proposal(NamedTuple):
+class Sample(NamedTuple):
+    """Actions from the current policy. Only the continuous part is drawn; the discrete part is its probabilities."""
+
     action: Action
     entropies: Tensors
-    """[N], for the continuous part and for the discrete, whichever exist."""
-    bonus: Tensor
-    """[N]: the entropies, each weighted by its own temperature."""
+    """[N] for the `continuous` part and for the `discrete` part, whichever exist."""
+    entropy_bonus: Tensor
+    """[N]: the sum of the entropies, each times its own temperature."""
 
 
-class Sac(QLearning):
+class SoftActorCritic(QLearning):
+    """The update that `sac`, `tqc` and `apex_sac` share."""
+
+    options: SoftConfig
+
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__(config, spec, parts)
-        assert isinstance(config.algorithm, SoftConfig)
-        self._corrected = config.algorithm.needs_log_probs
         self.policy = StochasticPolicy(spec, parts, self.trunk.size)
-        initial = math.log(config.algorithm.initial_temperature)
-        kinds = [kind for kind, present in (("continuous", spec.continuous), ("discrete", spec.branches)) if present]
-        self.log_temperatures = nn.ParameterDict({kind: nn.Parameter(torch.tensor(initial)) for kind in kinds})
+        self.tunes_temperature = self.options.temperature is None
+        self.log_temperatures = nn.ParameterDict()
+        for kind, is_present in (("continuous", spec.continuous), ("discrete", spec.branches)):
+            if is_present and self.tunes_temperature:
+                self.log_temperatures[kind] = nn.Parameter(torch.tensor(math.log(self.options.initial_temperature)))
 
-    def groups(self) -> dict[str, list[nn.Module]]:
-        return super().groups() | {"policy": [self.policy], "temperature": [self.log_temperatures]}
+    def losses(self, batch: Batch, features: Features) -> Losses:
+        """Gives the three losses of SAC: the critics', the policy's and the temperature's."""
+        # 1. The critics regress on the soft Bellman target.
+        with torch.no_grad(), self.evaluation_mode():
+            target = self.soft_target(batch, features)
+        losses = self.critic_losses(batch, features, target)
 
-    def losses(self, batch: Batch, online: Features) -> Losses:
-        losses, metrics, feedback, _ = self.critic_losses(batch, online)
+        # 2. The policy maximises Q plus its entropy bonus. Only the critics train the trunk.
+        state = features.trained.detach()
+        policy = self.policy(state, batch.action_mask)
+        sample = self.sample(policy)
+        with self.evaluation_mode():
+            q = self.critics.policy_value(state, sample.action)
+        losses.by_group |= self.policy_losses(batch, state, q, sample)
 
-        features = online.trained.detach()  # only the critics shape the trunk
-        policy = self.policy(features, batch.trained(batch.observations("mask")) if self.spec.masked else None)
-        proposal = self._propose(policy)
-        q = self.critics(features, proposal.action)
-        q = q.amin(0) if len(q) == self.options.target_critics else q.mean(0)
-        losses |= self.policy_losses(batch, features, q + proposal.bonus)
+        # 3. Each temperature moves so that its entropy nears the target.
+        if self.tunes_temperature:
+            losses.by_group["temperature"] = self.temperature_loss(batch, policy, sample)
 
-        temperature_losses = []
-        for kind, entropy in proposal.entropies.items():
-            entropy, log_temperature = entropy.detach(), self.log_temperatures[kind]
-            excess = batch.mean(entropy - self._target_entropy(kind, policy))
-            if kind == "discrete":  # until a reward tells choices apart, cooling would only commit the policy to noise
-                at_floor = log_temperature.detach().exp() < self.settings["lowest_temperature"] * self.critics.scale
-                excess = torch.where(at_floor, excess.clamp(max=0), excess)
-            temperature_losses.append(log_temperature * excess)
-            metrics |= {f"{kind}_entropy": batch.mean(entropy), f"{kind}_temperature": log_temperature.detach().exp()}
-        losses["temperature"] = sum(temperature_losses[1:], temperature_losses[0])
-        return Losses(losses, metrics, feedback)
+        for kind, entropy in sample.entropies.items():
+            losses.metrics[f"{kind}_entropy"] = batch.mean(entropy.detach())
+            losses.metrics[f"{kind}_temperature"] = self.temperature(kind)
+        return losses
 
-    def policy_losses(self, batch: Batch, features: Tensor, soft_value: Tensor) -> Tensors:
-        return {"policy": -batch.mean(soft_value)}
+    def soft_target(self, batch: Batch, features: Features) -> ReturnDistribution | Tensor:
+        """Gives R + gamma^k (min Q'(s', a') + alpha H(s')), with a' from the current policy and Q' the targets."""
+        ahead = self.bootstrap(batch, features)
+        sample = self.sample(self.policy(ahead.features, ahead.mask))
+        next_return = self.target_critics.pessimistic(ahead.target_features, sample.action)
+        return ahead.target(next_return + sample.entropy_bonus)
 
-    def value(self, features: Tensor, target_features: Tensor, mask: Tensor | None) -> Tensor:
-        return self._soft_value(self.policy(features, mask), target_features)
+    def policy_losses(self, batch: Batch, state: Tensor, q: Tensor, sample: Sample) -> Tensors:
+        """Gives the loss of the group `policy`. `q` is [N], for the sampled actions."""
+        return {"policy": batch.mean(soft_policy_loss(q, sample.entropy_bonus))}
 
-    def target(self, batch: Batch, online: Features, lagging: Features) -> Tensor:
-        if not self._corrected:
-            return super().target(batch, online, lagging)
+    def temperature_loss(self, batch: Batch, policy: Distribution, sample: Sample) -> Tensor:
+        """Gives the sum of the continuous and the discrete temperature's losses."""
+        excess = {}
+        if policy.continuous:
+            wanted = self.hyperparameters["target_entropy"] * self.spec.continuous
+            excess["continuous"] = batch.mean(sample.entropies["continuous"].detach() - wanted)
+        if policy.discrete:
+            wanted = self.hyperparameters["discrete_entropy"] * policy.discrete.most_entropy()
+            above = batch.mean(sample.entropies["discrete"].detach() - wanted)
+            # Until a reward tells the choices apart, cooling further would only commit the policy to noise.
+            at_floor = self.temperature("discrete") < self.hyperparameters["lowest_temperature"] * self.critics.scale
+            excess["discrete"] = torch.where(at_floor, above.clamp(max=0), above)
+        return total([temperature_loss(self.log_temperatures[kind], excess[kind]) for kind in excess])
 
-        def rows(steps: Tensor) -> Tensor:  # the last observation has no action, so it borrows one, then is dropped
-            return torch.cat([steps, steps[:, -1:]], dim=1).flatten(0, 1)
-
-        def by_window(values: Tensor) -> Tensor:
-            return values.view(len(batch.valid), -1)
-
-        features = online.everywhere()
-        target_features = features if lagging is online else lagging.everywhere()
-        policy = self.policy(features, batch.observations("mask").flatten(0, 1) if self.spec.masked else None)
-        taken = self.taken(batch, rows)
-        q = by_window(self.target_critics(target_features, taken).mean(0))[:, :-1]
-        next_value = by_window(self._soft_value(policy, target_features))[:, 1:]
-        gamma, n, decay = self.settings["gamma"], self.settings["n_step"], self.settings["trace_lambda"]
-        error = batch.steps("reward") + returns.step_discounts(batch.valid, batch.terminal, gamma) * next_value - q
-
-        log_prob = policy.log_prob(rows(batch.steps("pre_squash")) if self.spec.continuous else None, taken.choices)
-        ratio = (by_window(log_prob)[:, :-1] - batch.steps("log_prob")).exp()
-        rho, c = (decay * torch.minimum(ratio, self.settings[cap]) for cap in ("rho_bar", "c_bar"))
-        return returns.corrected_n_step(q, error, batch.valid, rho, c, gamma, n, batch.window.trained).flatten()
-
-    def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        policy: Distribution = self.policy(features, inputs.get("mask"))
-        return policy.act(inputs)
-
-    def _soft_value(self, policy: Distribution, target_features: Tensor) -> Tensor:
-        proposal = self._propose(policy)
-        return self.pessimistic(self.target_critics(target_features, proposal.action)) + proposal.bonus
-
-    def _propose(self, policy: Distribution) -> _Proposal:
-        """Samples the continuous part. The discrete part needs no sample, since its expectation is exact."""
-        continuous, choices, entropies = None, None, {}
+    def sample(self, policy: Distribution) -> Sample:
+        """Draws the continuous part, with gradients. The discrete part needs no draw, as its expectation is exact."""
+        continuous = choices = None
+        entropies = {}
         if policy.continuous:
             continuous, log_prob = policy.continuous.sample()
             entropies["continuous"] = -log_prob
         if policy.discrete:
-            choices, entropies["discrete"] = policy.discrete.probs, policy.discrete.entropy()
-        bonuses = [self.log_temperatures[kind].detach().exp() * entropy for kind, entropy in entropies.items()]
-        return _Proposal(Action(continuous, choices), entropies, sum(bonuses[1:], bonuses[0]))
+            choices = policy.discrete.probs
+            entropies["discrete"] = policy.discrete.entropy()
+        bonus = total([self.temperature(kind) * entropy for kind, entropy in entropies.items()])
+        return Sample(Action(continuous, choices), entropies, bonus)
 
-    def _target_entropy(self, kind: str, policy: Distribution) -> Tensor:
-        if kind == "discrete" and policy.discrete:
-            return self.settings["discrete_entropy"] * policy.discrete.most_entropy()
-        return self.settings["target_entropy"] * self.spec.continuous
+    def temperature(self, kind: str) -> Tensor:
+        """Gives alpha for the `continuous` or the `discrete` part, without a gradient."""
+        if self.tunes_temperature:
+            return self.log_temperatures[kind].detach().exp()
+        return self.hyperparameters["temperature"].clone()
+
+    def groups(self) -> dict[str, Group]:
+        """Adds the groups `policy` and `temperature` to the critics'."""
+        period = self.hyperparameters.get("policy_delay")
+        groups = super().groups() | {"policy": Group([self.policy], period=period)}
+        if self.tunes_temperature:
+            groups["temperature"] = Group([self.log_temperatures], Adam(), period=period)  # never with weight decay
+        return groups
+
+    def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
+        """Samples the policy."""
+        policy: Distribution = self.policy(features, inputs.get("mask"))
+        return policy.act(inputs)
+
+
+class Tqc(SoftActorCritic):
+    """Truncated quantile critics (Kuznetsov et al. 2020), which is SAC with quantile critics."""
+
+    options: TqcConfig
+
+
+class Sac(SoftActorCritic):
+    """SAC, whose n-step targets may be corrected for the policy having changed since it acted."""
+
+    options: SacConfig
+
+    def soft_target(self, batch: Batch, features: Features) -> ReturnDistribution | Tensor:
+        """Gives the plain soft target, or with `correction: vtrace` the corrected one."""
+        if self.options.correction == "none":
+            return super().soft_target(batch, features)
+        return self._corrected_target(batch, features)
+
+    def _corrected_target(self, batch: Batch, features: Features) -> Tensor:
+        hyperparameters, windows = self.hyperparameters, len(batch.valid)
+
+        def at_every_observation(steps: Tensor) -> Tensor:
+            """The last observation has no action, so it borrows one. What comes of that is dropped below."""
+            return torch.cat([steps, steps[:, -1:]], dim=1).flatten(0, 1)
+
+        # The one-step soft TD error of every step in the window.
+        online = features.everywhere()
+        for_targets = self.target_features(batch, features).everywhere()
+        policy = self.policy(online, batch.observations("mask").flatten(0, 1) if self.spec.masked else None)
+        taken = self.taken_actions(batch, at_every_observation)
+        q = self.target_critics(for_targets, taken).mean(0).view(windows, -1)[:, :-1]
+        sample = self.sample(policy)
+        soft_value = self.target_critics.pessimistic(for_targets, sample.action).mean() + sample.entropy_bonus
+        discounts = returns.step_discounts(batch.valid, batch.terminal, hyperparameters["gamma"])
+        error = batch.steps("reward") + discounts * soft_value.view(windows, -1)[:, 1:] - q
+
+        # The truncated importance weights with which those errors add up.
+        pre_squash = at_every_observation(batch.steps("pre_squash")) if self.spec.continuous else None
+        log_prob = policy.log_prob(pre_squash, taken.choices).view(windows, -1)[:, :-1]
+        ratio = (log_prob - batch.steps("log_prob")).exp()
+        rho = hyperparameters["trace_lambda"] * torch.minimum(ratio, hyperparameters["rho_bar"])
+        c = hyperparameters["trace_lambda"] * torch.minimum(ratio, hyperparameters["c_bar"])
+        gamma, n = hyperparameters["gamma"], hyperparameters["n_step"]
+        return returns.corrected_n_step(q, error, batch.valid, rho, c, gamma, n, batch.window.trained).flatten()

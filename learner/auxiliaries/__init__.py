@@ -1,14 +1,12 @@
-"""Exploration bonuses and representation losses, which plug into any algorithm that uses replay."""
+"""Exploration bonuses and representation losses, which plug into any algorithm."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from learner.algorithms.base import Losses
-from learner.auxiliaries.base import Auxiliary
+from learner.auxiliaries.base import Auxiliary, Host
 from learner.auxiliaries.curiosity import Curiosity
 from learner.auxiliaries.prediction import Prediction
 from learner.auxiliaries.rnd import Rnd
@@ -16,11 +14,9 @@ from learner.auxiliaries.views import Views
 from learner.data.batch import Batch, Tensors
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
+from learner.optimization.groups import Group, Losses
 
-if TYPE_CHECKING:
-    from learner.algorithms.q_learning import QLearning
-
-_KINDS: dict[str, Callable[["QLearning", Parts], Auxiliary]] = {
+_KINDS: dict[str, Callable[[Host, Parts], Auxiliary]] = {
     "rnd": Rnd,
     "curiosity": Curiosity,
     "prediction": Prediction,
@@ -29,37 +25,46 @@ _KINDS: dict[str, Callable[["QLearning", Parts], Auxiliary]] = {
 
 
 class Auxiliaries(nn.Module):
-    """Those that the config switches on. With none, nothing is added to an update or to the policy graph."""
+    """Holds those that the config switches on. With none, nothing is added to an update or to the policy graph."""
 
-    def __init__(self, algorithm: "QLearning", parts: Parts) -> None:
+    def __init__(self, host: Host, parts: Parts) -> None:
         super().__init__()
-        on = {name: kind(algorithm, parts) for name, kind in _KINDS.items() if getattr(algorithm.config, name).is_on}
-        self.parts = nn.ModuleDict(on)
-        self._each: list[Auxiliary] = list(on.values())
+        self._by_section = {name: _KINDS[name](host, parts) for name in host.config.auxiliaries()}
+        self.parts = nn.ModuleDict(self._by_section)
 
-    def groups(self) -> dict[str, list[nn.Module]]:
-        return {name: modules for each in self._each for name, modules in each.groups().items()}
+    def groups(self, host: Host) -> dict[str, Group]:
+        """Gives their groups, each with its own section's learning rate."""
+        return {
+            name: Group(networks, learning_rate=host.hyperparameters[f"{section}_learning_rate"])
+            for section, auxiliary in self._by_section.items()
+            for name, networks in auxiliary.networks().items()
+        }
 
     def targets(self) -> list[tuple[nn.Module, nn.Module]]:
-        return [pair for each in self._each for pair in each.targets()]
+        """Gives their target networks."""
+        return [pair for auxiliary in self._by_section.values() for pair in auxiliary.targets()]
 
-    def losses(self, algorithm: "QLearning", batch: Batch, online: Features) -> Losses:
-        """Bonuses go into a copy of the rewards, which only the algorithm's own losses see."""
-        additions = [each(algorithm, batch, online) for each in self._each]
-        for bonus in (addition.bonus for addition in additions if addition.bonus is not None):
-            reward = batch.columns["reward"] + functional.pad(bonus, (batch.window.burn_in + 1, 0))
-            batch = replace(batch, columns=batch.columns | {"reward": reward})
-        losses = algorithm.losses(batch, online)
-        for addition in additions:
-            for name, loss in addition.losses.items():
+    def losses(self, host: Host, batch: Batch, features: Features) -> Losses:
+        """Gives the host's losses and theirs. Bonuses go into a copy of the rewards, which only the host sees."""
+        outputs = [auxiliary(host, batch, features) for auxiliary in self._by_section.values()]
+        for output in outputs:
+            if output.bonus is not None:
+                reward = batch.columns["reward"] + functional.pad(output.bonus, (batch.window.burn_in + 1, 0))
+                batch = replace(batch, columns=batch.columns | {"reward": reward})
+        losses = host.losses(batch, features)
+        if not isinstance(losses, Losses):
+            raise TypeError(f"`losses` must return a Losses, not {type(losses).__name__}")
+        for output in outputs:
+            for name, loss in output.losses.items():
                 losses.by_group[name] = losses.by_group[name] + loss if name in losses.by_group else loss
-            losses.metrics.update({name: metric.detach() for name, metric in addition.metrics.items()})
-        return losses._replace(shaping={name: how for addition in additions for name, how in addition.shaping.items()})
+            losses.metrics |= output.metrics
+            losses.auxiliary_weights |= output.weights
+        return losses
 
-    def explore(
-        self, algorithm: "QLearning", observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]
-    ) -> Tensors:
-        for each in self._each:
-            if (decided := each.choose(algorithm, observation, features, inputs)) is not None:
+    def decide(self, host: Host, observation: Tensors, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
+        """Gives the actions of the first auxiliary that chooses any, or else the host's."""
+        for auxiliary in self._by_section.values():
+            decided = auxiliary.decide(host, observation, features, inputs)
+            if decided is not None:
                 return decided
-        return algorithm.decide(features, inputs)
+        return host.decide(features, inputs)

@@ -13,48 +13,58 @@ Tensors = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Batch:
-    """B windows of T steps each, after their burn-in. Steps past an episode's end are padding, and not `valid`.
+    """B windows of T steps each, after their burn-in. The first M steps of each are trained on, so N = B M in all.
 
-    In `columns`, row t holds observation t with the action and reward that led to it.
+    Steps past an episode's end are padding, and not `valid`. In `columns`, row t of a window holds observation t with
+    the action and reward that led to it. `steps` and `observations` line them up in the usual way.
     """
 
     columns: Tensors
     window: Window
 
     def steps(self, name: str) -> Tensor:
-        """A step column, [B, T, ...]: entry t is what was done at observation t, or the reward for it."""
+        """Gives a step column as [B, T, ...]. Entry t is what was done at observation t, or the reward for it."""
         return self.columns[name][:, self.window.burn_in + 1 :]
 
     def observations(self, name: str) -> Tensor:
-        """An observation column, [B, T + 1, ...]."""
+        """Gives an observation column as [B, T + 1, ...]."""
         return self.columns[name][:, self.window.burn_in :]
 
     @cached_property
     def valid(self) -> Tensor:
-        """[B, T]"""
+        """Whether each step is real, as [B, T]."""
         return self.steps("valid")
 
     @property
     def terminal(self) -> Tensor:
-        """[B]: whether the last valid step ended the episode for good, rather than at a time limit or not at all."""
+        """Whether each window's last valid step terminated its episode, as [B]. A time limit does not count."""
         return self.columns["terminal"]
 
+    @property
+    def action_mask(self) -> Tensor | None:
+        """The legal choices at each trained step, as [N, choices], or None if the environment gives no masks."""
+        return self.trained(self.observations("mask")) if "mask" in self.columns else None
+
     def trained(self, sequence: Tensor) -> Tensor:
-        """[B, T or more, ...] to [N, ...]: one row for each step that the loss covers."""
+        """Takes the trained steps of [B, T or more, ...], as [N, ...]."""
         return sequence[:, : self.window.trained].flatten(0, 1)
 
-    def mean(self, losses: Tensor, weighted: bool = False) -> Tensor:
-        """Averages [N] over valid steps. `weighted` applies prioritised replay's importance weights."""
-        losses = losses.view(-1, self.window.trained)
+    def mean(self, values: Tensor, weighted: bool = False) -> Tensor:
+        """Averages [N] over the valid steps. `weighted` applies prioritised replay's importance weights."""
+        values = values.reshape(len(self.terminal), self.window.trained)
         if weighted and "weight" in self.columns:
-            losses = losses * self.columns["weight"][:, None]
+            values = values * self.columns["weight"][:, None]
         if self.window.trained == 1:  # a window's first step is always valid
-            return losses.mean()
+            return values.mean()
         valid = self.valid[:, : self.window.trained]
-        return (losses * valid).sum() / valid.sum().clamp(min=1)
+        return (values * valid).sum() / valid.sum().clamp(min=1)
+
+    def variance(self, values: Tensor) -> Tensor:
+        """Gives the variance of [N] over the valid steps."""
+        return self.mean((values - self.mean(values)).square())
 
     def priorities(self, errors: Tensor) -> Tensor:
-        """[N] absolute errors to [B]: mostly each window's largest, as in Kapturowski et al. 2019 (R2D2)."""
+        """Turns [N] absolute errors into a priority for each window: 0.9 max + 0.1 mean (Kapturowski et al. 2019)."""
         if self.window.trained == 1:
             return errors
         valid = self.valid[:, : self.window.trained]
@@ -63,6 +73,11 @@ class Batch:
 
 
 def pick(sequence: Tensor, positions: Tensor) -> Tensor:
-    """[B, T, ...] at [B, M] positions, as [B * M, ...]."""
+    """Takes [B, T, ...] at [B, M] positions along T, as [B * M, ...]."""
     windows = torch.arange(len(sequence), device=sequence.device)[:, None]
     return sequence[windows, positions].flatten(0, 1)
+
+
+def every_step(steps: Tensor) -> Tensor:
+    """Takes all the steps of [B, T, ...], trained on or not, as [B * T, ...]."""
+    return steps.flatten(0, 1)

@@ -1,5 +1,6 @@
 """Made-up data of the right shapes, for tracing a network and checking the result."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -13,6 +14,7 @@ from learner.data.tensors import to_tensors
 
 
 def dummy_rows(spec: EnvSpec, columns: Mapping[str, Column], rows: int, random: np.random.Generator) -> Columns:
+    """Gives random rows of these columns, with legal values wherever a network depends on that."""
     arrays = {name: column.zeros(rows) for name, column in columns.items()}
     for name, array in arrays.items():
         space = spec.observations[name].space if name in spec.observations else None
@@ -30,9 +32,10 @@ def dummy_rows(spec: EnvSpec, columns: Mapping[str, Column], rows: int, random: 
 
 
 def dummy_batches(config: Config, spec: EnvSpec, count: int, random: np.random.Generator) -> Tensors:
-    """As replay would deliver them, with some windows cut short."""
-    windows, window = (count, config.batch_size), config.window
-    rows = dummy_rows(spec, Layout.of(config, spec).columns, count * config.batch_size * window.rows, random)
+    """Gives batches as replay would deliver them, with some windows cut short."""
+    window = config.needs.window
+    windows = (count, config.needs.batch_size)
+    rows = dummy_rows(spec, Layout.of(config, spec).columns, math.prod(windows) * window.rows, random)
     batches = {name: array.reshape(*windows, window.rows, *array.shape[1:]) for name, array in rows.items()}
     if "state" in batches:
         batches["state"] = batches["state"][:, :, : window.burn_in + 1]

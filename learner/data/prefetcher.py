@@ -24,45 +24,57 @@ _CATCH_UP = 16
 
 
 class Delivery(NamedTuple):
+    """One message of batches, with what is needed to answer the shard that sent it."""
+
     batches: Tensors
     keys: Array
     instance: int
     shard_size: int
     reader: "_ShardReader"
 
-    def settle(self, feedback: Columns, next_batches: int) -> None:
+    def acknowledge(self, replay_updates: Columns, next_batches: int) -> None:
         """Sends replay what was learned about these windows, and asks for more."""
         message = replay_pb2.Feedback(instance=self.instance)
-        if feedback:
-            codec.encode(feedback | {"key": self.keys[: len(next(iter(feedback.values())))]}, message.columns)
-        self.reader.ask_again([message] if feedback else [], next_batches)
+        if replay_updates:
+            used = len(next(iter(replay_updates.values())))  # a run's last message may not be trained on whole
+            codec.encode(replay_updates | {"key": self.keys[:used]}, message.columns)
+        self.reader.ask_again([message] if replay_updates else [], next_batches)
 
 
 class Prefetcher:
+    """Has a thread for each shard, which asks for the next message while the last one is trained on."""
+
     def __init__(
         self, life: Lifecycle, evolver: EvolverClient, member: int, version: Version, pinned: bool, in_rounds: bool
     ) -> None:
-        self.life, self.evolver, self.pinned = life, evolver, pinned
+        self.life = life
+        self.evolver = evolver
+        self.pinned = pinned
         self._clock = 0.0
-        self._member, (self._epoch, self.update) = member, version
+        self._member = member
+        self._term = version.epoch
+        self.update = version.update
+        """The updates that the learner has made, by which a queue tells how old a rollout is."""
         self.credits = 1 if in_rounds else _CREDITS  # a round is of the policy that the last one led to
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
     def follow(self, shards: list[evolver_pb2.Shard]) -> None:
+        """Reads from exactly these shards from now on."""
         wanted = {(shard.name, shard.table): shard for shard in shards}
         for key in self._readers.keys() - wanted.keys():
             self._readers.pop(key).close()
         for key, shard in wanted.items():
             if key not in self._readers:
-                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._epoch)
+                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._term)
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
     def has_batches(self) -> bool:
+        """Says whether `take` has anything to give."""
         return any(reader.ready for reader in self._readers.values())
 
     def take(self) -> Delivery:
-        """Fair queuing by size: of the shards whose limiters let batches through, the one most behind its share."""
+        """Gives a message from the shard that is furthest behind its share, which is in proportion to its size."""
         reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
         delivery = reader.ready.popleft()
         share = len(delivery.keys) / max(1, delivery.shard_size)
@@ -72,6 +84,7 @@ class Prefetcher:
         return delivery
 
     def close(self) -> None:
+        """Stops reading."""
         self.follow([])
 
 
@@ -79,15 +92,16 @@ class _ShardReader(PeerStream):
     def __init__(self, prefetcher: Prefetcher, server: evolver_pb2.Peer, request: replay_pb2.SampleRequest) -> None:
         self.ready: deque[Delivery] = deque()  # bounded by the credits
         self.served = 0.0
-        self._prefetcher, self._request = prefetcher, request
+        self._prefetcher = prefetcher
+        self._request = request
         self._outbox: Outbox[replay_pb2.SampleRequest] | None = None
-        self._unsettled = 0
+        self._unacknowledged = 0
         self._lock = threading.Lock()
         super().__init__(prefetcher.life, prefetcher.evolver, server)
 
     def ask_again(self, feedback: list[replay_pb2.Feedback], batches: int) -> None:
         with self._lock:
-            self._unsettled -= 1
+            self._unacknowledged -= 1
             if self._outbox:
                 self._outbox.send(self._asking(batches, feedback))
 
@@ -100,14 +114,14 @@ class _ShardReader(PeerStream):
         outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
         with self._lock:
             self._outbox = outbox
-            for _ in range(self._prefetcher.credits - self._unsettled):
+            for _ in range(self._prefetcher.credits - self._unacknowledged):
                 outbox.send(self._asking(1, []))
         try:
             for reply in ReplayStub(channel).Sample(iter(outbox)):
                 columns = codec.decode(reply.columns)
                 keys = columns.pop("key").ravel()
                 with self._lock:
-                    self._unsettled += 1
+                    self._unacknowledged += 1
                 batches = to_tensors(columns, self._prefetcher.pinned)
                 self.ready.append(Delivery(batches, keys, reply.instance, reply.size, self))
                 self._life.wake()

@@ -13,6 +13,7 @@ WIDER_DTYPES = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
 
 def to_tensors(columns: Mapping[str, Array], pinned: bool = False) -> Tensors:
+    """Copies arrays into tensors. `pinned` memory goes to a GPU faster."""
     tensors = {}
     for name, array in columns.items():
         wider = WIDER_DTYPES.get(array.dtype.name) if array.dtype.kind == "u" else None

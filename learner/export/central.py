@@ -24,7 +24,7 @@ class CentralInference:
         self._running = asyncio.Lock()
 
     async def act(self, inputs: Columns, policy: ExportedPolicy) -> tuple[Columns, ExportedPolicy]:
-        """The outputs, and the policy that gave them."""
+        """Gives the policy graph's outputs for one call, and the policy that gave them."""
         rows = inputs["deterministic"].size if "deterministic" in inputs else 0
         if not 0 < rows <= MAX_ROWS or inputs.keys() != self._acting.input_columns.keys():
             raise MessageError(f"a call holds 1 to {MAX_ROWS:,} rows of {', '.join(self._acting.input_columns)}")
@@ -43,7 +43,9 @@ class CentralInference:
                 return
             joined = {name: np.concatenate([inputs[name] for inputs, _ in calls]) for name in calls[0][0]}
             outputs = await asyncio.to_thread(self._run, joined, policy)
-            self.calls, self.batches, start = self.calls + len(calls), self.batches + 1, 0
+            self.calls += len(calls)
+            self.batches += 1
+            start = 0
             for inputs, answer in calls:
                 end = start + len(inputs["deterministic"])
                 answer.set_result(({name: array[start:end] for name, array in outputs.items()}, policy))

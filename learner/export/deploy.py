@@ -1,7 +1,6 @@
 """A checkpoint as one self-contained ONNX file, in a plain form or in the form that Unity ML-Agents loads."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -15,7 +14,7 @@ from common.errors import InputError
 from common.policy.inputs import memory_columns
 from common.policy.runtime import import_onnxruntime
 from common.runs.checkpoint import Checkpoint
-from learner.algorithms import build_algorithm
+from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.tensors import to_tensors
 from learner.export.graph import ActingStep, trace
@@ -28,29 +27,34 @@ _UNITY_MODEL_VERSION = 3
 
 
 class Deployed(nn.Module):
-    """Its whole memory is one vector, which is zeros at an episode's start."""
+    """A policy from raw observations to the environment's actions. Its memory is one vector, of zeros at the start."""
 
     def __init__(self, acting: ActingStep) -> None:
         super().__init__()
-        self.acting, self.spec = acting, acting.networks.spec
+        self.acting = acting
+        self.spec = acting.networks.spec
         self._carried = memory_columns(self.spec, acting.networks.config.network.state_size)
         self.memory_size = sum(column.shape[0] for column in self._carried.values())
         self.input_names = list(self.example(1, np.random.default_rng(0)))
 
     def example(self, rows: int, random: np.random.Generator) -> Columns:
-        trial = self.acting.dummy_inputs(rows, random)
-        memory = [trial[name].astype(np.float32) for name in self._carried]
-        observed = {name: trial[name] for name in observed_columns(self.spec)}
+        """Gives random inputs for this many agents."""
+        dummy = self.acting.dummy_inputs(rows, random)
+        memory = [dummy[name].astype(np.float32) for name in self._carried]
+        observed = {name: dummy[name] for name in observed_columns(self.spec)}
         return observed | {"state": np.concatenate(memory, axis=1)} if memory else observed
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        """Takes and gives tensors by position, as the exporter needs."""
         return tuple(self.outputs(dict(zip(self.input_names, values, strict=True))).values())
 
     def outputs(self, inputs: Tensors) -> Tensors:
+        """Gives the file's outputs, by name."""
         decided = self.decide(inputs, sample=False)
         return dict(self._actions(decided)) | ({"next_state": self.pack(decided)} if self.memory_size else {})
 
     def decide(self, inputs: Tensors, sample: bool) -> Tensors:
+        """Runs the actors' policy graph, with its noise drawn here or switched off."""
         inputs, sizes = dict(inputs), [column.shape[0] for column in self._carried.values()]
         if sizes:
             inputs |= zip(self._carried, inputs["state"].split(sizes, dim=1), strict=True)
@@ -61,7 +65,8 @@ class Deployed(nn.Module):
         zero = first.reshape(-1, first[0].numel() if first.dim() > 1 else 1)[:, :1].clamp(0, 0)
         normal, gumbel = (zero + zero.new_zeros(size) for size in (self.spec.continuous, sum(self.spec.branches)))
         if sample:
-            normal, gumbel = torch.randn_like(normal), -(-torch.rand_like(gumbel).clamp(1e-7, 1 - 1e-7).log()).log()
+            normal = torch.randn_like(normal)
+            gumbel = -(-torch.rand_like(gumbel).clamp(1e-7, 1 - 1e-7).log()).log()
         inputs |= {
             "normal": normal,
             "gumbel": gumbel,
@@ -71,14 +76,21 @@ class Deployed(nn.Module):
         return self.acting.networks.act(inputs)
 
     def pack(self, decided: Tensors) -> Tensor:
-        parts = [decided["next_state"], *([decided["continuous"]] if self.spec.continuous else [])]
-        return torch.cat(parts + ([decided["discrete"].float() + 1] if self.spec.branches else []), dim=1)
+        """Joins the next recurrent state and the action just taken into the one memory vector."""
+        parts = [decided["next_state"]]
+        if self.spec.continuous:
+            parts.append(decided["continuous"])
+        if self.spec.branches:
+            parts.append(decided["discrete"].float() + 1)  # so that 0 stands for no action yet
+        return torch.cat(parts, dim=1)
 
     def _actions(self, decided: Tensors) -> Iterator[tuple[str, Tensor]]:
         used = {"continuous": 0, "discrete": 0}
         for leaf in self.spec.action.leaves():
-            space, kind = leaf.space, "continuous" if leaf.space.kind == "box" else "discrete"
-            values, dtype = decided[kind][:, used[kind] : used[kind] + space.size], getattr(torch, space.dtype)
+            space = leaf.space
+            kind = "continuous" if space.kind == "box" else "discrete"
+            dtype = getattr(torch, space.dtype)
+            values = decided[kind][:, used[kind] : used[kind] + space.size]
             used[kind] += space.size
             if kind == "discrete":
                 values = values.long() + torch.tensor(space.starts)
@@ -90,12 +102,16 @@ class Deployed(nn.Module):
 
 
 class ForUnity(Deployed):
+    """The same policy, with the inputs and outputs that ML-Agents looks for."""
+
     def __init__(self, acting: ActingStep, sample: bool) -> None:
         super().__init__(acting)
         self._sample = sample
 
     def example(self, rows: int, random: np.random.Generator) -> Columns:
-        plain, inputs = super().example(rows, random), {}
+        """Gives random inputs, in Unity's form."""
+        plain = super().example(rows, random)
+        inputs = {}
         for index, (name, (_, space)) in enumerate(self.spec.observations.items()):
             values = (plain[name] / (255 if space.is_image else 1)).astype(np.float32)
             values = values.reshape(rows, -1) if space.layout == "rays" else values
@@ -105,6 +121,7 @@ class ForUnity(Deployed):
         return inputs | {"recurrent_in": plain["state"][:, None]} if self.memory_size else inputs
 
     def outputs(self, inputs: Tensors) -> Tensors:
+        """Gives the file's outputs, under Unity's names."""
         spec = self.spec
         plain = {
             name: _as_trained(inputs[f"obs_{index}"], leaf.space)
@@ -136,13 +153,14 @@ def _as_trained(values: Tensor, space: Space) -> Tensor:
     return values.reshape(-1, *space.shape) if space.layout == "rays" else values
 
 
-def load_deployed(checkpoint: Checkpoint, network_file: Path | None, unity: bool, sample: bool = False) -> Deployed:
+def load_deployed(checkpoint: Checkpoint, code: UserCode | None, unity: bool, sample: bool = False) -> Deployed:
+    """Builds the module that `covey export` writes, with a checkpoint's weights."""
     config, spec = checkpoint.description.config, checkpoint.description.spec
-    if unity and config.env.kind != "unity":
+    if unity and not config.env.abilities.loads_unity_models:
         raise InputError(f"--unity is for runs with env.kind: unity, but this one trained on {config.env.id}")
     if sample and not unity:
         raise InputError("--sample needs --unity")
-    engine = Engine(build_algorithm(config, spec, network_file), torch.device("cpu"))
+    engine = Engine(build_algorithm(config, spec, code), torch.device("cpu"))
     engine.load_weights(checkpoint.state)
     acting = ActingStep(engine.algorithm)
     for module in acting.modules():
@@ -152,7 +170,7 @@ def load_deployed(checkpoint: Checkpoint, network_file: Path | None, unity: bool
 
 
 def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
-    """Checked against torch. Of a graph that samples, only the deterministic outputs can be."""
+    """Exports the module, and checks the file against torch. If it samples, only its other outputs are checked."""
     random = np.random.default_rng(0)
     example = deployed.example(2, random)
     names = list(deployed.outputs(to_tensors(example)))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from common.data.codec import Columns
-from common.data.layout import Layout
+from common.data.layout import Column, Layout
 from common.errors import InputError
 from common.policy.exported import ExportedPolicy, Version
 from common.policy.inputs import input_columns
@@ -25,49 +25,61 @@ OPSET = 17
 
 
 class ActingStep(nn.Module):
-    """A private copy of an algorithm's networks, which acts once."""
+    """A private copy of an algorithm's networks, which takes one acting step in evaluation mode."""
 
     def __init__(self, algorithm: Algorithm) -> None:
         super().__init__()
         self.networks = copy.deepcopy(algorithm).eval().requires_grad_(False)
+        self.networks.hyperparameters.include_in_state()
         config, spec = algorithm.config, algorithm.spec
         self.input_columns = input_columns(config, spec)
-        self.output_names = list(Layout.of(config, spec).decided)
+        self.output_columns = dict(Layout.of(config, spec).decided)
         if config.network.state_size:
-            self.output_names.append("next_state")
+            self.output_columns["next_state"] = Column((config.network.state_size,), "float32")
+        self.output_names = list(self.output_columns)
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        """Takes and gives tensors by position, as the exporter needs."""
         outputs = self.networks.act(dict(zip(self.input_columns, values, strict=True)))
         return tuple(outputs[name] for name in self.output_names)
 
     def run(self, inputs: Columns) -> Columns:
+        """Acts in torch, with the same inputs and outputs as the exported graph."""
         tensors, device = to_tensors(inputs), next(self.parameters()).device
         with torch.no_grad():
             outputs = self(*(tensors[name].to(device) for name in self.input_columns))
         return {name: output.cpu().numpy() for name, output in zip(self.output_names, outputs, strict=True)}
 
     def load_variables(self, variables: Columns) -> None:
+        """Takes the weights of a published policy."""
         self.networks.load_state_dict(to_tensors(variables), strict=False)
 
     def dummy_inputs(self, rows: int, random: np.random.Generator) -> Columns:
+        """Gives random inputs for this many agents."""
         return dummy_rows(self.networks.spec, self.input_columns, rows, random)
 
 
 class Exporter:
+    """Traces the policy graph once. After that, a new version of the policy is only a copy of its variables."""
+
     def __init__(self, algorithm: Algorithm) -> None:
-        acting, random = ActingStep(algorithm).cpu(), np.random.default_rng(0)
+        acting = ActingStep(algorithm).cpu()
+        random = np.random.default_rng(0)
+        _check_outputs(acting, acting.dummy_inputs(7, random))
+        algorithm.hyperparameters.names_read |= acting.networks.hyperparameters.names_read
         model = trace(acting, acting.dummy_inputs(2, random), acting.output_names)
         names = _detach_variables(model)
         self._graph: bytes = model.SerializeToString()
-        live = algorithm.state_dict()
+        live = dict(algorithm.named_buffers()) | algorithm.state_dict()
         self._variables = {name: live[name] for name in names}
         self._compare_with_torch(acting, random)
 
     def snapshot(self, version: Version, warm_up: bool = False) -> ExportedPolicy:
+        """Gives the policy with a copy of its variables as they are now."""
         return ExportedPolicy(version, self._graph, _to_arrays(self._variables), warm_up)
 
     def _compare_with_torch(self, acting: ActingStep, random: np.random.Generator) -> None:
-        """With every variable disturbed and at other batch sizes, so that nothing baked in at export goes unseen."""
+        """Disturbs every variable and tries other batch sizes, so that nothing baked in at export goes unseen."""
         tensors, generator = acting.networks.state_dict(), torch.Generator().manual_seed(0)
         for tensor in tensors.values():
             if tensor.is_floating_point():
@@ -90,10 +102,27 @@ class Exporter:
                     )
 
 
+def _check_outputs(acting: ActingStep, inputs: Columns) -> None:
+    """A user's `decide` may lack an output, or give one in a form that actors cannot store."""
+    name, rows = acting.networks.config.algorithm.name, len(inputs["deterministic"])
+    try:
+        outputs = acting.networks.act(to_tensors(inputs))
+    except Exception as error:
+        raise InputError(f"the acting step of {name} fails: {describe_error(error)}") from error
+    for output, (shape, dtype) in acting.output_columns.items():
+        wanted = f"{dtype}{[rows, *shape]}"
+        given = outputs.get(output)
+        found = "nothing" if given is None else f"{str(given.dtype).removeprefix('torch.')}{list(given.shape)}"
+        if found != wanted:
+            raise InputError(f"{name}: for {rows} agents, `decide` must give {output!r} as {wanted}, but gives {found}")
+    if "continuous" in acting.output_columns and outputs["continuous"].abs().max() > 1:
+        raise InputError(f"{name}: `decide` must give 'continuous' in [-1, 1], which Covey scales to the action space")
+
+
 def trace(
     module: nn.Module, inputs: Columns, outputs: Sequence[str], opset: int = OPSET, fixed: Sequence[str] = ()
 ) -> onnx.ModelProto:
-    """The only call of torch's exporter. Its tracing form is deprecated, but starts in a fraction of the time.
+    """Exports a module to ONNX by tracing it. That form is deprecated, but starts in a fraction of the time.
 
     All inputs and outputs have a row for each agent, except the `fixed` ones.
     """

@@ -10,9 +10,9 @@ _RESCALE_SLOPE = 1e-3
 
 
 class NStep(NamedTuple):
-    """The target for each trained step is `total + discount * value(observation at position)`. All are [B, M]."""
+    """The target for each trained step is `reward + discount * value(observation at position)`. All are [B, M]."""
 
-    total: Tensor
+    reward: Tensor
     discount: Tensor
     position: Tensor
 
@@ -24,7 +24,7 @@ def n_step(reward: Tensor, valid: Tensor, terminal: Tensor, gamma: Tensor, n: Te
     """
     steps = torch.arange(reward.shape[1], device=reward.device)
     starts = steps[:trained]
-    delay = steps - starts[:, None]
+    delay = steps - starts[:, None]  # [M, T]: how long after each trained step each reward comes
     weights = gamma ** delay.clamp(min=0) * ((delay >= 0) & (delay < n))
     total = ((reward * valid)[:, None] * weights).sum(2)
     length = valid.sum(1, keepdim=True)
@@ -34,7 +34,7 @@ def n_step(reward: Tensor, valid: Tensor, terminal: Tensor, gamma: Tensor, n: Te
 
 
 def step_discounts(valid: Tensor, terminal: Tensor, gamma: Tensor) -> Tensor:
-    """[B, T]: gamma, but zero for the step that terminates an episode."""
+    """Gives each step's discount, as [B, T]: gamma, but zero for the step that terminates an episode."""
     numbers = torch.arange(1, valid.shape[1] + 1, device=valid.device)
     return gamma * ~(terminal[:, None] & (numbers == valid.sum(1, keepdim=True)))
 
@@ -42,7 +42,7 @@ def step_discounts(valid: Tensor, terminal: Tensor, gamma: Tensor) -> Tensor:
 def corrected_n_step(
     q: Tensor, error: Tensor, valid: Tensor, rho: Tensor, c: Tensor, gamma: Tensor, n: Tensor, trained: int
 ) -> Tensor:
-    """Q targets from up to n one-step errors, weighted by how likely the current policy is to take the same path.
+    """Gives Q targets from up to n one-step errors, weighted by how likely the current policy is to take the same path.
 
         y_t = q_t + error_t + sum over 0 < k < n of gamma^k c_(t+1) ... c_(t+k-1) rho_(t+k) error_(t+k)
 
@@ -50,7 +50,8 @@ def corrected_n_step(
     q, error, valid, rho, c: [B, T]. Returns [B, M].
     """
     error = error * valid
-    target, trace = (q + error)[:, :trained], torch.ones_like(q[:, :trained])
+    target = (q + error)[:, :trained]
+    trace = torch.ones_like(target)
     for k in range(1, q.shape[1] - trained + 1):
         trace = trace * gamma * (k < n)
         target = target + trace * (rho * error)[:, k : k + trained]
@@ -59,22 +60,30 @@ def corrected_n_step(
 
 
 class Estimate(NamedTuple):
-    """Both are [B, T]."""
+    """What the value network should give for each step, and how much better its action was. Both are [B, T]."""
 
     value_target: Tensor
     advantage: Tensor
 
 
 def gae(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, decay: Tensor) -> Estimate:
-    """Generalised advantage estimation (Schulman et al. 2016). values: [B, T + 1]. decay: lambda. The rest: [B, T]."""
-    advantage = discounted_sums((reward + discounts * values[:, 1:] - values[:, :-1]) * valid, discounts * decay)
+    """Gives generalised advantage estimates (Schulman et al. 2016), and V + A as the value target.
+
+        error_t = r_t + discount_t V_(t+1) - V_t        A_t = error_t + discount_t lambda A_(t+1)
+
+    values: [B, T + 1]. decay: lambda. The rest: [B, T].
+    """
+    error = (reward + discounts * values[:, 1:] - values[:, :-1]) * valid
+    advantage = discounted_sums(error, discounts * decay)
     return Estimate(values[:, :-1] + advantage, advantage)
 
 
 def vtrace(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, rho: Tensor, c: Tensor) -> Estimate:
-    """Espeholt et al. 2018, with the truncated importance weights rho and c. values: [B, T + 1]. The rest: [B, T].
+    """Gives V-trace's value target v and advantage (Espeholt et al. 2018), for truncated importance weights rho and c.
 
-    The advantage is not weighted by rho yet.
+        v_t - V_t = rho_t error_t + discount_t c_t (v_(t+1) - V_(t+1))        A_t = r_t + discount_t v_(t+1) - V_t
+
+    The advantage is not weighted by rho yet. values: [B, T + 1]. The rest: [B, T].
     """
     error = (reward + discounts * values[:, 1:] - values[:, :-1]) * valid
     correction = discounted_sums(rho * error, discounts * c)
@@ -82,9 +91,10 @@ def vtrace(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, rho
 
 
 def discounted_sums(terms: Tensor, decays: Tensor) -> Tensor:
-    """x_t = terms_t + decays_t x_(t+1) along [B, T], in log T passes that each double how far they reach."""
+    """Solves x_t = terms_t + decays_t x_(t+1) along [B, T], in log T passes that each reach twice as far."""
     for power in range((terms.shape[1] - 1).bit_length()):
-        terms, decays = terms + decays * _later(terms, 2**power), decays * _later(decays, 2**power)
+        terms = terms + decays * _later(terms, 2**power)
+        decays = decays * _later(decays, 2**power)
     return terms
 
 
@@ -104,12 +114,12 @@ def project(values: Tensor, probs: Tensor, atoms: Tensor) -> Tensor:
 
 
 def rescale(values: Tensor) -> Tensor:
-    """h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x. Pohlen et al. 2018, "Observe and Look Further"."""
+    """Gives h(x) = sign(x) (sqrt(|x| + 1) - 1) + eps x. Pohlen et al. 2018, "Observe and Look Further"."""
     return values * (1 / ((values.abs() + 1).sqrt() + 1) + _RESCALE_SLOPE)
 
 
 def unscale(values: Tensor) -> Tensor:
-    """The inverse of `rescale`, arranged so that nothing cancels: the usual form loses four digits in float32."""
+    """Inverts `rescale`, arranged so that nothing cancels: the usual form loses four digits in float32."""
     size, linear = values.abs(), 1 + 2 * _RESCALE_SLOPE
     root = 2 * size / (linear + (linear**2 + 4 * _RESCALE_SLOPE * size).sqrt())  # sqrt(|x| + 1) - 1
     return values.sign() * root * (root + 2)

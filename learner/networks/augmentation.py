@@ -9,10 +9,13 @@ class Augmentation(nn.Module):
 
     def __init__(self, shift: int, noisy: bool) -> None:
         super().__init__()
-        self._shift, self._noisy = shift, noisy
+        self._shift = shift
+        self._noisy = noisy
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
-        for axis in (2, 3) if self._shift else ():
+        """Shifts the images, and adds Gaussian noise with the std `noise`."""
+        axes = (2, 3) if self._shift else ()
+        for axis in axes:
             side = images.shape[axis]
             moves = (torch.rand(len(images), 1, device=images.device) * (2 * self._shift + 1)).long() - self._shift
             sources = (torch.arange(side, device=images.device) + moves).clamp(0, side - 1)

@@ -14,27 +14,35 @@ _ILLEGAL = -1e9  # finite, so that 0 * log(0) is 0
 
 
 class SquashedGaussian:
-    """tanh of a Gaussian. Densities take the value before the tanh, which cannot be recovered once it saturates."""
+    """The tanh of a Gaussian. Densities take the value before the tanh, which is lost once that saturates."""
 
     def __init__(self, mean: Tensor, log_std: Tensor) -> None:
-        self.mean, self._log_std = mean, log_std.clamp(-10, 2)
+        self.mean = mean
+        self.log_std = log_std.clamp(-10, 2)
 
     def sample(self) -> tuple[Tensor, Tensor]:
-        """A reparameterised action in (-1, 1), [N, C], and its log-density, [N]."""
+        """Gives a reparameterised action in (-1, 1), [N, C], and its log-density, [N]."""
         normal = torch.randn_like(self.mean)
-        pre_squash = torch.addcmul(self.mean, normal, self._log_std.exp())
-        return pre_squash.tanh(), _log_density(normal, self._log_std, pre_squash)
+        pre_squash = torch.addcmul(self.mean, normal, self.log_std.exp())
+        return pre_squash.tanh(), _log_density(normal, self.log_std, pre_squash)
 
     def log_prob(self, pre_squash: Tensor) -> Tensor:
-        return _log_density((pre_squash - self.mean) * (-self._log_std).exp(), self._log_std, pre_squash)
+        """Gives the log-density of tanh(pre_squash), as [N]."""
+        return _log_density((pre_squash - self.mean) * (-self.log_std).exp(), self.log_std, pre_squash)
 
     def act(self, noise: Mapping[str, Tensor]) -> Tensors:
-        """Extra noise widens the Gaussian, and the log-density is that of the wider one."""
-        deviation = ((2 * self._log_std).exp() + noise["noise_scale"] * noise["noise_scale"]).sqrt()
+        """Samples with the policy graph's noise. Extra noise widens the Gaussian, and the log-density shows that."""
+        std = ((2 * self.log_std).exp() + noise["noise_scale"] * noise["noise_scale"]).sqrt()
         normal = noise["normal"] * ~noise["deterministic"]
-        pre_squash = self.mean + normal * deviation
-        log_prob = _log_density(normal, deviation.log(), pre_squash)
+        pre_squash = self.mean + normal * std
+        log_prob = _log_density(normal, std.log(), pre_squash)
         return {"continuous": pre_squash.tanh(), "pre_squash": pre_squash, "log_prob": log_prob}
+
+
+def with_action_noise(action: Tensor, inputs: Mapping[str, Tensor]) -> Tensor:
+    """Adds the actor's exploration noise to [N, C] actions in [-1, 1], unless the policy is being evaluated."""
+    noise = inputs["normal"] * inputs["noise_scale"] * ~inputs["deterministic"]
+    return (action + noise).clamp(-1, 1)
 
 
 def _log_density(normal: Tensor, log_std: Tensor, pre_squash: Tensor) -> Tensor:
@@ -44,30 +52,35 @@ def _log_density(normal: Tensor, log_std: Tensor, pre_squash: Tensor) -> Tensor:
 
 
 class Categoricals:
-    """Independent branches. Scores and masks are [N, choices], with the branches side by side."""
+    """A softmax for each discrete branch. Scores and masks are [N, choices], with the branches side by side."""
 
     def __init__(self, scores: Tensor, branches: Sequence[int], mask: Tensor | None) -> None:
-        self._branches, self._mask = list(branches), mask
+        self._branches = list(branches)
+        self._mask = mask
         self._scores = scores if mask is None else torch.where(mask, scores, _ILLEGAL)
 
     @cached_property
     def log_probs(self) -> Tensor:
+        """The log-probability of each choice within its branch, as [N, choices]."""
         return self._joined([branch.log_softmax(1) for branch in self._split(self._scores)])
 
     @cached_property
     def probs(self) -> Tensor:
+        """The probability of each choice within its branch, as [N, choices]."""
         return self.log_probs.exp()
 
     def entropy(self) -> Tensor:
+        """Gives the sum of the branches' entropies, as [N]."""
         return -(self.probs * self.log_probs).sum(1)
 
     def most_entropy(self) -> Tensor | float:
+        """Gives the entropy of choosing evenly among the legal choices."""
         if self._mask is None:
             return math.log(math.prod(self._branches))
         return torch.stack([branch.sum(1) for branch in self._split(self._mask)]).log().sum(0)
 
     def greedy(self) -> Tensor:
-        """[N, branches]"""
+        """Gives the index of each branch's highest legal score, as [N, branches]."""
         return self._argmax(self._scores)
 
     def act(self, noise: Mapping[str, Tensor], probs: Tensor | None = None) -> Tensors:

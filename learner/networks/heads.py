@@ -1,6 +1,6 @@
-"""The networks that read a trunk's features: the stochastic policy, the critics and the values."""
+"""The networks that read a trunk's features: the stochastic policy and the value network."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,43 +12,56 @@ from learner.networks.distributions import Categoricals, SquashedGaussian
 from learner.networks.parts import Parts
 
 
+def total(terms: Sequence[Tensor]) -> Tensor:
+    """Adds up one or more tensors, without the extra operation that starting from zero would cost."""
+    return sum(terms[1:], terms[0])
+
+
 class Action(NamedTuple):
-    continuous: Tensor | None
+    """N actions, as critics take them. A part that the action space lacks is None."""
+
+    continuous: Tensor | None = None
     """[N, C], in [-1, 1]."""
-    choices: Tensor | None
+    choices: Tensor | None = None
     """[N, choices]: one-hot for an action taken, or probabilities for the expectation over a policy."""
 
     def beside(self, features: Tensor) -> Tensor:
+        """Joins [N, size] features and these actions into one vector for each row."""
         parts = [part for part in self if part is not None]
         return torch.cat([features, *parts], dim=1) if parts else features
 
 
 class Distribution(NamedTuple):
+    """A policy's distribution over actions, in N states. A part that the action space lacks is None."""
+
     continuous: SquashedGaussian | None
     discrete: Categoricals | None
 
     def log_prob(self, pre_squash: Tensor | None, choices: Tensor | None) -> Tensor:
+        """Gives the log-probability of whole actions, as [N], from their values before the tanh and one-hot choices."""
         parts = []
         if self.continuous and pre_squash is not None:
             parts.append(self.continuous.log_prob(pre_squash))
         if self.discrete and choices is not None:
             parts.append((self.discrete.log_probs * choices).sum(1))
-        return sum(parts[1:], parts[0])
+        return total(parts)
 
     def entropy(self) -> Tensor:
-        """The continuous part's is estimated from one sample."""
+        """Gives the entropy, as [N]. The continuous part's is estimated from one sample."""
         parts = [-self.continuous.sample()[1]] if self.continuous else []
         parts += [self.discrete.entropy()] if self.discrete else []
-        return sum(parts[1:], parts[0])
+        return total(parts)
 
     def act(self, noise: Mapping[str, Tensor]) -> Tensors:
-        first, *others = (part.act(noise) for part in self if part)
-        for other in others:
-            first = first | other | {"log_prob": first["log_prob"] + other["log_prob"]}
-        return first
+        """Samples actions with the policy graph's noise, and gives that graph's outputs."""
+        parts = [part.act(noise) for part in self if part]
+        outputs = {name: values for part in parts for name, values in part.items()}
+        return outputs | {"log_prob": total([part["log_prob"] for part in parts])}
 
 
 class StochasticPolicy(nn.Module):
+    """A policy for any action space: a squashed Gaussian, categorical branches, or both."""
+
     def __init__(self, spec: EnvSpec, parts: Parts, features: int) -> None:
         super().__init__()
         self._spec = spec
@@ -56,6 +69,7 @@ class StochasticPolicy(nn.Module):
         self.network = parts.policy(features, sum(self._sizes))
 
     def forward(self, features: Tensor, mask: Tensor | None) -> Distribution:
+        """Gives the distribution for [N, size] features and an optional [N, choices] mask."""
         outputs = self.network(features).float().split(self._sizes, dim=1)
         return Distribution(
             SquashedGaussian(*outputs[:2]) if self._spec.continuous else None,
@@ -64,46 +78,26 @@ class StochasticPolicy(nn.Module):
 
 
 class Scaled(nn.Module):
+    """A network that predicts returns, in a unit that is set once, from the first rewards."""
+
     scale: Tensor
-    """The unit of its networks' outputs, which is set once, from the first rewards."""
 
     def __init__(self) -> None:
         super().__init__()
         self.register_buffer("scale", torch.ones(()))
 
+    def as_learned(self, values: Tensor) -> Tensor:
+        """Gives what the network is trained to output for these returns."""
+        return values
+
 
 class Values(Scaled):
-    """V, as [N]."""
+    """A state-value network."""
 
     def __init__(self, parts: Parts, features: int) -> None:
         super().__init__()
         self.network = parts.critics(1, features, 1)
 
     def forward(self, features: Tensor) -> Tensor:
+        """Gives V for [N, size] features, as [N]."""
         return self.scale * self.network(features).float().reshape(-1)
-
-
-class Critics(Scaled):
-    """An ensemble of Q networks. Each gives a base value and one advantage for each discrete choice.
-
-    Q adds the chosen advantages to the base, so its expectation over independent branches is exact and cheap.
-    """
-
-    def __init__(self, spec: EnvSpec, parts: Parts, features: int, members: int, outputs: int = 1) -> None:
-        super().__init__()
-        self.network = parts.critics(members, features + spec.continuous, outputs + sum(spec.branches))
-
-    def outputs(self, features: Tensor, action: Action) -> Tensor:
-        return self.network(action._replace(choices=None).beside(features)).float()
-
-    def forward(self, features: Tensor, action: Action) -> Tensor:
-        """[members, N]"""
-        outputs = self.outputs(features, action)
-        if action.choices is None:
-            return self.scale * outputs.squeeze(2)
-        return self.scale * (outputs[..., 0] + (outputs[..., 1:] * action.choices).sum(2))
-
-    def advantages(self, features: Tensor) -> Tensor:
-        """[N, choices], averaged over the ensemble. Only for purely discrete actions."""
-        outputs: Tensor = self.network(features).float()
-        return outputs.mean(0)[:, 1:]

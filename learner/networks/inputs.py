@@ -1,4 +1,4 @@
-"""Raw observations to floats that a network can take. This is part of the exported policy, so actors do the same."""
+"""Turns raw observations into floats for a network. This is part of the exported policy, so actors do the same."""
 
 import math
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from learner.networks.layers import OneHot
 
 
 class Normalizer(nn.Module):
+    """Standardises vectors by the mean and variance of all that it has observed."""
+
     mean: Tensor
     variance: Tensor
     count: Tensor
@@ -31,7 +33,8 @@ class Normalizer(nn.Module):
         """Merges in [N, size] more values (Chan et al. 1979)."""
         values = values.double()
         self.count += len(values)
-        share, mean = len(values) / self.count, values.mean(0)
+        share = len(values) / self.count
+        mean = values.mean(0)
         gap = mean - self.mean
         self.mean += share * gap
         self.variance.lerp_((values - mean).square().mean(0) + (1 - share) * gap.square(), share)
@@ -40,6 +43,7 @@ class Normalizer(nn.Module):
         self.scale.copy_((self.variance + 1e-12 * (1 + self.mean.square())).rsqrt())
 
     def forward(self, values: Tensor) -> Tensor:
+        """Standardises [N, size] values, and clips them to [-5, 5]."""
         return ((values - self.shift) * self.scale).clamp(-5, 5)
 
 
@@ -75,8 +79,10 @@ class _Part(nn.Module):
 
 
 class Inputs(nn.Module):
-    """Gives [N, size] for vectors and one-hot categories, [N, channels, height, width] in 0..1 for images, and
-    [N, channels, length] for rays.
+    """Prepares each part of an observation.
+
+    Vectors and one-hot categories become [N, size], images [N, channels, height, width] in 0..1, and rays
+    [N, channels, length].
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool) -> None:
@@ -87,9 +93,11 @@ class Inputs(nn.Module):
         self.normalized = [name for name, part in self._parts.items() if part.normalizer]
 
     def observe(self, observed: Mapping[str, Tensor]) -> None:
+        """Adds observations to the normalisers' statistics."""
         for name, part in self._parts.items():
             if part.normalizer:
                 part.normalizer.observe(observed[name].reshape(-1, len(part.normalizer.mean)))
 
     def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
+        """Prepares N raw observations."""
         return {name: part(observed[name]) for name, part in self._parts.items()}

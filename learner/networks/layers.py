@@ -9,58 +9,83 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from common.config.sections import Activation
+
 Network = TypeVar("Network", bound=nn.Module)
 
+_ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "leaky_relu": nn.LeakyReLU,
+}
 
-def mlp(inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool = False) -> nn.Sequential:
-    """[N, inputs] to [N, outputs], with a ReLU after each hidden layer."""
+
+def mlp(
+    inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool = False, activation: Activation = "relu"
+) -> nn.Sequential:
+    """Builds a network from [N, inputs] to [N, outputs], with the activation after each hidden layer."""
     layers: list[nn.Module] = []
     for before, after in pairwise([inputs, *hidden]):
-        layers += [nn.Linear(before, after), *([nn.LayerNorm(after)] if layer_norm else []), nn.ReLU()]
+        layers.append(nn.Linear(before, after))
+        if layer_norm:
+            layers.append(nn.LayerNorm(after))
+        layers.append(_ACTIVATIONS[activation]())
     return nn.Sequential(*layers, nn.Linear([inputs, *hidden][-1], outputs))
 
 
 def frozen_copy(network: Network) -> Network:
-    return copy.deepcopy(network).requires_grad_(False)
+    """Copies a network for use as a target: it gets no gradients, and always runs in evaluation mode."""
+    return copy.deepcopy(network).requires_grad_(False).eval()
 
 
 class StackedMlp(nn.Module):
-    """Several MLPs of one shape, run as one: [N, inputs] to [members, N, outputs]."""
+    """Several MLPs of one shape, run as one: [N, inputs] to [count, N, outputs]."""
 
-    def __init__(self, members: int, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool) -> None:
+    def __init__(
+        self, count: int, inputs: int, hidden: Sequence[int], outputs: int, layer_norm: bool, activation: Activation
+    ) -> None:
         super().__init__()
-        self._members, self._hidden, self._layer_norm = members, hidden, layer_norm
+        self._count = count
+        self._hidden = hidden
+        self._layer_norm = layer_norm
+        self.activation = _ACTIVATIONS[activation]()
         sizes = list(pairwise([inputs, *hidden, outputs]))
 
         def initial(before: int, rows: int, after: int) -> nn.Parameter:
-            return nn.Parameter(torch.empty(members, rows, after).uniform_(-(before**-0.5), before**-0.5))
+            return nn.Parameter(torch.empty(count, rows, after).uniform_(-(before**-0.5), before**-0.5))
 
         self.weights = nn.ParameterList(initial(before, before, after) for before, after in sizes)
         self.biases = nn.ParameterList(initial(before, 1, after) for before, after in sizes)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        values = inputs.expand(self._members, -1, -1)
+        """Runs every network on the same inputs."""
+        values = inputs.expand(self._count, -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth:
-                width = (self._hidden[depth - 1],)
-                values = (functional.layer_norm(values, width) if self._layer_norm else values).relu()
+                if self._layer_norm:
+                    values = functional.layer_norm(values, (self._hidden[depth - 1],))
+                values = self.activation(values)
             values = torch.baddbmm(bias, values, weight)
         return values
 
 
 class Ensemble(nn.Module):
-    """Like StackedMlp, for members of any kind."""
+    """Several networks of any kind, run one after another: [N, inputs] to [count, N, outputs]."""
 
-    def __init__(self, members: int, make: Callable[[], nn.Module]) -> None:
+    def __init__(self, count: int, make: Callable[[], nn.Module]) -> None:
         super().__init__()
-        self.members = nn.ModuleList(make() for _ in range(members))
+        self.members = nn.ModuleList(make() for _ in range(count))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        """Runs every network on the same inputs."""
         return torch.stack([member(inputs) for member in self.members])
 
 
 class OneHot(nn.Module):
-    """[..., categories] to [..., sum of their sizes]. A value outside its category gives all zeros."""
+    """Encodes [..., categories] as [..., sum of their sizes]. A value outside its category gives all zeros."""
 
     owners: Tensor
     values: Tensor
@@ -74,4 +99,5 @@ class OneHot(nn.Module):
         self.register_buffer("values", torch.tensor(values, dtype=torch.long), persistent=False)
 
     def forward(self, indices: Tensor) -> Tensor:
+        """Encodes each category, and sets the encodings side by side."""
         return (indices.long().index_select(-1, self.owners) == self.values).float()

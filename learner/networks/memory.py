@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 class Memory(nn.Module):
-    """([B, T, inputs], state [B, state_size]) to ([B, T, width], next state). An LSTM's state is twice its width."""
+    """A GRU or an LSTM. An LSTM's state is twice its width."""
 
     def __init__(self, inputs: int, state_size: int, kind: str = "gru") -> None:
         super().__init__()
@@ -17,10 +17,12 @@ class Memory(nn.Module):
         self.cell = (nn.LSTM if kind == "lstm" else nn.GRU)(self._width, self._width)
 
     def forward(self, sequence: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives [B, T, width] outputs and the next state, for [B, T, inputs] and a [B, state_size] state."""
         if self.spelled_out:
             state = self._step(self.embed(sequence[:, 0]), state)
             return state[:, None, : self._width], state
-        by_time, state = self.embed(sequence).transpose(0, 1), state[None]
+        by_time = self.embed(sequence).transpose(0, 1)
+        state = state[None]
         if isinstance(self.cell, nn.LSTM):
             halves = state[..., : self._width].contiguous(), state[..., self._width :].contiguous()
             outputs, halves = self.cell(by_time, halves)
@@ -32,10 +34,8 @@ class Memory(nn.Module):
     def _step(self, inputs: Tensor, state: Tensor) -> Tensor:
         input_weight, hidden_weight, input_bias, hidden_bias = self.cell.parameters()
         hidden, width = state[:, : self._width], self._width
-        given, kept = (
-            functional.linear(inputs, input_weight, input_bias),
-            functional.linear(hidden, hidden_weight, hidden_bias),
-        )
+        given = functional.linear(inputs, input_weight, input_bias)
+        kept = functional.linear(hidden, hidden_weight, hidden_bias)
         gates = (given + kept).split(width, dim=1)
         if isinstance(self.cell, nn.LSTM):
             cell = gates[1].sigmoid() * state[:, width:] + gates[0].sigmoid() * gates[2].tanh()

@@ -2,16 +2,14 @@
 
 import inspect
 import math
-import sys
-import types
 from collections.abc import Callable, Mapping
-from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from common.config.schema import NetworkConfig
+from common.config.sections import NetworkConfig
 from common.errors import InputError, suggest
 from common.process.user_modules import describe_error
 from learner.networks.decoders import ImageDecoder
@@ -21,26 +19,26 @@ from learner.networks.memory import Memory
 
 _AUXILIARY_PARTS = ("rnd", "curiosity", "transition", "reward", "decoder", "projector", "augmentation")
 _PARTS = ("encoder", "memory", "policy", "critic", *_AUXILIARY_PARTS)
-_ROWS = 2  # in the trial inputs
-
-imported_by_user: set[str] = set()
-"""The modules that a network file imported. A compiled update is stale once any of them changes."""
+_ROWS = 2  # in the dummy inputs
 
 
 class Parts:
-    def __init__(self, config: NetworkConfig, file: Path | None = None) -> None:
-        self._config, self._file = config, file
-        self._makers = _load(file) if file else {}
+    """Builds networks as the `network` section describes them, and checks the shapes of those that a user supplies."""
+
+    def __init__(self, config: NetworkConfig, network_file: ModuleType | None = None) -> None:
+        self._config = config
+        self._file = file = network_file.__file__ if network_file else None
+        self._makers = _makers(network_file) if network_file else {}
         named = {name for make in self._makers.values() for name in inspect.signature(make).parameters}
-        for unknown in sorted(config.arguments.keys() - named):
-            raise InputError(
-                f"network.arguments: no part in {file} takes {unknown!r}; {suggest(unknown, sorted(named))}"
-            )
+        unknown = min(config.arguments.keys() - named, default=None)
+        if unknown is not None:
+            advice = suggest(unknown, sorted(named))
+            raise InputError(f"network.arguments: no part in {file} takes {unknown!r}; {advice}")
         if "memory" in self._makers and not config.state_size:
             raise InputError(f"{file} supplies a memory, so set network.memory to gru or lstm, which sizes its state")
 
     def encoder(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[nn.Module, int]:
-        """The encoder, and how many features it gives."""
+        """Builds the encoder, and says how many features it gives."""
         try:
             encoder = self._supplied("encoder", dict(shapes)) or Encoder(shapes, self._config.cnn)
         except ValueError as error:
@@ -49,6 +47,7 @@ class Parts:
         return encoder, self._expect("encoder", features, _ROWS, None)
 
     def memory(self, inputs: int) -> tuple[nn.Module, int]:
+        """Builds the memory, and says how many features it gives."""
         size = self._config.state_size
         memory = self._supplied("memory", inputs, size) or Memory(inputs, size, self._config.memory)
         result = self._try("memory", memory, torch.zeros(_ROWS, 3, inputs), torch.zeros(_ROWS, size))
@@ -58,30 +57,37 @@ class Parts:
         return memory, self._expect("memory", result[0], _ROWS, 3, None)
 
     def policy(self, inputs: int, outputs: int) -> nn.Module:
+        """Builds a policy network, from [N, inputs] to [N, outputs]."""
         return self.model("policy", inputs, outputs)
 
     def model(self, part: str, inputs: int, outputs: int) -> nn.Module:
-        """[N, inputs] to [N, outputs]"""
-        return self._head(part, inputs, outputs) if part in self._makers else mlp(inputs, self._config.hidden, outputs)
+        """Builds the network that `make_<part>` supplies, or else an MLP, from [N, inputs] to [N, outputs]."""
+        if part in self._makers:
+            return self._head(part, inputs, outputs)
+        return mlp(inputs, self._config.hidden, outputs, activation=self._config.activation)
 
     def decoder(self, features: int, shape: tuple[int, ...]) -> nn.Module:
+        """Builds a network from [N, features] to [N, *shape]."""
         if (decoder := self._supplied("decoder", features, shape)) is not None:
             self._expect("decoder", self._try("decoder", decoder, torch.zeros(_ROWS, features)), _ROWS, *shape)
             return decoder
         if len(shape) == 3:
             return ImageDecoder(features, shape)
-        return nn.Sequential(mlp(features, self._config.hidden, math.prod(shape)), nn.Unflatten(1, shape))
+        flat = mlp(features, self._config.hidden, math.prod(shape), activation=self._config.activation)
+        return nn.Sequential(flat, nn.Unflatten(1, shape))
 
     def augmentation(self, shape: tuple[int, ...]) -> nn.Module | None:
-        """The user's, if there is one."""
+        """Builds the user's augmentation for images of this shape, if there is one."""
         if (augment := self._supplied("augmentation", shape)) is not None:
             self._expect("augmentation", self._try("augmentation", augment, torch.zeros(_ROWS, *shape)), _ROWS, *shape)
         return augment
 
-    def critics(self, members: int, inputs: int, outputs: int) -> nn.Module:
+    def critics(self, count: int, inputs: int, outputs: int) -> nn.Module:
+        """Builds an ensemble of networks, from [N, inputs] to [count, N, outputs]."""
         if "critic" in self._makers:
-            return Ensemble(members, lambda: self._head("critic", inputs, outputs))
-        return StackedMlp(members, inputs, self._config.hidden, outputs, self._config.layer_norm)
+            return Ensemble(count, lambda: self._head("critic", inputs, outputs))
+        config = self._config
+        return StackedMlp(count, inputs, config.hidden, outputs, config.layer_norm, config.activation)
 
     def _head(self, part: str, inputs: int, outputs: int) -> nn.Module:
         head = self._supplied(part, inputs, outputs)
@@ -123,16 +129,9 @@ class Parts:
         return found[-1]
 
 
-def _load(file: Path) -> dict[str, Callable[..., object]]:
-    module = sys.modules["covey_network_file"] = types.ModuleType("covey_network_file")
-    module.__file__ = str(file)
-    before = set(sys.modules)
-    try:
-        exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    except Exception as error:
-        raise InputError(f"cannot load {file}: {describe_error(error)}") from error
-    imported_by_user.update(sys.modules.keys() - before)
-    makers = {part: vars(module)[f"make_{part}"] for part in _PARTS if callable(vars(module).get(f"make_{part}"))}
+def _makers(module: ModuleType) -> dict[str, Callable[..., object]]:
+    found = {part: getattr(module, f"make_{part}", None) for part in _PARTS}
+    makers = {part: make for part, make in found.items() if callable(make)}
     if not makers:
-        raise InputError(f"{file} defines none of {', '.join(f'make_{part}' for part in _PARTS)}")
+        raise InputError(f"{module.__file__} defines none of {', '.join(f'make_{part}' for part in _PARTS)}")
     return makers

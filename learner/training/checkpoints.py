@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def download(evolver: EvolverClient, number: int) -> Checkpoint | None:
-    """None if the evolver is away, or no longer has it: either way it will give new orders."""
+    """Fetches a checkpoint. Gives None if the evolver is away or no longer has it, since new orders then follow."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "download.safetensors")
         try:
@@ -49,11 +49,13 @@ class Uploader:
         life.spawn(self._keep_uploading)
 
     def upload(self, checkpoint: Checkpoint, request: int) -> None:
+        """Starts an upload, in place of any that is still waiting. `request` is the evolver's, which it answers."""
         with self._changed:
             self._waiting = (checkpoint, request)
             self._changed.notify_all()
 
     def finish(self, seconds: float) -> None:
+        """Waits up to this long for the last upload, and then stops."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._waiting is None, seconds):
                 log.warning("the evolver did not take the last checkpoint")
@@ -66,12 +68,12 @@ class Uploader:
                 self._changed.wait_for(lambda: self._waiting or self._closed)
                 if self._closed or (upload := self._waiting) is None:
                     return
-            settled = self._try(*upload)
+            is_done = self._try(*upload)
             with self._changed:
-                if settled and self._waiting is upload:
+                if is_done and self._waiting is upload:
                     self._waiting = None
                     self._changed.notify_all()
-                elif not settled:
+                elif not is_done:
                     self._changed.wait(5 * RETRY_SECONDS)
 
     def _try(self, checkpoint: Checkpoint, request: int) -> bool:

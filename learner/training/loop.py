@@ -5,44 +5,40 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import torch
 
 from common.config import Config
-from common.config.algorithms import RoundsConfig
 from common.data.layout import Layout
 from common.data.sizes import batch_bytes
 from common.data.spec import EnvSpec
 from common.process.lifecycle import Lifecycle
-from common.process.resources import available_cores
 from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
-from learner.algorithms.base import Algorithm
-from learner.data.batch import Tensors
+from learner.assembly import UserCode
 from learner.data.prefetcher import Prefetcher
 from learner.export.central import CentralInference
 from learner.export.graph import ActingStep
 from learner.service import LearnerService
 from learner.training import checkpoints
 from learner.training.member import DivergedError, Member
-from learner.training.pictures import reconstructions
+from learner.training.reports import Reports
 from learner.update.compiling.compiler import Compiler
+from learner.update.devices import choose_threads
 from learner.update.ranks import Ranks
 
 _FAREWELL_SECONDS = 5
-_LOOK_SECONDS = 15
 # Each message from replay holds enough batches to train on for this long, within these limits.
 _MESSAGE_SECONDS = 0.04
 _MESSAGE_BATCHES = 64
 _MESSAGE_BYTES = 4 << 20
-# Below this many multiplications in an update, a second thread costs more than it saves.
-_WORK_FOR_A_THREAD = 30_000_000
 
 log = logging.getLogger(__name__)
 
 
-class Learner:
+class TrainingLoop:
+    """Trains the member that the orders name. It has a prefetcher exactly while it is that member's learner."""
+
     def __init__(
         self,
         life: Lifecycle,
@@ -50,39 +46,146 @@ class Learner:
         service: LearnerService,
         config: Config,
         spec: EnvSpec,
-        network_file: Path | None,
+        code: UserCode,
         device: torch.device | Ranks,
     ) -> None:
-        self._life, self._evolver, self._service, self._config = life, evolver, service, config
-        self._spec, self._network_file, self._device = spec, network_file, device
-        self._most_batches = max(
-            1, min(_MESSAGE_BATCHES, _MESSAGE_BYTES // batch_bytes(config, Layout.of(config, spec)))
-        )
+        self._life = life
+        self._evolver = evolver
+        self._service = service
+        self._config = config
+        self._needs = config.needs
+        self._spec = spec
+        self._code = code
+        self._device = device
+        fitting = _MESSAGE_BYTES // batch_bytes(config, Layout.of(config, spec))
+        self._most_batches = max(1, min(_MESSAGE_BATCHES, fitting))
         self._uploader = checkpoints.Uploader(life, evolver)
+        self._reports = Reports(evolver)
         self._member: Member | None = None
         self._prefetcher: Prefetcher | None = None
         self._compiler: Compiler | None = None
-        self._request = self._published = 0
+        self._checkpoint_request = 0
+        self._published_update: int | None = None
         self._threads = 1
-        self._metrics: Tensors = {}
-        self._next_look, self._concern = 0.0, ""
-        self._pictures: list[pb.Picture] = []
         evolver.fill_heartbeat = self._fill_heartbeat
 
     def work(self) -> None:
+        """Trains until the run ends or the process is stopped, and then uploads a last checkpoint."""
         followed = None
         while self._evolver.running():
             with self._surviving_divergence():
-                if (orders := self._evolver.orders) is not followed and self._follow(orders):
+                orders = self._evolver.orders
+                if orders is not followed and self._follow(orders):
                     followed = orders
-                if not (orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)):
-                    self._publish()
-                    started = time.monotonic()
-                    self._life.wait()
-                    self._evolver.counters["idle_seconds"] += time.monotonic() - started
+                trained = orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)
+                if not trained:
+                    self._idle()
         with self._surviving_divergence():
             if self._member and self._prefetcher:
-                self._uploader.upload(self._member.checkpoint(), self._request)
+                self._uploader.upload(self._member.checkpoint(), self._checkpoint_request)
+
+    def close(self) -> None:
+        """Stops reading and compiling, and gives the last checkpoint a few seconds to reach the evolver."""
+        self._step_down()
+        if self._compiler:
+            self._compiler.close()
+        self._uploader.finish(_FAREWELL_SECONDS)
+
+    def _train(self, work: pb.LearnerWork) -> bool:
+        """Updates on one message from replay. Gives False if it cannot yet."""
+        member, prefetcher, counters = self._member, self._prefetcher, self._evolver.counters
+        if member is None or prefetcher is None or self._compiler is None or not prefetcher.has_batches():
+            return False
+        if not self._compiler.poll(counters["training_seconds"]):
+            return False
+        engine = member.engine
+        allowed = work.update_limit - engine.updates if work.HasField("update_limit") else None
+        if allowed is not None and allowed <= 0:
+            self._evolver.beat_now()
+            return False
+
+        delivery = prefetcher.take()
+        updates_before = engine.updates
+        started = time.monotonic()
+        metrics, replay_updates = engine.update(delivery.batches, allowed)
+        member.check_finite(replay_updates)
+        updates = engine.updates - updates_before
+        seconds = time.monotonic() - started
+
+        if self._service.wanted or self._needs.on_policy:
+            self._publish()
+        prefetcher.update = engine.updates
+        delivery.acknowledge(replay_updates, min(math.ceil(_MESSAGE_SECONDS * updates / seconds), self._most_batches))
+        self._reports.add(metrics, updates)
+        counters["training_seconds"] += seconds
+        counters["updates"] += updates
+        self._reports.review(engine.algorithm, delivery.batches, metrics)
+        return True
+
+    def _idle(self) -> None:
+        self._publish()
+        started = time.monotonic()
+        self._life.wait()
+        self._evolver.counters["idle_seconds"] += time.monotonic() - started
+
+    def _publish(self) -> None:
+        if self._member and self._prefetcher and self._published_update != self._member.engine.updates:
+            self._published_update = self._member.engine.updates
+            self._service.publish(self._member.policy())
+
+    def _follow(self, orders: pb.Orders) -> bool:
+        """Gives False if the orders must be tried again."""
+        work, member = orders.learner, self._member
+        if member is None or (member.number, member.term) != (work.member, work.epoch):
+            self._step_down()
+            if orders.HasField("learner") and not self._begin_term(work):
+                return False
+        if self._member and self._prefetcher:
+            self._prefetcher.follow(list(work.shards))
+            self._threads = choose_threads(self._member.engine.algorithm, work.actors_nearby, work.learners_nearby)
+            if self._threads != torch.get_num_threads():
+                torch.set_num_threads(self._threads)
+            if work.checkpoint_request > self._checkpoint_request:
+                self._checkpoint_request = work.checkpoint_request
+                self._uploader.upload(self._member.checkpoint(), self._checkpoint_request)
+        return True
+
+    def _begin_term(self, work: pb.LearnerWork) -> bool:
+        """Gives False if the checkpoint to start from could not be fetched."""
+        config = self._config.with_hyperparameters(work.settings)
+        start = None
+        if work.start.HasField("checkpoint"):
+            start = checkpoints.download(self._evolver, work.start.checkpoint)
+            if start is None:
+                return False
+        member = self._member or self._first_member(config, work.member)
+        self._member = None  # so that no heartbeat sees it half changed
+        member.number = work.member
+        member.begin_term(work.epoch, config, start, work.start.weights_only)
+        self._reports.clear()
+        self._checkpoint_request = 0
+        self._published_update = None
+        self._member = member
+        pinned = member.engine.device.type == "cuda"
+        in_rounds = self._needs.table == "rounds"
+        self._prefetcher = Prefetcher(self._life, self._evolver, work.member, member.version, pinned, in_rounds)
+        self._publish()
+        self._evolver.beat_now()
+        log.info("training member %d on %s, from update %d", work.member, member.engine.device, member.engine.updates)
+        return True
+
+    def _first_member(self, config: Config, number: int) -> Member:
+        member = Member(config, self._spec, self._code, self._device, number)
+        self._compiler = Compiler(member.engine, self._code)
+        if config.actor.inference == "central":
+            self._service.central = CentralInference(ActingStep(member.engine.algorithm))
+        return member
+
+    def _step_down(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.close()
+            self._service.publish(None)
+        self._prefetcher = None
 
     @contextmanager
     def _surviving_divergence(self) -> Iterator[None]:
@@ -96,113 +199,15 @@ class Learner:
             self._step_down()
             self._evolver.beat_now()
 
-    def close(self) -> None:
-        self._step_down()
-        if self._compiler:
-            self._compiler.close()
-        self._uploader.finish(_FAREWELL_SECONDS)
-
-    def _train(self, work: pb.LearnerWork) -> bool:
-        member, prefetcher = self._member, self._prefetcher
-        if member is None or prefetcher is None or self._compiler is None or not prefetcher.has_batches():
-            return False
-        if not self._compiler.poll(self._evolver.counters["training_seconds"]):
-            return False
-        allowed = work.update_limit - member.engine.updates if work.HasField("update_limit") else None
-        if allowed is not None and allowed <= 0:
-            self._evolver.beat_now()
-            return False
-        delivery, before, started = prefetcher.take(), member.engine.updates, time.monotonic()
-        self._metrics, feedback = member.engine.update(delivery.batches, allowed)
-        member.check_finite(feedback)
-        updates = member.engine.updates - before
-        seconds = time.monotonic() - started
-        if self._service.wanted or self._config.on_policy:
-            self._publish()
-        prefetcher.update = member.engine.updates
-        delivery.settle(feedback, min(math.ceil(_MESSAGE_SECONDS * updates / seconds), self._most_batches))
-        self._evolver.counters["training_seconds"] += seconds
-        self._evolver.counters["updates"] += updates
-        if started >= self._next_look:
-            self._next_look = started + _LOOK_SECONDS
-            self._look_over(member.engine.algorithm, delivery.batches)
-            self._evolver.beat_now()  # a short run may be over before the next is due
-        return True
-
-    def _look_over(self, algorithm: Algorithm, batches: Tensors) -> None:
-        self._pictures = reconstructions(algorithm, batches)
-        concern = algorithm.concern({name: float(value) for name, value in self._metrics.items()})
-        if concern and concern != self._concern:
-            self._concern = concern
-            self._evolver.report(concern)
-
-    def _publish(self) -> None:
-        if self._member and self._prefetcher and self._published != self._member.engine.updates:
-            self._published = self._member.engine.updates
-            self._service.publish(self._member.policy())
-
-    def _follow(self, orders: pb.Orders) -> bool:
-        """False if it must be tried again."""
-        work, member = orders.learner, self._member
-        if member is None or (member.number, member.epoch) != (work.member, work.epoch):
-            self._step_down()
-            if orders.HasField("learner") and not self._take_up(work):
-                return False
-        if self._member and self._prefetcher:
-            self._prefetcher.follow(list(work.shards))
-            self._budget_threads(self._member, work)
-            if work.checkpoint_request > self._request:
-                self._request = work.checkpoint_request
-                self._uploader.upload(self._member.checkpoint(), self._request)
-        return True
-
-    def _take_up(self, work: pb.LearnerWork) -> bool:
-        start, config = None, self._config.with_hyperparameters(work.settings)
-        if work.start.HasField("checkpoint") and not (
-            start := checkpoints.download(self._evolver, work.start.checkpoint)
-        ):
-            return False
-        if (member := self._member) is None:
-            member = Member(config, self._spec, self._network_file, self._device, work.member)
-            self._compiler = Compiler(member.engine, self._network_file)
-            if config.actor.inference == "central":
-                self._service.central = CentralInference(ActingStep(member.engine.algorithm))
-        self._member, member.number = None, work.member  # so that no heartbeat sees it half changed
-        member.begin_epoch(work.epoch, config, start, work.start.weights_only)
-        self._member, self._request, self._published, self._metrics = member, 0, -1, {}
-        pinned, in_rounds = member.engine.device.type == "cuda", isinstance(config.algorithm, RoundsConfig)
-        self._prefetcher = Prefetcher(self._life, self._evolver, work.member, member.version, pinned, in_rounds)
-        self._publish()
-        self._evolver.beat_now()
-        log.info("training member %d on %s, from update %d", work.member, member.engine.device, member.engine.updates)
-        return True
-
-    def _step_down(self) -> None:
-        if self._prefetcher:
-            self._prefetcher.close()
-            self._service.publish(None)
-        self._prefetcher = None
-
-    def _budget_threads(self, member: Member, work: pb.LearnerWork) -> None:
-        algorithm = member.engine.algorithm
-        weights = sum(parameter.numel() for parameter in algorithm.parameters())
-        useful = weights * self._config.batch_size * self._config.window.trained // _WORK_FOR_A_THREAD
-        if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
-            useful = 16  # a convolution does far more work than it has weights
-        free = (available_cores() - work.actors_nearby) // max(1, work.learners_nearby)
-        self._threads = self._config.learner.threads or max(1, min(free, useful))
-        if self._threads != torch.get_num_threads():
-            torch.set_num_threads(self._threads)
-
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
-        if member := self._member:
+        member, central = self._member, self._service.central
+        if member:
             beat.divergence = member.divergence or ""
             beat.version.CopyFrom(member.version.to_message())
         if member and self._prefetcher:
-            beat.gauges["learning_rate"] = float(member.engine.algorithm.settings["learning_rate"])
-            beat.gauges.update({name: float(value) for name, value in self._metrics.items()})
-            beat.gauges.update({"threads": self._threads, "compiled": member.engine.faster_step is not None})
-        pictures, self._pictures = self._pictures, []
-        beat.pictures.extend(pictures)
-        if central := self._service.central:
+            self._reports.fill_heartbeat(beat)
+            beat.gauges["learning_rate"] = float(member.engine.algorithm.hyperparameters["learning_rate"])
+            beat.gauges["threads"] = self._threads
+            beat.gauges["compiled"] = member.engine.faster_step is not None
+        if central:
             beat.counters.update({"inference_calls": central.calls, "inference_batches": central.batches})

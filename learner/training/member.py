@@ -1,6 +1,4 @@
-"""One member's training state in this learner, from epoch to epoch. No network, threads or files."""
-
-from pathlib import Path
+"""One member's training state in this learner. It uses no network, threads or files."""
 
 import numpy as np
 import torch
@@ -13,14 +11,17 @@ from common.data.spec import EnvSpec
 from common.errors import RunError
 from common.policy.exported import ExportedPolicy, Version
 from common.runs.checkpoint import Checkpoint, Description
-from learner.algorithms import build_algorithm
 from learner.algorithms.base import Algorithm
+from learner.assembly import UserCode, build_algorithm
 from learner.export.graph import Exporter
+from learner.training.checks import check_search, check_update
 from learner.update.engine import Engine
 from learner.update.ranks import Ranks, SharedEngine
 
 
 class DivergedError(RunError):
+    """Training has produced numbers that are not finite."""
+
     def __init__(self, what: str, update: int) -> None:
         super().__init__(
             f"training diverged by update {update:,}: {what} is no longer finite, or nearly so. Nothing since the "
@@ -29,57 +30,80 @@ class DivergedError(RunError):
 
 
 class Member:
+    """An engine and an exporter, which last from one term to the next. A term starts from a checkpoint, or afresh."""
+
     def __init__(
-        self, config: Config, spec: EnvSpec, network_file: Path | None, device: torch.device | Ranks, number: int = 0
+        self, config: Config, spec: EnvSpec, code: UserCode, device: torch.device | Ranks, number: int = 0
     ) -> None:
-        self.number, self.epoch = number, 0
+        self.number = number
+        self.term = 0
         self.divergence: str | None = None
-        self._config, self._spec, self._network_file = config, spec, network_file
+        self._config = config
+        self._spec = spec
+        self._code = code
         algorithm = self._fresh_algorithm()
+        if code:
+            check_update(algorithm, device.device if isinstance(device, Ranks) else device)
         self.engine = SharedEngine(algorithm, device) if isinstance(device, Ranks) else Engine(algorithm, device)
-        self._exporter = Exporter(self.engine.algorithm)
+        self._exporter = Exporter(algorithm)
+        check_search(algorithm)
         size = sum(array.nbytes for array in self.policy().variables.values())
         check_message_fits("the policy", size, "make the network smaller")
 
     @property
     def version(self) -> Version:
-        return Version(self.epoch, self.engine.updates)
+        """The version of the policy as it is now."""
+        return Version(self.term, self.engine.updates)
 
-    def begin_epoch(self, epoch: int, config: Config, start: Checkpoint | None, weights_only: bool = False) -> None:
-        """Everything is loaded in place, so the exported graph and a compiled update stay good."""
-        if self.epoch and (start is None or weights_only):
+    def begin_term(self, term: int, config: Config, start: Checkpoint | None, weights_only: bool = False) -> None:
+        """Starts over from `start`. It loads in place, so the exported graph and a compiled update stay good."""
+        if self.term and (start is None or weights_only):
             self.engine.load(Engine(self._fresh_algorithm(), self.engine.device).state())
         if start:
             self.restore(start, weights_only)
-        self.epoch, self._config, self.divergence = epoch, config, None
-        self.engine.algorithm.settings.change_to(config)
+        self.term = term
+        self.divergence = None
+        self._config = config
+        self.engine.algorithm.hyperparameters.change_to(config)
 
     def restore(self, checkpoint: Checkpoint, weights_only: bool) -> None:
+        """Takes a checkpoint's whole state, or only its networks."""
         if weights_only:
             self.engine.load_weights(checkpoint.state)
         else:
             self.engine.load(checkpoint.state)
 
     def policy(self) -> ExportedPolicy:
-        policy = self._exporter.snapshot(self.version, warm_up=self.engine.untrained and not self._config.on_policy)
+        """Takes a snapshot of the policy, for actors."""
+        warm_up = self.engine.untrained and not self.engine.algorithm.needs.on_policy
+        policy = self._exporter.snapshot(self.version, warm_up)
         self.check_finite(policy.variables, LARGEST_VALUE)  # finite ones that large would still give NaN actions
         return policy
 
     def checkpoint(self) -> Checkpoint:
-        policy, state = self.policy(), self.engine.state()
+        """Takes a snapshot of the policy and of all the training state."""
+        policy = self.policy()
+        state = self.engine.state()
         self.check_finite(state)
-        description = Description(config=self._config, spec=self._spec, member=self.number, version=self.version)
+        description = Description(
+            config=self._config,
+            spec=self._spec,
+            member=self.number,
+            version=self.version,
+            trained=self.engine.trained_keys(),
+        )
         return Checkpoint(description, policy, state)
 
-    def _fresh_algorithm(self) -> Algorithm:
-        """CEM averages its members' weights, which makes sense only if they all started from the same ones."""
-        seed, own = self._config.seed, self._config.seed + 1_000_003 * self.number
-        torch.manual_seed(seed if self._config.evolution.method == "cem" else own)
-        algorithm = build_algorithm(self._config, self._spec, self._network_file)
-        torch.manual_seed(own + 1)
-        return algorithm
-
     def check_finite(self, arrays: Columns, limit: float = np.inf) -> None:
+        """Raises DivergedError unless every value is smaller than the limit."""
         for name, array in arrays.items():
             if not (np.abs(array) < limit).all():
                 raise DivergedError(name, self.engine.updates)
+
+    def _fresh_algorithm(self) -> Algorithm:
+        """CEM averages its members' weights, which makes sense only if they all started from the same ones."""
+        own_seed = self._config.seed + 1_000_003 * self.number
+        torch.manual_seed(self._config.seed if self._config.evolution.method == "cem" else own_seed)
+        algorithm = build_algorithm(self._config, self._spec, self._code)
+        torch.manual_seed(own_seed + 1)
+        return algorithm

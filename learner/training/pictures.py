@@ -8,7 +8,6 @@ from torch import Tensor
 
 from common.v1 import evolver_pb2 as pb
 from learner.algorithms.base import Algorithm
-from learner.algorithms.q_learning import QLearning
 from learner.auxiliaries.prediction import Prediction
 from learner.data.batch import Batch, Tensors
 
@@ -16,13 +15,14 @@ _EXAMPLES, _MOST_PICTURES, _LARGEST_SIDES = 6, 8, (768, 256)
 
 
 def reconstructions(algorithm: Algorithm, batches: Tensors) -> list[pb.Picture]:
-    """For each image in the observation: a row of originals above a row of their reconstructions."""
-    if not (isinstance(algorithm, QLearning) and algorithm.config.prediction.observation):
+    """Draws, for each image in the observation, a row of originals above a row of their reconstructions."""
+    if not algorithm.config.prediction.observation:
         return []
-    prediction, device = algorithm.auxiliaries.parts["prediction"], algorithm.settings["gamma"].device
+    prediction = algorithm.auxiliaries.parts["prediction"]
+    device = algorithm.update_count.device
     assert isinstance(prediction, Prediction)
-    batch = Batch({name: column[0, :_EXAMPLES].to(device) for name, column in batches.items()}, algorithm.config.window)
-    with torch.no_grad():
+    batch = Batch({name: column[0, :_EXAMPLES].to(device) for name, column in batches.items()}, algorithm.needs.window)
+    with torch.no_grad(), algorithm.evaluation_mode():
         pairs = prediction.reconstruct(algorithm, batch, algorithm.features(batch))
     images = [(name, pair) for name, pair in pairs.items() if pair[0].dim() == 4][:_MOST_PICTURES]
     every = batch.window.trained
@@ -34,5 +34,6 @@ def _picture(name: str, grid: Tensor) -> pb.Picture:
     grid = grid[-3:] if len(grid) % 3 == 0 else grid[-1:].expand(3, -1, -1)
     image = Image.fromarray((grid.clamp(0, 1) * 255).byte().permute(1, 2, 0).contiguous().cpu().numpy())
     image.thumbnail(_LARGEST_SIDES)
-    image.save(file := io.BytesIO(), "png")
+    file = io.BytesIO()
+    image.save(file, "png")
     return pb.Picture(name=f"reconstruction/{name}"[:255], png=file.getvalue(), width=image.width, height=image.height)

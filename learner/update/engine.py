@@ -1,5 +1,6 @@
-"""Runs any algorithm's updates: gradients, Adam, target networks, the device, and the state that all these have."""
+"""Runs any algorithm's updates on the batches that replay delivers, and saves and loads all the state that they use."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -7,115 +8,166 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from common.config.algorithms import RoundsConfig
 from common.data.codec import Columns
 from common.errors import InputError
 from learner.algorithms.base import Algorithm
-from learner.data.batch import Tensors
-from learner.data.minibatches import into_batches
-from learner.update.step import Result, Step
+from learner.data.batch import Batch, Tensors
+from learner.data.minibatches import arranged
+from learner.networks.modes import in_mode, mode_dependent
+from learner.update.step import Result, UpdateStep
+
+_BATCHES_FOR_STATISTICS = 4
 
 
 class Report(NamedTuple):
+    """What came of one message's updates."""
+
     metrics: Tensors
-    """From the last update. They stay tensors, since reading one makes a GPU wait."""
-    feedback: Columns
+    """The mean of each over those updates. They stay tensors, since reading one makes a GPU wait."""
+    replay_updates: Columns
     """For replay, with a row for each window of every batch."""
-
-    @classmethod
-    def of(cls, metrics: Tensors, feedback: Tensors) -> "Report":
-        return cls(metrics, {name: values.flatten(0, 1).cpu().numpy() for name, values in feedback.items()})
-
-
-def choose_device(name: str) -> torch.device:
-    name = name.strip().lower()
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if name == "cpu":
-        return torch.device("cpu")
-    index = name.partition(":")[2] or "0"
-    if not index.isdigit() or int(index) >= torch.cuda.device_count():
-        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices here; use cpu or auto")
-    return torch.device("cuda", int(index))
 
 
 class Engine:
+    """Holds an algorithm on its device, with its optimisers.
+
+    An on-policy algorithm compares its policy with the actors', so during its updates it must be the same function as
+    theirs. Its networks therefore stay in evaluation mode, and running statistics move only after the updates.
+    """
+
     def __init__(self, algorithm: Algorithm, device: torch.device) -> None:
-        self.algorithm, self.device = algorithm.to(device), device
-        self.step = Step(self.algorithm)
+        self.algorithm = algorithm.to(device)
+        self.device = device
+        self.step = UpdateStep(algorithm)
         self.faster_step: Callable[[Tensors], Result] | None = None
+        """A compiled form of `step`, once there is one."""
         self.updates = 0
         self.untrained = True
-        """It has neither been updated nor been given weights."""
+        """Whether it has neither been updated nor been given weights."""
+        self._batch_norms: list[torch.nn.Module] = []
+        if algorithm.needs.on_policy:
+            held = set(algorithm.mode_dependent) - set(mode_dependent(algorithm.auxiliaries))
+            self._batch_norms = [each for each in held if each.training and list(each.buffers(recurse=False))]
+            for module in held:
+                module.training = False
 
-    def update(self, batches: Tensors, most: int | None = None) -> Report:
-        """Columns are [batches, batch size, ...]. It makes an update for each, or for a round as many as that needs."""
-        return Report.of(*self.run_steps(self.prepare(batches, most)))
+    def update(self, delivered: Tensors, most: int | None = None) -> Report:
+        """Makes an update for each of [batches, batch size, ...], or those that a round takes, up to `most`."""
+        delivered = {name: column[:most].to(self.device, non_blocking=True) for name, column in delivered.items()}
+        batches = {name: column[:most] for name, column in self.prepare(delivered).items()}
+        metrics, replay_updates = self.run_steps(batches)
+        if self.algorithm.needs.on_policy:
+            self._observe(delivered)
+            self._update_batch_norms(delivered)
+        return Report(metrics, {name: each.flatten(0, 1).cpu().numpy() for name, each in replay_updates.items()})
 
-    def run_steps(self, columns: Tensors) -> Result:
-        """On prepared batches. The feedback is [batches, batch size, ...]."""
-        is_usual = columns["valid"].shape[1] == self.algorithm.config.batch_size
-        step = self.faster_step if self.faster_step and is_usual else self.step
-        results = [
-            step(dict(zip(columns, batch, strict=True)))
-            for batch in zip(*(column.unbind() for column in columns.values()), strict=True)
-        ]
+    def prepare(self, delivered: Tensors) -> Tensors:
+        """Does what is needed once for all of a message's batches, and gives the batches to update on."""
+        algorithm, columns = self.algorithm, dict(delivered)
+        config, needs = algorithm.config, algorithm.needs
+        if not needs.on_policy:
+            self._observe(columns)
+        algorithm.hyperparameters.anneal(self.updates)
+        if config.env.reward_scale != 1:
+            columns["reward"] = columns["reward"] * config.env.reward_scale
+        if self.untrained:
+            steps = slice(needs.window.burn_in + 1, None)
+            algorithm.calibrate(columns["reward"][..., steps][columns["valid"][..., steps]], columns["terminal"].sum())
+            self.untrained = False
+        if "odds" in columns:  # each window's sampling probability, over the uniform one
+            columns["weight"] = self._importance_weights(columns.pop("odds"))
+        if needs.table == "rounds":
+            return arranged(columns, algorithm.minibatches(columns["valid"].shape[1]))
+        return columns
+
+    def run_steps(self, batches: Tensors) -> Result:
+        """Updates on prepared batches. The updates for replay come back as [batches, batch size, ...]."""
+        is_usual_size = batches["valid"].shape[1] == self.algorithm.needs.batch_size
+        step = self.faster_step if self.faster_step and is_usual_size else self.step
+        in_rounds = self.algorithm.needs.table == "rounds"
+        results = []
+        for batch in zip(*(column.unbind() for column in batches.values()), strict=True):
+            results.append(step(dict(zip(batches, batch, strict=True))))
+            if in_rounds and self.ends_round(results[-1].metrics):
+                break
         self.updates += len(results)
-        feedback = {name: torch.stack([result.feedback[name] for result in results]) for name in results[0].feedback}
-        return Result(results[-1].metrics, feedback)
+        names = results[0].metrics
+        means = (
+            torch.stack([each for result in results for each in result.metrics.values()]).view(-1, len(names)).mean(0)
+        )
+        for_replay = {name: [result.replay_updates[name] for result in results] for name in results[0].replay_updates}
+        return Result(
+            dict(zip(names, means, strict=True)), {name: torch.stack(rows) for name, rows in for_replay.items()}
+        )
+
+    def ends_round(self, metrics: Tensors) -> bool:
+        """Says whether the algorithm wants no more updates on this round."""
+        return self.algorithm.ends_round(metrics)
 
     def state(self) -> Columns:
-        tensors = {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}
-        tensors |= self.step.optimiser_state() | {"random/cpu": torch.get_rng_state()}
+        """Gives a copy of all that a checkpoint must hold."""
+        tensors = self._weights() | self.step.optimizer_state() | {"random/cpu": torch.get_rng_state()}
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state(self.device)
         state = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
         return state | {"updates": np.array(self.updates), "untrained": np.array(self.untrained)}
 
+    def trained_keys(self) -> dict[str, list[str]]:
+        """Gives the key in `state` of each trained parameter, with those of its copies in target networks."""
+        keys: dict[Tensor, str] = {each: f"networks/{name}" for name, each in self.algorithm.named_parameters()}
+        copies = defaultdict(list)
+        for target, online in self.step.targets.weights:
+            copies[online].append(keys[target])
+        trained = (parameter for group in self.step.groups.values() for parameter in group.state.parameters)
+        return {keys[parameter]: copies[parameter] for parameter in trained}
+
     def load_weights(self, state: Columns) -> None:
-        self._copy(state, {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()})
+        """Takes the networks from a state, and leaves the optimisers and counters as they are."""
+        _copy_into(self._weights(), state)
         self.untrained = bool(state["untrained"])
 
     def load(self, state: Columns) -> None:
+        """Takes a whole state."""
         self.load_weights(state)
-        self._copy(state, self.step.optimiser_state())
+        _copy_into(self.step.optimizer_state(), state)
         self.updates = int(state["updates"])
+        self.algorithm.update_count.fill_(self.updates)
         if "random/cpu" in state:
             torch.set_rng_state(torch.tensor(state["random/cpu"]))
         if self.device.type == "cuda" and "random/cuda" in state:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 
-    def prepare(self, batches: Tensors, most: int | None = None) -> Tensors:
-        """What is done once for all of a message's batches: the normaliser, rates, reward scale and weights."""
-        columns = {name: column[:most].to(self.device, non_blocking=True) for name, column in batches.items()}
-        config, inputs = self.algorithm.config, self.algorithm.inputs
-        trained = slice(config.window.burn_in, config.window.burn_in + config.window.trained)
-        real = columns["valid"][:, :, 1:][:, :, trained] if config.window.trained > 1 else slice(None)
-        inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
-        self.algorithm.settings.anneal(self.updates)
-        if config.env.reward_scale != 1:
-            columns["reward"] = columns["reward"] * config.env.reward_scale
-        if self.untrained:
-            first = config.window.burn_in + 1
-            self.algorithm.calibrate(
-                columns["reward"][..., first:][columns["valid"][..., first:]], columns["terminal"].sum()
-            )
-            self.untrained = False
-        if (odds := columns.pop("odds", None)) is not None:
-            beta = config.replay.beta + (1 - config.replay.beta) * min(1, self.updates / config.replay.beta_updates)
-            columns["weight"] = (odds / odds.amin(1, keepdim=True)) ** -beta
-        if isinstance(config.algorithm, RoundsConfig):
-            return {name: column[:most] for name, column in into_batches(columns, config).items()}
-        return columns
+    def _weights(self) -> Tensors:
+        return {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}
 
-    @staticmethod
-    def _copy(saved: Columns, tensors: Mapping[str, Tensor]) -> None:
-        """In place, since the update holds these very tensors."""
-        for name, tensor in tensors.items():
-            if name not in saved or saved[name].shape != tuple(tensor.shape):
-                found = list(saved[name].shape) if name in saved else "nothing"
-                raise InputError(
-                    f"the checkpoint is of another network: for {name} {list(tensor.shape)} it has {found}"
-                )
-        for name, tensor in tensors.items():
-            tensor.copy_(torch.tensor(saved[name]))
+    def _observe(self, columns: Tensors) -> None:
+        """Shows the normalisers the observation of each trained step."""
+        window, inputs = self.algorithm.needs.window, self.algorithm.inputs
+        trained = slice(window.burn_in, window.burn_in + window.trained)
+        real = columns["valid"][:, :, 1:][:, :, trained] if window.trained > 1 else slice(None)
+        inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
+
+    def _update_batch_norms(self, delivered: Tensors) -> None:
+        """Runs some of the windows through the networks once more, only to move their running statistics."""
+        if not self._batch_norms:
+            return
+        needs = self.algorithm.needs
+        chosen = torch.randperm(delivered["valid"].shape[1])[: _BATCHES_FOR_STATISTICS * needs.batch_size]
+        with torch.no_grad(), in_mode(self._batch_norms, training=True):
+            self.algorithm(Batch({name: column[0, chosen] for name, column in delivered.items()}, needs.window))
+
+    def _importance_weights(self, probabilities: Tensor) -> Tensor:
+        """(p / min p)^-beta within each batch, as beta rises to 1 (Schaul et al. 2016)."""
+        replay = self.algorithm.config.replay
+        beta = replay.beta + (1 - replay.beta) * min(1, self.updates / replay.beta_updates)
+        return (probabilities / probabilities.amin(1, keepdim=True)) ** -beta
+
+
+def _copy_into(tensors: Mapping[str, Tensor], saved: Columns) -> None:
+    """In place, since the update holds these very tensors."""
+    for name, tensor in tensors.items():
+        if name not in saved or saved[name].shape != tuple(tensor.shape):
+            found = list(saved[name].shape) if name in saved else "nothing"
+            raise InputError(f"the checkpoint is of another network: for {name} {list(tensor.shape)} it has {found}")
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.tensor(saved[name]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -17,22 +18,25 @@ from common.config import Config
 from common.data.codec import Columns
 from common.data.spec import EnvSpec
 from common.errors import InputError
-from learner.algorithms import build_algorithm
+from common.runs.user_files import Part
 from learner.algorithms.base import Algorithm
+from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.tensors import to_tensors
-from learner.update.engine import Engine, Report
+from learner.update.engine import Engine
+from learner.update.step import Result
 
 # A rank that is frozen for this long fails the others, and torchrun restarts the group.
 _UPDATE_TIMEOUT = timedelta(seconds=60)
 
 
 def under_torchrun() -> bool:
+    """Says whether this process is one of several ranks."""
     return int(os.environ.get("WORLD_SIZE", "1")) > 1
 
 
 class Ranks:
-    """Messages are JSON and safetensors, since torch's own object collectives pickle."""
+    """The group of processes. Messages are JSON and safetensors, since torch's own object collectives pickle."""
 
     def __init__(self, device: torch.device) -> None:
         self.device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if device.type == "cuda" else device
@@ -48,18 +52,21 @@ class Ranks:
         )
 
     def send(self, rank: int, fields: dict[str, Any], tensors: Tensors | None = None) -> None:
+        """Sends one message to a rank."""
         plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in (tensors or {}).items()}
         message = bytearray(json.dumps(fields).encode() + b"\n" + safetensors.torch.save(plain))
         distributed.send(torch.tensor(len(message)), rank)
         distributed.send(torch.frombuffer(message, dtype=torch.uint8), rank)
 
     def receive(self, rank: int) -> tuple[dict[str, Any], Tensors]:
+        """Waits for one message from a rank."""
         distributed.recv(length := torch.tensor(0), rank)
         distributed.recv(message := torch.empty(int(length), dtype=torch.uint8), rank)
         fields, _, tensors = message.numpy().tobytes().partition(b"\n")
         return json.loads(fields), safetensors.torch.load(tensors)
 
     def dismiss(self) -> None:
+        """Tells the followers to exit."""
         for rank in range(1, self.size):
             self.send(rank, {"do": "exit"})
 
@@ -71,37 +78,46 @@ class SharedEngine(Engine):
 
     def __init__(self, algorithm: Algorithm, ranks: Ranks) -> None:
         super().__init__(algorithm, ranks.device)
-        if algorithm.config.batch_size < ranks.size:
+        if algorithm.needs.batch_size < ranks.size:
             raise InputError(f"algorithm.batch_size must be at least the number of ranks, {ranks.size}")
-        self._ranks, self._followers_current = ranks, False
+        self._ranks = ranks
+        self._followers_current = False
         self.step.combine = self._combine
 
     def load_weights(self, state: Columns) -> None:
+        """Also has the followers load the state before the next update."""
         super().load_weights(state)
         self._followers_current = False
 
-    def update(self, batches: Tensors, most: int | None = None) -> Report:
-        ranks, algorithm, columns = self._ranks, self.algorithm, self.prepare(batches, most)
+    def run_steps(self, batches: Tensors) -> Result:
+        """Updates on this rank's part of the batches. Rank 0 is given them whole, and sends the others their parts."""
+        ranks, algorithm = self._ranks, self.algorithm
+        if ranks.rank:
+            return super().run_steps(batches)
         parts = [
-            {name: column.tensor_split(ranks.size, dim=1)[rank] for name, column in columns.items()}
+            {name: column.tensor_split(ranks.size, dim=1)[rank] for name, column in batches.items()}
             for rank in range(ranks.size)
         ]
         for rank in range(1, ranks.size):
             if not self._followers_current:
                 fields = {"do": "load", "config": algorithm.config.model_dump_json(), "spec": algorithm.spec.to_json()}
                 ranks.send(rank, fields, to_tensors(self.state()))
-            # Buffers hold the normaliser, which has just seen the whole batch, and the settings.
+            # Buffers hold the normaliser, which has just seen the whole batch, and the hyperparameters.
             buffers = {f"buffer/{name}": buffer for name, buffer in algorithm.named_buffers()}
             ranks.send(rank, {"do": "update"}, parts[rank] | buffers)
         self._followers_current = True
-        metrics, feedback = self.run_steps(parts[0])
-        feedbacks = [feedback, *(ranks.receive(rank)[1] for rank in range(1, ranks.size))]
-        return Report.of(
-            metrics, {name: torch.cat([each[name].cpu() for each in feedbacks], dim=1) for name in feedback}
-        )
+        metrics, own = super().run_steps(parts[0])
+        by_rank = [own, *(ranks.receive(rank)[1] for rank in range(1, ranks.size))]
+        return Result(metrics, {name: torch.cat([each[name].cpu() for each in by_rank], dim=1) for name in own})
+
+    def ends_round(self, metrics: Tensors) -> bool:
+        """Ends the round on every rank if any would end it, since they must all make the same updates."""
+        votes = torch.tensor(float(super().ends_round(metrics)), device=self.device)
+        distributed.all_reduce(votes, group=self._ranks.updating)
+        return bool(votes)
 
     def _combine(self, gradients: list[Tensor], columns: Tensors) -> None:
-        window = self.algorithm.config.window
+        window = self.algorithm.needs.window
         steps = columns["valid"][:, window.burn_in + 1 :][:, : window.trained].sum().float()
         flat = torch.cat([*(gradient.flatten() * steps for gradient in gradients), steps[None]])
         distributed.all_reduce(flat, group=self._ranks.updating)
@@ -109,19 +125,20 @@ class SharedEngine(Engine):
             gradient.copy_(total.view_as(gradient) / flat[-1])
 
 
-def follow(ranks: Ranks, network_file: Path | None) -> None:
-    """The whole life of a rank other than 0."""
+def follow(ranks: Ranks, copies: Mapping[Part, Path]) -> None:
+    """Does what rank 0 says until it says to exit. This is the whole life of every other rank."""
     engine = None
     while (message := ranks.receive(0))[0]["do"] != "exit":
         fields, tensors = message
         if fields["do"] == "load":
             config = Config.model_validate_json(fields["config"])
-            own_file = (network_file or Path(config.network.file)) if config.network.file else None
-            engine = engine or SharedEngine(build_algorithm(config, EnvSpec.from_json(fields["spec"]), own_file), ranks)
+            if engine is None:
+                algorithm = build_algorithm(config, EnvSpec.from_json(fields["spec"]), UserCode(config, copies))
+                engine = SharedEngine(algorithm, ranks)
             engine.load({name: tensor.numpy() for name, tensor in tensors.items()})
             torch.manual_seed(int(torch.randint(2**62, ())) + ranks.rank)
         elif engine:
             for name, buffer in engine.algorithm.named_buffers():
                 buffer.copy_(tensors.pop(f"buffer/{name}"))
-            _, feedback = engine.run_steps({name: column.to(ranks.device) for name, column in tensors.items()})
-            ranks.send(0, {}, feedback)
+            _, replay_updates = engine.run_steps({name: column.to(ranks.device) for name, column in tensors.items()})
+            ranks.send(0, {}, replay_updates)

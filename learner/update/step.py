@@ -1,4 +1,4 @@
-"""One whole update of an algorithm, in ordinary eager torch."""
+"""One whole update of an algorithm: its losses, their gradients, the optimisers' steps and the targets' steps."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -6,156 +6,136 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
-from learner.algorithms.base import Algorithm, Shaping
+from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
-from learner.update import gating
+from learner.optimization.gating import auxiliary_multiple
+from learner.optimization.groups import AuxiliaryWeight, Losses
+from learner.update.groups import trained_groups
+from learner.update.targets import Targets
 
-BETAS = (0.9, 0.999)
-EPSILON = 1e-8
-_RMS_DECAY, _RMS_EPSILON = 0.99, 1e-5
+Gradients = dict[str, list[Tensor]]
+"""By group."""
 
 
 class Result(NamedTuple):
+    """What an update reports."""
+
     metrics: Tensors
-    feedback: Tensors
+    replay_updates: Tensors
 
 
-class Group(NamedTuple):
-    """Parameters that one loss trains, with Adam's state for them."""
+class UpdateStep:
+    """Runs in eager torch. With `eager=False` it uses only elementary operations, for a compiler to trace and fuse."""
 
-    names: list[str]
-    parameters: list[Tensor]
-    means: list[Tensor]
-    squares: list[Tensor]
-    counts: Tensor
-    """Adam wants one for each parameter, though they are all equal."""
-    rate: str
-
-
-class Step:
-    """Uses Adam's functional form: the optimiser class would import the compiler, which takes seconds."""
-
-    def __init__(self, algorithm: Algorithm) -> None:
+    def __init__(self, algorithm: Algorithm, eager: bool = True) -> None:
         self._algorithm = algorithm
+        self._eager = eager
         self.combine: Callable[[list[Tensor], Tensors], None] | None = None
         """Changes gradients in place, given the batch, to join them with other processes'."""
-        names = {parameter: name for name, parameter in algorithm.named_parameters()}
-        self.groups: dict[str, Group] = {}
-        for group, modules in algorithm.groups().items():
-            parameters = [each for module in modules for each in module.parameters() if each.requires_grad]
-            own_rate = f"{group.partition('_')[0]}_learning_rate"
-            self.groups[group] = Group(
-                [names[parameter] for parameter in parameters],
-                list(parameters),
-                [torch.zeros_like(parameter) for parameter in parameters],
-                [torch.zeros_like(parameter) for parameter in parameters],
-                parameters[0].new_zeros(len(parameters)),
-                own_rate if hasattr(algorithm.settings, own_rate) else "learning_rate",
-            )
-        pairs = [
-            pair
-            for target, followed in algorithm.targets()
-            for pair in zip(target.parameters(), followed.parameters(), strict=True)
-        ]
+        self.groups = trained_groups(algorithm)
+        self.targets = Targets(algorithm, self.groups)
         self._trunk: list[Tensor] = [each for each in algorithm.trunk.parameters() if each.requires_grad]
-        self._uses_rmsprop = getattr(algorithm.config.algorithm, "optimizer", "adam") == "rmsprop"
-        self._since_copy = algorithm.settings["gamma"].new_zeros(())
-        self._targets: list[Tensor] = [target for target, _ in pairs]
-        self._followed: list[Tensor] = [followed for _, followed in pairs]
-
-    def optimiser_state(self) -> Tensors:
-        return {"optimiser/since_copy": self._since_copy} | {
-            f"optimiser/{name}/{kind}": tensor
-            for group in self.groups.values()
-            for kind, tensors in (("mean", group.means), ("square", group.squares), ("count", list(group.counts)))
-            for name, tensor in zip(group.names, tensors, strict=True)
+        places = {
+            parameter: (name, index)
+            for name, group in self.groups.items()
+            for index, parameter in enumerate(group.state.parameters)
         }
-
-    def tensors(self) -> list[Tensor]:
-        """All that an update reads or changes, in a fixed order."""
-        adam_state = (each for group in self.groups.values() for each in (*group.means, *group.squares, group.counts))
-        return [*self._algorithm.parameters(), *self._algorithm.buffers(), *adam_state, self._since_copy]
+        self._trunk_places = [places[parameter] for parameter in self._trunk]
+        self._longest_gradient = algorithm.hyperparameters.get("max_gradient_norm")
 
     def __call__(self, columns: Tensors) -> Result:
-        algorithm, settings = self._algorithm, self._algorithm.settings
+        """Makes one update on one batch."""
+        algorithm = self._algorithm
         with self._precision():
-            losses, metrics, feedback, shaping = algorithm(Batch(columns, algorithm.config.window))
+            losses: Losses = algorithm(Batch(columns, algorithm.needs.window))
+
         # Every gradient is taken before any parameter moves, since the losses share networks.
-        gradients, pulls = {}, {}
-        for name, loss in losses.items():
-            own = self.groups[name].parameters
-            inputs = own + self._trunk if name in shaping else own
-            found = list(torch.autograd.grad(loss, inputs, retain_graph=bool(shaping), materialize_grads=True))
-            found = [each.clone() for each in found] if self.combine else found
-            gradients[name], pulls[name] = found[: len(own)], found[len(own) :]
+        gradients, in_trunk = self._gradients(losses)
+        metrics = losses.metrics | {f"{name}_loss": loss for name, loss in losses.by_group.items()}
         with torch.no_grad():
+            metrics = {name: metric.detach() for name, metric in metrics.items()}
             if self.combine:
-                self.combine([each for group in (*gradients.values(), *pulls.values()) for each in group], columns)
-            if shaping:
-                metrics |= self._shape_trunk(gradients["critic"], pulls, shaping)
-            for name, group in self.groups.items():
-                descend = self._descend_by_rmsprop if self._uses_rmsprop else self._descend
-                descend(group, self._clipped(gradients[name]), settings[group.rate])
-            if self._targets:
-                self._follow(self._tau())
-        return Result(metrics | {f"{name}_loss": loss.detach() for name, loss in losses.items()}, feedback)
+                self.combine([each for group in (*gradients.values(), *in_trunk.values()) for each in group], columns)
+            if in_trunk:
+                metrics |= self._add_auxiliary_gradients(gradients, in_trunk, losses.auxiliary_weights)
+            algorithm.update_count.add_(1)
+            due = self._step_optimizers(gradients)
+            self.targets.update(due, self._eager)
+            algorithm.after_step()
+        return Result(metrics, losses.replay_updates)
 
-    def _shape_trunk(
-        self, critic: list[Tensor], pulls: dict[str, list[Tensor]], shaping: Mapping[str, Shaping]
+    def optimizer_state(self) -> Tensors:
+        """Gives what the optimisers and targets remember, under the names that checkpoints use."""
+        state = {"optimiser/since_copy": self.targets.since_copy}
+        for group in self.groups.values():
+            for index, name in enumerate(group.names):
+                state[f"optimiser/{name}/mean"] = group.state.means[index]
+                state[f"optimiser/{name}/square"] = group.state.squares[index]
+                state[f"optimiser/{name}/count"] = group.state.counts[index]
+        return state
+
+    def tensors(self) -> list[Tensor]:
+        """Gives all that an update reads or changes, in a fixed order."""
+        tensors = [*self._algorithm.parameters(), *self._algorithm.buffers(), self.targets.since_copy]
+        for group in self.groups.values():
+            tensors += [*group.state.means, *group.state.squares, group.state.counts]
+        return tensors
+
+    def _gradients(self, losses: Losses) -> tuple[Gradients, Gradients]:
+        """Each loss's gradient for its own group and, for the auxiliary losses that train it, for the trunk."""
+        gradients, in_trunk = {}, {}
+        for position, (name, group) in enumerate(self.groups.items(), start=1):
+            own = group.state.parameters
+            trains_trunk = name in losses.auxiliary_weights
+            found = torch.autograd.grad(
+                losses.by_group[name],
+                own + self._trunk if trains_trunk else own,
+                retain_graph=position < len(self.groups),  # a later loss may share a part of this one's graph
+                materialize_grads=True,
+            )
+            if self.combine:  # it writes to them, and two of them may be one tensor
+                found = tuple(gradient.clone() for gradient in found)
+            gradients[name] = list(found[: len(own)])
+            if trains_trunk:
+                in_trunk[name] = list(found[len(own) :])
+        return gradients, in_trunk
+
+    def _add_auxiliary_gradients(
+        self, gradients: Gradients, in_trunk: Gradients, weights: Mapping[str, AuxiliaryWeight]
     ) -> Tensors:
-        """The trunk's gradients are the first of the critic's. Says, for each loss, whether it passed the gate."""
-        main = critic[: len(self._trunk)]
-        multiples = {name: gating.share(main, pulls[name], *how) for name, how in shaping.items()}
-        for name, multiple in multiples.items():
-            critic[: len(main)] = [total + multiple * pull for total, pull in zip(critic, pulls[name], strict=False)]
-        return {f"{name}_admitted": (multiple > 0).float() for name, multiple in multiples.items()}
+        """Adds them to the trunk's main gradient. Gives a metric for each that says whether it passed the gate."""
+        main = [gradients[group][index] for group, index in self._trunk_places]
+        metrics = {}
+        for name, auxiliary in in_trunk.items():
+            multiple = auxiliary_multiple(main, auxiliary, *weights[name])
+            for (group, index), gradient in zip(self._trunk_places, auxiliary, strict=True):
+                gradients[group][index] = gradients[group][index] + multiple * gradient
+            metrics[f"{name}_admitted"] = (multiple > 0).float()
+        return metrics
 
-    def _tau(self) -> Tensor:
-        settings = self._algorithm.settings
-        if not hasattr(settings, "target_every"):
-            return settings["tau"]
-        self._since_copy.copy_((self._since_copy + 1) % settings["target_every"])
-        return (self._since_copy == 0).float()
+    def _step_optimizers(self, gradients: Gradients) -> Tensors:
+        """Gives 1 or 0 for each group that has a period, by whether it stepped."""
+        due = {}
+        for name, group in self.groups.items():
+            clipped = self._clipped(gradients[name])
+            if group.period is not None:
+                due[name] = (self._algorithm.update_count % torch.as_tensor(group.period).long() == 0).float()
+                group.optimizer.step(group.state, clipped, group.learning_rate, due[name])
+            elif self._eager:
+                group.optimizer.eager_step(group.state, clipped, group.learning_rate)
+            else:
+                group.optimizer.step(group.state, clipped, group.learning_rate, 1)
+        return due
+
+    def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
+        if self._longest_gradient is None:
+            return gradients
+        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+        scale = (self._longest_gradient / (norm + 1e-6)).clamp(max=1)
+        return [gradient * scale for gradient in gradients]
 
     def _precision(self) -> AbstractContextManager[object]:
         if self._algorithm.config.learner.precision == "float32":
             return nullcontext()
-        return torch.autocast(self._algorithm.settings["gamma"].device.type, torch.bfloat16, cache_enabled=False)
-
-    def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
-        if self._algorithm.config.algorithm.max_gradient_norm is None:
-            return gradients
-        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
-        scale = (self._algorithm.settings["max_gradient_norm"] / (norm + 1e-6)).clamp(max=1)
-        return [gradient * scale for gradient in gradients]
-
-    def _descend(self, group: Group, gradients: list[Tensor], rate: Tensor) -> None:
-        adam(
-            group.parameters,
-            [gradient.contiguous() for gradient in gradients],  # the fused kernel ignores strides
-            group.means,
-            group.squares,
-            [],
-            list(group.counts.unbind()),
-            fused=True,
-            amsgrad=False,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            lr=rate,
-            weight_decay=0,
-            eps=EPSILON,
-            maximize=False,
-        )
-
-    def _descend_by_rmsprop(self, group: Group, gradients: list[Tensor], rate: Tensor) -> None:
-        """With Adam's correction for the start, without which the first steps are ten times too long."""
-        correction = 1 - _RMS_DECAY ** (group.counts[0] + 1)
-        for parameter, gradient, square in zip(group.parameters, gradients, group.squares, strict=True):
-            square.add_((1 - _RMS_DECAY) * (gradient * gradient - square))
-            parameter.sub_(rate * gradient / ((square / correction).sqrt() + _RMS_EPSILON))
-        group.counts.add_(1)
-
-    def _follow(self, tau: Tensor) -> None:
-        torch._foreach_lerp_(self._targets, self._followed, [tau] * len(self._targets))
+        return torch.autocast(self._algorithm.update_count.device.type, torch.bfloat16, cache_enabled=False)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from common.config.schema import ReplayConfig
+from common.config.sections import ReplayConfig
 from common.data.codec import Array
 from replay.buffer.sum_tree import SumTree
 

@@ -7,7 +7,7 @@ from harness import covey, entry
 from offline import SMALL
 
 import covey as api
-from common.config.layers import load_config
+from common.config.loading import load_config
 
 
 @pytest.mark.slow

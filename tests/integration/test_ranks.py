@@ -27,9 +27,9 @@ if ranks.rank:
     follow(ranks, None)
 else:
     offline = Offline("Recall", **{SETTINGS}).collect()
-    engine = Member(offline.config, offline.spec, None, ranks).engine
+    engine = Member(offline.config, offline.spec, offline.code, ranks).engine
     engine.update(offline.batches(2))
-    safetensors.numpy.save_file(engine.update(offline.batches(3)).feedback | engine.state(), "shared.safetensors")
+    safetensors.numpy.save_file(engine.update(offline.batches(3)).replay_updates | engine.state(), "shared.safetensors")
     ranks.dismiss()
 """
 
@@ -54,7 +54,7 @@ def test_two_ranks_make_the_update_of_one_process_on_the_joined_batch(cluster):
     alone = Offline("Recall", **SETTINGS).collect()
     alone.engine.update(alone.batches(2))
     expected, shared = (
-        alone.engine.update(alone.batches(3)).feedback | alone.engine.state(),
+        alone.engine.update(alone.batches(3)).replay_updates | alone.engine.state(),
         safetensors.numpy.load_file("shared.safetensors"),
     )
     for name in expected.keys() - {"random/cpu"}:

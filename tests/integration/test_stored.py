@@ -17,10 +17,11 @@ from public_names import public_names
 
 import covey
 from actor.environments import open_environment
-from common.config.layers import load_config
+from common.config.loading import load_config
 from common.data.layout import Layout
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import find_checkpoint
+from learner.assembly import UserCode
 from learner.training.member import Member
 from replay.buffer.table import Table
 from replay.persistence.dump import load_dump
@@ -56,8 +57,9 @@ def test_its_policy_gives_the_recorded_actions(stored):
 @each_run
 def test_a_learner_takes_in_its_whole_state_and_then_gives_the_same_actions(stored):
     checkpoint = Checkpoint.read(find_checkpoint(stored))
-    network_file = stored / "network.py" if checkpoint.description.config.network.file else None
-    member = Member(checkpoint.description.config, checkpoint.description.spec, network_file, torch.device("cpu"))
+    config = checkpoint.description.config
+    code = UserCode(config, {"network": stored / "network.py"})
+    member = Member(config, checkpoint.description.spec, code, torch.device("cpu"))
     member.restore(checkpoint, weights_only=False)
     saved_again = member.checkpoint()
     np.testing.assert_equal(saved_again.state, checkpoint.state)

@@ -18,7 +18,7 @@ from actor.environments.interface import Launch
 from actor.environments.unity import episodes
 from actor.environments.unity.scene import Scene
 from actor.evaluation.episodes import Evaluation
-from common.config.layers import load_config
+from common.config.loading import load_config
 from common.errors import InputError
 from common.policy.noise import Noise, random_actions
 

@@ -68,7 +68,7 @@ def test_a_build_is_learned_exported_and_then_plays_a_rival():
     api.train("task.yaml", "versus", SETTINGS | rivals, quiet=True)
     database = Database(Path("versus/run.sqlite"))
     query = "SELECT avg(value) FROM points JOIN series ON series.id = points.series WHERE name = 'env/Rival/Reward'"
-    assert database._database.execute(query).fetchone()[0] > 0.8
+    assert database._connection.execute(query).fetchone()[0] > 0.8
 
 
 def test_the_editor_is_waited_for_evaluated_in_and_may_be_stopped_and_played_again(cluster):

@@ -23,10 +23,6 @@ VARIANTS = {
 }
 
 
-def first_batch(offline):
-    return Batch({name: column[0] for name, column in offline.batches().items()}, offline.config.window)
-
-
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("also_terminates", [False, True])
 def test_a_time_limit_is_bootstrapped_through_but_a_termination_is_not(variant, also_terminates):
@@ -98,10 +94,10 @@ def test_annealing_follows_the_updates_through_a_mutation_and_a_resume():
     offline = Offline("Reach", algorithm__anneal_updates=20, algorithm__policy_learning_rate=0.01).collect()
     offline.train(10)
     member = offline.new_member()
-    member.begin_epoch(
+    member.begin_term(
         1, offline.config.with_hyperparameters({"algorithm.learning_rate": 0.1}), offline.member.checkpoint()
     )
-    settings = member.engine.algorithm.settings
+    settings = member.engine.algorithm.hyperparameters
     for share in (0.525, 0.05, 0.05):
         member.engine.update(offline.batches(10))
         assert settings["critic_learning_rate"].item() == pytest.approx(0.1 * share)
@@ -117,7 +113,7 @@ def test_importance_weights_scale_down_what_was_drawn_often():
     offline.engine.updates = offline.config.replay.beta_updates
     columns = {name: column[0] for name, column in offline.engine.prepare(batches).items()}
     assert columns["weight"][:3].tolist() == [1, 0.25, 0.0625]
-    assert Batch(columns, offline.config.window).mean(torch.ones(64), weighted=True) == 1.5625 / 4
+    assert Batch(columns, offline.config.needs.window).mean(torch.ones(64), weighted=True) == 1.5625 / 4
 
 
 def test_a_saturated_policy_has_finite_log_probabilities_and_gradients():
@@ -162,7 +158,7 @@ def test_the_learner_computes_the_same_states_and_probabilities_as_the_actor_did
     settings = {"algorithm__burn_in": 2, "algorithm__sequence_length": 3, "algorithm__correction": "vtrace"}
     offline = Offline("Tagged", env__kwargs={"lengths": [1, 9], "actor": 1}, network__memory="lstm", **settings)
     offline.engine.untrained = False  # so that there is no random warm-up
-    batch, algorithm = first_batch(offline.collect()), offline.algorithm
+    batch, algorithm = offline.collect().first_batch(), offline.algorithm
     assert not batch.columns["valid"][:, 0].all()
     features = algorithm.features(batch)
     log_prob = algorithm.policy(features.trained, None).log_prob(batch.trained(batch.steps("pre_squash")), None)
@@ -180,7 +176,7 @@ def test_the_learner_computes_the_same_states_and_probabilities_as_the_actor_did
 
 def test_no_gradient_reaches_the_burn_in():
     offline = Offline("Recall", network__memory="gru", algorithm__burn_in=2, algorithm__sequence_length=2).collect()
-    batch = first_batch(offline)
+    batch = offline.first_batch()
     observation = batch.columns["observation"].requires_grad_()
     (gradient,) = torch.autograd.grad(offline.algorithm(batch).by_group["critic"], observation)
     assert not gradient[:, :2].any()

@@ -12,11 +12,10 @@ from PIL import Image
 from common.policy.agents import Agents
 from common.policy.runtime import OnnxRuntime
 from common.runs.checkpoint import Checkpoint
-from learner.data.batch import Batch
 from learner.networks.augmentation import Augmentation
 from learner.networks.heads import Action
+from learner.optimization import gating
 from learner.training.pictures import reconstructions
-from learner.update import gating
 
 PREDICTION = {"prediction": {"transition": True, "reward": True, "observation": True}}
 EVERYTHING = PREDICTION | {
@@ -26,15 +25,11 @@ EVERYTHING = PREDICTION | {
 }
 
 
-def first_batch(offline):
-    return Batch({name: column[0] for name, column in offline.batches().items()}, offline.config.window)
-
-
 def test_novelty_falls_on_visited_states_and_stays_high_elsewhere():
     offline = Offline("Reach", rnd__bonus=0.1, network__hidden=[96]).collect()
     offline.engine.prepare(offline.batches(10))  # which fits the normaliser
-    rnd, batch = offline.algorithm.auxiliaries.parts["rnd"], first_batch(offline)
-    visited, action = batch.trained(batch.observations("observation")), offline.algorithm.taken(batch, batch.trained)
+    rnd, batch = offline.algorithm.auxiliaries.parts["rnd"], offline.first_batch()
+    visited, action = batch.trained(batch.observations("observation")), offline.algorithm.taken_actions(batch)
 
     def novelty():
         return [
@@ -95,11 +90,11 @@ def test_a_bonus_reaches_the_targets_but_no_stored_reward_and_no_evaluation(sett
     offline = Offline("Constant", algorithm__gamma=0, algorithm__n_step=1, **settings).collect()
     batches = offline.batches()
     given = batches["reward"].clone()
-    targets, target = [], offline.algorithm.target
-    offline.algorithm.target = lambda *arguments: targets.append(target(*arguments)) or targets[-1]
+    targets, target = [], offline.algorithm.soft_target
+    offline.algorithm.soft_target = lambda *arguments: targets.append(target(*arguments)) or targets[-1]
     offline.engine.update(batches)
-    assert targets[0].std() > 0.1
-    assert targets[0].mean() == pytest.approx(1, abs=1e-4)
+    assert targets[0].mean().std() > 0.1
+    assert targets[0].mean().mean() == pytest.approx(1, abs=1e-4)
     assert batches["reward"].equal(given)
     assert set(offline.table.storage.episodes().columns["reward"]) == {1}
     assert offline.score(10) == 5
@@ -109,7 +104,7 @@ def test_a_bonus_reaches_the_targets_but_no_stored_reward_and_no_evaluation(sett
 def test_curiosity_is_drawn_to_steps_that_break_the_usual_dynamics(model):
     offline = Offline("Slide", curiosity__model=model, algorithm__n_step=1).collect(100)
     offline.train(300)
-    batch, curiosity = first_batch(offline), offline.algorithm.auxiliaries.parts["curiosity"]
+    batch, curiosity = offline.first_batch(), offline.algorithm.auxiliaries.parts["curiosity"]
     batch.columns["continuous"][:8] *= -1
     bonus = curiosity(offline.algorithm, batch, offline.algorithm.features(batch)).bonus
     assert bonus[:8].mean() > 0.5
@@ -139,8 +134,12 @@ def test_q_agreement_brings_the_views_values_together():
 def test_the_gate_blocks_an_opposing_gradient_and_scales_an_agreeing_one():
     main, weight = [torch.tensor([3.0, 0]), torch.tensor([4.0])], torch.tensor(0.5)
     agreeing, opposing = [torch.tensor([0, 6.0]), torch.tensor([8.0])], [torch.tensor([0, 6.0]), torch.tensor([-8.0])]
-    assert gating.share(main, agreeing, weight, gated=True) == gating.share(main, opposing, weight, gated=False) == 0.25
-    assert gating.share(main, opposing, weight, gated=True) == 0
+    assert (
+        gating.auxiliary_multiple(main, agreeing, weight, gated=True)
+        == gating.auxiliary_multiple(main, opposing, weight, gated=False)
+        == 0.25
+    )
+    assert gating.auxiliary_multiple(main, opposing, weight, gated=True) == 0
 
 
 @pytest.mark.parametrize(("sign", "gate", "multiple"), [(1, True, 2), (-1, True, 1), (-1, False, 0)])
@@ -164,7 +163,7 @@ def test_a_part_hidden_from_the_policy_is_reconstructed_from_the_image_and_pictu
     offline = Offline("Lamp", env__kwargs__labelled=True, **settings).collect()
     offline.train(200)
     assert "observation/lit" not in OnnxRuntime(offline.member.policy())._inputs
-    batch, algorithm = first_batch(offline), offline.algorithm
+    batch, algorithm = offline.first_batch(), offline.algorithm
     real, made = algorithm.auxiliaries.parts["prediction"].reconstruct(algorithm, batch, algorithm.features(batch))[
         "observation/lit"
     ]
@@ -228,8 +227,8 @@ def test_every_part_can_come_from_the_network_file():
 def test_their_numbers_can_be_searched_and_with_all_off_they_add_nothing():
     search = {"evolution__search": {"rnd.bonus": {"log_uniform": [0.01, 1]}}}
     offline = Offline("Reach", rnd__bonus=0.1, **search)
-    offline.member.begin_epoch(1, offline.config.with_hyperparameters({"rnd.bonus": 0.5}), None)
-    assert offline.algorithm.settings["rnd_bonus"] == 0.5
+    offline.member.begin_term(1, offline.config.with_hyperparameters({"rnd.bonus": 0.5}), None)
+    assert offline.algorithm.hyperparameters["rnd_bonus"] == 0.5
     plain = Offline("Reach")
     assert not any("auxiliaries" in key for key in plain.engine.state())
     assert list(plain.engine.step.groups) == ["critic", "policy", "temperature"]

@@ -1,11 +1,12 @@
 import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import wait_for
 from offline import EVERY_AUXILIARY, Offline, toy_config
 
-from learner.algorithms import build_algorithm
+from learner.assembly import UserCode
 from learner.update.compiling.compiler import Compiler
 from learner.update.compiling.library import library_path
 
@@ -20,14 +21,14 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 
     def train():
         engine.load(start)
-        offline.algorithm.settings.change_to(offline.config)
+        offline.algorithm.hyperparameters.change_to(offline.config)
         engine.update(batches)
-        offline.algorithm.settings.change_to(
+        offline.algorithm.hyperparameters.change_to(
             offline.config.with_hyperparameters({"algorithm.learning_rate": 1e-2, "algorithm.n_step": 1})
         )
-        return engine.update(batches).feedback | engine.state()
+        return engine.update(batches).replay_updates | engine.state()
 
-    eager, compiler = train(), Compiler(engine, None)
+    eager, compiler = train(), Compiler(engine, offline.code)
     wait_for(lambda: compiler.poll(0), "the build", seconds=280)
     assert engine.faster_step
     compiled = train()
@@ -38,7 +39,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     another = Offline(
         "Masked", learner__compile="auto", replay__sampler="rank", algorithm__critics=3, algorithm__gamma=0.5
     )
-    Compiler(another.engine, None)
+    Compiler(another.engine, another.code)
     assert another.engine.faster_step, "other numbers should reuse the cached build"
 
 
@@ -58,14 +59,13 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 def test_every_other_update_compiles_too(toy, name, settings):
     """A build is used only if its gradients equal the eager ones."""
     offline = Offline(toy, algorithm__name=name, learner__compile="always", **settings).collect()
-    compiler = Compiler(offline.engine, None)
+    compiler = Compiler(offline.engine, offline.code)
     wait_for(lambda: compiler.poll(0), "the build", seconds=600)
     assert offline.engine.faster_step
     assert all(metric.isfinite() for metric in offline.train(10).metrics.values())
 
 
 def test_another_structure_gets_another_build():
-    spec = Offline("Reach").spec
     changes = [
         {},
         {"algorithm__clip_q": 0.2},
@@ -74,7 +74,7 @@ def test_another_structure_gets_another_build():
         {"network__layer_norm": False},
         {"rnd__bonus": 0.1},
     ]
-    assert len({library_path(toy_config("Reach", **change), spec, None) for change in changes}) == len(changes)
+    assert len({own_library(**change) for change in changes}) == len(changes)
 
 
 @pytest.mark.parametrize(
@@ -89,21 +89,31 @@ def test_whatever_stands_in_the_way_it_stays_eager_and_says_why_once(compiler, o
     monkeypatch.setenv("CXX", compiler)
     caplog.set_level(logging.INFO, "learner")
     offline = Offline("Reach", learner__compile="always", **overrides)
-    compiler = Compiler(offline.engine, None)
+    compiler = Compiler(offline.engine, offline.code)
     wait_for(lambda: compiler.poll(0))
     compiler.poll(100)
     assert offline.engine.faster_step is None
     assert [reason in message for message in caplog.messages if "stays eager" in message] == [True]
 
 
-def test_a_change_to_a_module_that_the_network_file_imports_gets_another_build(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(tmp_path)
-    (file := tmp_path / "net.py").write_text(
-        "from my_layers import Linear\nmake_policy = lambda *sizes: Linear(*sizes)"
-    )
-    (tmp_path / "my_layers.py").write_text("from torch.nn import Linear")
-    config, spec = toy_config("Reach", network__file="net.py"), Offline("Reach").spec
-    build_algorithm(config, spec, file)
-    before = library_path(config, spec, file)
-    (tmp_path / "my_layers.py").write_text("from torch.nn import LazyLinear as Linear")
-    assert library_path(config, spec, file) != before
+def own_library(**overrides):
+    config = toy_config("Reach", **overrides)
+    return library_path(config, Offline("Reach").spec, UserCode(config))
+
+
+def test_a_change_to_a_module_that_the_network_file_imports_gets_another_build():
+    Path("net.py").write_text("from my_layers import Linear\nmake_policy = lambda *sizes: Linear(*sizes)")
+    Path("my_layers.py").write_text("from torch.nn import Linear")
+    before = own_library(network__file="net.py")
+    assert own_library(network__file="net.py") == before
+    Path("my_layers.py").write_text("from torch.nn import LazyLinear as Linear")
+    assert own_library(network__file="net.py") != before
+
+
+def test_a_change_to_the_algorithm_file_or_to_a_number_that_it_may_build_in_gets_another_build():
+    source = (Path(__file__).parents[2] / "examples/td3.py").read_text()
+    Path("td3.py").write_text(source)
+    before = own_library(algorithm__file="td3.py")
+    assert own_library(algorithm__file="td3.py", algorithm__target_noise=0.1) != before
+    Path("td3.py").write_text(source.replace("-batch.mean(q)", "-2 * batch.mean(q)"))
+    assert own_library(algorithm__file="td3.py") != before

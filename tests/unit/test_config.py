@@ -7,7 +7,8 @@ from pydantic import BaseModel
 from common.config import Config, yaml_text
 from common.config.algorithms import ALGORITHMS
 from common.config.environments import ENVIRONMENTS
-from common.config.layers import load_config, parse_assignments, preset_names
+from common.config.loading import load_config
+from common.config.sources import parse_assignments, preset_names
 from common.errors import InputError
 
 CLEAN = """\
@@ -102,7 +103,7 @@ def test_layers_are_defaults_then_extends_then_file_then_overrides():
 def test_switching_algorithm_drops_only_inherited_keys_that_it_lacks():
     source = {"env": {"id": "A-v0"}, "algorithm": {"gamma": 0.5, "target_entropy": -2}}
     assert load_config(source, {"algorithm.name": "dqn"}).algorithm.gamma == 0.5
-    with pytest.raises(InputError, match="belongs to sac and apex_sac, not to dqn"):
+    with pytest.raises(InputError, match="belongs to sac, tqc, apex_sac, not to dqn"):
         load_config(source, {"algorithm.name": "dqn", "algorithm.target_entropy": -2})
 
 
@@ -114,8 +115,8 @@ def test_assignments_are_yaml():
 
 
 def test_memory_alone_gives_a_window():
-    assert load_config("A-v0").window == (0, 1, 3)
-    assert load_config("A-v0", {"network.memory": "GRU"}).window == (4, 8, 3)
+    assert load_config("A-v0").needs.window == (0, 1, 3)
+    assert load_config("A-v0", {"network.memory": "GRU"}).needs.window == (4, 8, 3)
 
 
 @pytest.mark.parametrize("preset", preset_names())

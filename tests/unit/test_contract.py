@@ -53,7 +53,7 @@ def test_it_bootstraps_through_a_time_limit_but_not_through_a_termination(name, 
         **{f"algorithm__{key}": value for key, value in settings.items() if key in fields},
     )
     metrics = learner.collect(100).train(300).metrics
-    value = metrics["value" if learner.config.on_policy else "q"]
+    value = metrics["value" if learner.config.needs.on_policy else "q"]
     # With termination it is a mean over the steps left: 2.6 by whole returns, and at most 1 / (1 - 0.9 * 0.8).
     assert 2 < value < 4 if also_terminates else value == pytest.approx(10, abs=0.5)
 
@@ -95,8 +95,8 @@ def test_it_adopts_a_donors_state_and_keeps_its_own_mutated_rate(name, tmp_path)
     parent.path.write_bytes(donor.member.checkpoint().to_bytes())
     ExploitStep(1, "replaced", settings, [parent], updates=77, seed=0).write(tmp_path / "child", donor.config)
     heir = donor.new_member(number=1)
-    heir.begin_epoch(2, donor.config.with_hyperparameters(settings), Checkpoint.read(tmp_path / "child"))
+    heir.begin_term(2, donor.config.with_hyperparameters(settings), Checkpoint.read(tmp_path / "child"))
     given, taken = donor.engine.state(), heir.engine.state()
     for key in (key for key in given if key.startswith(("networks/", "optimiser/"))):
         np.testing.assert_array_equal(taken[key], given[key], key)
-    assert (heir.version, heir.engine.algorithm.settings["learning_rate"]) == ((2, 77), torch.tensor(8e-4))
+    assert (heir.version, heir.engine.algorithm.hyperparameters["learning_rate"]) == ((2, 77), torch.tensor(8e-4))

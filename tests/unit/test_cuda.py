@@ -34,7 +34,7 @@ def collected(case, **overrides):
 
 
 def on_gpu(offline):
-    return Member(offline.config, offline.spec, None, torch.device("cuda"))
+    return Member(offline.config, offline.spec, offline.code, torch.device("cuda"))
 
 
 @pytest.fixture(autouse=True)
@@ -66,17 +66,19 @@ def test_graphed_and_eager_updates_agree_through_a_mutation_and_a_resume(case):
     start = member.checkpoint()
 
     def train():
-        member.begin_epoch(1, offline.config, start)
+        member.begin_term(1, offline.config, start)
         for number in range(8):
             if number == 6:
-                member.engine.algorithm.settings.change_to(
+                member.engine.algorithm.hyperparameters.change_to(
                     offline.config.with_hyperparameters({"algorithm.gamma": 0.5})
                 )
             report = member.engine.update(batch)
-        return report.feedback | {name: each for name, each in member.engine.state().items() if "random" not in name}
+        return report.replay_updates | {
+            name: each for name, each in member.engine.state().items() if "random" not in name
+        }
 
     eager = train()
-    Compiler(member.engine, None)
+    Compiler(member.engine, offline.code)
     assert member.engine.faster_step
     for graphed in (train(), train()):
         for name, expected in eager.items():
@@ -91,5 +93,5 @@ def test_it_learns_a_known_value(precision, compiling):
         "Constant", algorithm__name="ddpg", learner__precision=precision, learner__compile=compiling, **settings
     ).collect(100)
     offline.engine = on_gpu(offline).engine
-    Compiler(offline.engine, None)
+    Compiler(offline.engine, offline.code)
     assert offline.train(400).metrics["q"].item() == pytest.approx(10, abs=0.5)

@@ -98,7 +98,7 @@ def build(burn_in, trained, n_step, capacity):
         replay__capacity=capacity,
     )
     layout = Layout.of(config, SPEC)
-    return config.window, layout, Table(config, layout, seed=0)
+    return config.needs.window, layout, Table(config, layout, seed=0)
 
 
 windows = dict(burn_in=st.integers(0, 3), trained=st.integers(1, 4), n_step=st.integers(1, 4), seed=st.integers(0, 999))  # noqa: C408

@@ -7,13 +7,14 @@ import pytest
 import torch
 from offline import SMALL, Offline
 
-from common.config.layers import load_config
+from common.config.loading import load_config
 from common.data.spaces import Space
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.policy.agents import Agents
 from common.policy.runtime import OnnxRuntime, import_onnxruntime
 from covey.policy import Policy
+from learner.assembly import UserCode
 from learner.data.tensors import to_tensors
 from learner.export.deploy import load_deployed, to_onnx
 from learner.training.member import Member
@@ -49,7 +50,7 @@ def disturbed(member):
 
 def scene_checkpoint(memory):
     config = load_config({"env": {"kind": "unity"}}, SMALL | {"network.memory": memory, "network.memory_size": 8})
-    return disturbed(Member(config, SCENE, None, torch.device("cpu")))
+    return disturbed(Member(config, SCENE, UserCode(config), torch.device("cpu")))
 
 
 def run(file, inputs):

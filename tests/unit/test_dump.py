@@ -27,7 +27,7 @@ def test_a_loaded_dump_gives_the_same_windows(capacity, piece, monkeypatch):
     original = Offline("Tagged", replay__capacity=capacity, **TAGGED)
     for _ in range(10):
         original.collect(9)
-    original.table.close_episodes("offline")
+    original.table.close_episodes("bench")
     dump.write_dump(original.table, PATH)
     other = Offline("Tagged", algorithm__name="apex_sac", **TAGGED).table
     assert dump.load_dump(other, PATH) == original.table.size == safetensors.numpy.load_file(PATH)["length"].sum()

@@ -116,7 +116,7 @@ def test_an_adopter_takes_the_whole_state_and_then_steps_at_the_mutated_rate(tmp
     ExploitStep(1, "replaced", hyperparameters, [SavedCheckpoint(1, 0, 0, tmp_path / "donor")], 77, 0).write(
         tmp_path / "child", donor.config
     )
-    adopter.member.begin_epoch(
+    adopter.member.begin_term(
         2, adopter.config.with_hyperparameters(hyperparameters), Checkpoint.read(tmp_path / "child")
     )
 
@@ -144,10 +144,10 @@ def test_a_window_widened_by_the_search_gives_a_member_its_own_targets(key, own,
         Offline("Constant", **shared),
         Offline("Constant", **shared, evolution__search={key: {"choice": [own, widest]}}),
     )
-    assert wide.config.window.rows == narrow.config.window.rows + widest - own
+    assert wide.config.needs.window.rows == narrow.config.needs.window.rows + widest - own
     losses = []
     for offline in (narrow, wide):
         offline.collect(31)
-        offline.table.close_episodes("offline")
+        offline.table.close_episodes("bench")
         losses.append(offline.engine.update(offline.batches()).metrics["critic_loss"].item())
     assert losses[0] == pytest.approx(losses[1], rel=1e-5)

@@ -12,6 +12,7 @@ from offline import Offline, toy_config
 from actor.environments.gymnasium.spaces import describe
 from common.errors import InputError
 from common.policy.runtime import OnnxRuntime
+from learner.assembly import UserCode
 from learner.data.dummy import dummy_batches
 from learner.export.graph import ActingStep
 from learner.training.member import Member
@@ -41,7 +42,7 @@ def build(observation=HYBRID, action=HYBRID, source=None, **overrides):
         overrides["network__file"] = "network.py"
     config = toy_config("Reach", algorithm__batch_size=4, **overrides)
     spec = describe(observation, action, masked=not isinstance(action, spaces.Box))
-    return Member(config, spec, source and Path("network.py"), torch.device("cpu"))
+    return Member(config, spec, UserCode(config), torch.device("cpu"))
 
 
 def assert_export_follows_training(member):

@@ -71,12 +71,12 @@ def test_each_kind_of_critic_finds_the_true_value(settings):
     offline = Offline("Constant", **CONSTANT, **settings).collect(100)
     metrics = {name: float(value) for name, value in offline.train(400).metrics.items()}
     assert metrics["q"] == pytest.approx(10 * offline.config.env.reward_scale, rel=0.05)
-    assert offline.algorithm.concern(metrics) is None
+    assert offline.algorithm.warning(metrics) is None
 
 
 def test_a_support_that_is_too_narrow_gets_a_warning():
     offline = Offline("Constant", algorithm__name="d4pg", algorithm__v_min=0, algorithm__v_max=5, **CONSTANT).collect()
-    assert "pile up at an edge of 0 to 5" in offline.algorithm.concern(offline.train(100).metrics)
+    assert "pile up at an edge of 0 to 5" in offline.algorithm.warning(offline.train(100).metrics)
 
 
 def test_hard_targets_change_only_when_they_are_due():
@@ -93,7 +93,8 @@ def test_recurrent_dpg_rescales_by_default_and_mixes_the_largest_and_mean_error(
     offline = Offline("Reach", algorithm__name="ddpg", network__memory="lstm", replay__sampler="proportional").collect()
     assert offline.config.algorithm.rescale_values
     batch = Batch(
-        {name: column[0] for name, column in to_tensors(offline.table.sample(0, 1)).items()}, offline.config.window
+        {name: column[0] for name, column in to_tensors(offline.table.sample(0, 1)).items()},
+        offline.config.needs.window,
     )
     errors = torch.tensor([1.0, 2, 6, 99, 99, 99, 99, 99]).repeat(64)
     whole = batch.valid.sum(1) == 3
@@ -104,12 +105,16 @@ def test_recurrent_dpg_rescales_by_default_and_mixes_the_largest_and_mean_error(
 @pytest.mark.parametrize(
     ("toy", "settings", "message"),
     [
-        ("Offsets", {"algorithm__name": "d4pg"}, "only continuous actions.*use sac, apex_sac, dqn, a2c, impala, ppo$"),
-        ("Masked", {"algorithm__name": "ddpg"}, "only continuous actions.*use sac, apex_sac, a2c, impala, ppo$"),
+        (
+            "Offsets",
+            {"algorithm__name": "d4pg"},
+            "only continuous actions.*use sac, tqc, apex_sac, dqn, a2c, impala, ppo$",
+        ),
+        ("Masked", {"algorithm__name": "ddpg"}, "only continuous actions.*use sac, tqc, apex_sac, a2c, impala, ppo$"),
         ("Reach", {"algorithm__name": "d4pg", "algorithm__v_max": 5}, "give both v_min and v_max"),
         ("Reach", {"actor__noise_kind": "ou"}, "use ddpg or d4pg"),
         ("Reach", {"algorithm__name": "ppo", "replay__sampler": "rank"}, "cannot take replay.sampler; use sac or"),
-        ("Reach", {"algorithm__name": "a2c", "rnd__bonus": 1}, "cannot take rnd"),
+        ("Reach", {"algorithm__name": "a2c", "rnd__candidates": 2}, "rnd.candidates hides"),
         ("Reach", {"algorithm__correction": "vtrace", "rnd__candidates": 4}, "rnd.candidates hides"),
         ("Reach", {"views__method": "atc"}, "needs an image"),
         ("Reach", {"prediction__reward": True}, "vectors go straight to the policy"),

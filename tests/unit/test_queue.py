@@ -11,7 +11,7 @@ from actor.collection.collector import Collector
 from actor.environments import open_environment
 from common.data.layout import Layout
 from common.policy.exported import Version
-from learner.data.minibatches import into_batches
+from learner.data.minibatches import arranged
 from replay.base_table import Origin
 from replay.tables import make_table
 
@@ -151,8 +151,10 @@ def test_an_actor_that_is_always_too_slow_is_waited_for_ever_more_rarely(rounds,
 
 
 def test_ppo_passes_over_each_window_once_an_epoch():
-    config = toy_config("Reach", algorithm__name="ppo", algorithm__batch_size=4, algorithm__epochs=3)
-    batches = into_batches({"valid": torch.ones(1, 9, 5, dtype=bool), "tag": torch.arange(9)[None]}, config)
+    order = Offline("Reach", algorithm__name="ppo", algorithm__batch_size=4, algorithm__epochs=3).algorithm.minibatches(
+        9
+    )
+    batches = arranged({"valid": torch.ones(1, 9, 5, dtype=bool), "tag": torch.arange(9)[None]}, order)
     real = batches["valid"].all(2)
     assert real.sum(1).tolist() == [3] * 9
     epochs = batches["tag"][real].view(3, 9)

@@ -22,7 +22,7 @@ def random_windows(trained, lookahead, seed, fields):
 def test_tails(terminated, discounts):
     reward, valid = torch.tensor([[1.0, 2, 3, 4, 99, 99]]), torch.arange(6)[None] < 4
     found = returns.n_step(reward, valid, torch.tensor([terminated]), GAMMA, torch.tensor(3.0), trained=4)
-    assert found.total[0].tolist() == pytest.approx([5.23, 7.94, 6.6, 4])
+    assert found.reward[0].tolist() == pytest.approx([5.23, 7.94, 6.6, 4])
     assert found.discount[0].tolist() == pytest.approx(discounts)
     assert found.position[0].tolist() == [3, 4, 4, 4]
 
@@ -69,7 +69,7 @@ def test_full_weights_give_the_n_step_target_and_none_the_one_step(weight, train
     weights = torch.full_like(reward, weight)
     found = returns.corrected_n_step(value[:, :-1], error, valid, weights, weights, GAMMA, n, trained)
     plain = returns.n_step(reward, valid, terminal, GAMMA, n if weight else torch.tensor(1.0), trained)
-    expected = plain.total + plain.discount * value.gather(1, plain.position)
+    expected = plain.reward + plain.discount * value.gather(1, plain.position)
     torch.testing.assert_close(found[valid[:, :trained]], expected[valid[:, :trained]])
 
 

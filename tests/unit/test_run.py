@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from offline import SMALL, Offline
 
-from common.config.layers import load_config
+from common.config.loading import load_config
 from common.policy.exported import Version
 from common.rpc.channels import PROTOCOL
 from common.rpc.server import RefusalError

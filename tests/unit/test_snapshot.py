@@ -44,7 +44,7 @@ def test_a_restored_table_has_the_same_windows_and_marks_and_carries_on_alike(ca
     offline, _ = saved(replay__capacity=capacity, **overrides)
     original, copy = offline.table, restored(offline)
     np.testing.assert_equal(contents(copy), contents(original))
-    assert (copy.has_stored("offline", 8), copy.has_stored("offline", 9)) == (True, False)
+    assert (copy.has_stored("bench", 8), copy.has_stored("bench", 9)) == (True, False)
     assert copy.limiter.inserted == original.limiter.inserted
 
     insert = original.insert
@@ -70,7 +70,7 @@ def test_a_crash_before_the_manifest_leaves_the_snapshot_before_it(monkeypatch):
     monkeypatch.setattr(saver, "_commit", lambda *_: None)
     asyncio.run(saver.save())
     np.testing.assert_equal(contents(restored(offline)), expected)
-    assert not restored(offline).has_stored("offline", 9)
+    assert not restored(offline).has_stored("bench", 9)
 
 
 def test_a_smaller_table_or_a_damaged_segment_keeps_the_newest_rows():

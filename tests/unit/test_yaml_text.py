@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from common.config import yaml_text
-from common.config.layers import parse_assignments
+from common.config.sources import parse_assignments
 from common.errors import InputError
 
 CLEAN = "a:\n  b: [1, 'x']\n  c:\n    - 2\n    - {d: e}\n  f: &g 3\nh: *g\ni: |\n  text\n    more\nj: word\n"

@@ -1,4 +1,4 @@
-"""Compiles a whole update (losses, gradients, Adam and targets) ahead of time. It runs as a process of its own."""
+"""Compiles a whole update (losses, gradients, optimisers and targets) ahead of time, in a process of its own."""
 
 import json
 import os
@@ -20,34 +20,16 @@ from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import RunError
 from common.files import write_atomically
-from learner.algorithms import build_algorithm
+from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.dummy import dummy_batches
 from learner.update.compiling.library import CompiledStep
 from learner.update.engine import Engine
-from learner.update.step import BETAS, EPSILON, Group, Step
+from learner.update.step import UpdateStep
 
 _KEPT_LIBRARIES = 64
 _THIN = 4
-
-
-class _TraceableStep(Step):
-    """The same update in plain operations, which the compiler can fuse with the gradients that feed them."""
-
-    def _descend(self, group: Group, gradients: list[Tensor], rate: Tensor) -> None:
-        count = group.counts[0] + 1
-        size, correction = rate / (1 - BETAS[0] ** count), (1 - BETAS[1] ** count).rsqrt()
-        for parameter, gradient, mean, square in zip(
-            group.parameters, gradients, group.means, group.squares, strict=True
-        ):
-            mean.add_((1 - BETAS[0]) * (gradient - mean))
-            square.add_((1 - BETAS[1]) * (gradient * gradient - square))
-            parameter.sub_(size * mean / (square.sqrt() * correction + EPSILON))
-        group.counts.add_(1)
-
-    def _follow(self, tau: Tensor) -> None:
-        for target, followed in zip(self._targets, self._followed, strict=True):
-            target.add_(tau * (followed - target))
+_ALL_PERIODS_DUE = 720_720  # divisible by every period up to 16
 
 
 def _thin_product(left: Tensor, right: Tensor) -> Tensor:
@@ -67,24 +49,37 @@ def _thin_affine(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> 
     return product if product is NotImplemented else product + bias
 
 
-def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Path) -> None:
-    engine = Engine(build_algorithm(config, spec, network_file), torch.device("cpu"))
-    batches = engine.prepare(dummy_batches(config, spec, 1, np.random.default_rng(0)))
+def trace(engine: Engine) -> tuple[torch.fx.GraphModule, Tensors, list[Tensor], dict[str, list[str]]]:
+    """Records one update on made-up data as a graph. It fails if the algorithm branches on a tensor's value.
+
+    Gives the graph, that batch, the graph's inputs, and the names of its columns and outputs.
+    """
+    algorithm = engine.algorithm
+    batches = engine.prepare(dummy_batches(algorithm.config, algorithm.spec, 1, np.random.default_rng(0)))
     columns = {name: column[0] for name, column in batches.items()}
-    step = _TraceableStep(engine.algorithm)
-    state, names = step.tensors(), {"columns": list(columns)}
+    step = UpdateStep(algorithm, eager=False)
+    state = step.tensors()
+    names = {"columns": list(columns)}
 
     def update(*tensors: Tensor) -> list[Tensor]:
-        metrics, feedback = step(dict(zip(columns, tensors[len(state) :], strict=True)))
-        names.update(metrics=list(metrics), feedback=list(feedback))
-        return [*metrics.values(), *feedback.values()]
+        metrics, replay_updates = step(dict(zip(columns, tensors[len(state) :], strict=True)))
+        names.update(metrics=list(metrics), replay_updates=list(replay_updates))
+        return [*metrics.values(), *replay_updates.values()]
 
     aten = torch.ops.aten
     thin: dict[Any, Any] = dict.fromkeys([aten.mm.default, aten.bmm.default], _thin_product)
     thin |= dict.fromkeys([aten.addmm.default, aten.baddbmm.default], _thin_affine)
-    graph = make_fx(update, decomposition_table=thin)(*state, *columns.values())
+    inputs = [*state, *columns.values()]
+    graph = make_fx(update, decomposition_table=thin)(*inputs)
     for node in graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake these for the shapes of its own trace
+    return graph, columns, [tensor.detach() for tensor in inputs], names
+
+
+def build(config: Config, spec: EnvSpec, code: UserCode, library: Path) -> None:
+    """Compiles the update, and writes it to `library` only if it agrees with the eager one."""
+    engine = Engine(build_algorithm(config, spec, code), torch.device("cpu"))
+    graph, columns, inputs, names = trace(engine)
     with tempfile.TemporaryDirectory() as scratch, torch.no_grad():
         built = Path(scratch, library.name)
         options = {
@@ -94,8 +89,7 @@ def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Pat
             "cpp.threads": 1,
             "compile_threads": 1,
         }
-        inputs = tuple(tensor.detach() for tensor in (*state, *columns.values()))
-        torch._inductor.aot_compile(graph, inputs, options=options)
+        torch._inductor.aot_compile(graph, tuple(inputs), options=options)
         built.with_suffix(".json").write_text(json.dumps(names))
         with torch.enable_grad():
             _compare(engine, CompiledStep(engine.step, built), columns)
@@ -104,18 +98,20 @@ def build(config: Config, spec: EnvSpec, network_file: Path | None, library: Pat
 
 
 def _compare(engine: Engine, compiled: CompiledStep, columns: Tensors) -> None:
-    """The optimiser's moments are the gradient and its square, so these cover the whole backward pass."""
+    """Compares the optimisers' moments, which cover the whole backward pass, and the buffers that an update moves."""
+    engine.updates = _ALL_PERIODS_DUE - 1
     start = engine.state()
+    engine.load(start)
     engine.step(columns)
     expected = engine.state()
     engine.load(start)
     compiled(columns)
     tolerance = 1e-2 if engine.algorithm.config.learner.precision == "float32" else 0.3
+    buffers = {f"networks/{name}" for name, buffer in engine.algorithm.named_buffers() if buffer.is_floating_point()}
     for name, found in engine.state().items():
-        if (
-            name.endswith(("/mean", "/square"))
-            and not np.abs(found - expected[name]).max() <= tolerance * np.abs(expected[name]).max() + 1e-6
-        ):
+        if not (name.endswith(("/mean", "/square")) or name in buffers) or not found.size:
+            continue
+        if not np.abs(found - expected[name]).max() <= tolerance * np.abs(expected[name]).max() + 1e-6:
             raise RunError(f"the compiled update disagrees with the eager one on {name}")
 
 
@@ -125,18 +121,18 @@ def _exit_with_parent() -> None:
 
 
 def _main() -> None:
-    config, spec, network_file, name = json.loads(Path(sys.argv[1]).read_text())
-    library = Path(name)
+    job = json.loads(Path(sys.argv[1]).read_text())
+    library = Path(job["library"])
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     torch.set_num_threads(1)
     with filelock.FileLock(library.with_suffix(".lock")):  # the members of a population need only one build
         if not library.exists():
-            build(
-                Config.model_validate_json(config),
-                EnvSpec.from_json(spec),
-                network_file and Path(network_file),
-                library,
-            )
+            config = Config.model_validate_json(job["config"])
+            code = UserCode(config, {part: Path(path) for part, path in job["paths"].items()})
+            for part, file in code.files.items():
+                if file.digest != job["digests"][part]:
+                    raise RunError(f"{code.paths[part]} was edited after this learner had loaded it")
+            build(config, EnvSpec.from_json(job["spec"]), code, library)
     for old in sorted(library.parent.glob("*.so"), key=lambda path: path.stat().st_mtime)[:-_KEPT_LIBRARIES]:
         for suffix in (".so", ".json", ".lock"):
             old.with_suffix(suffix).unlink(missing_ok=True)

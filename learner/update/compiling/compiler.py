@@ -11,6 +11,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from learner.assembly import UserCode
 from learner.update.compiling.cuda_graph import GraphedStep
 from learner.update.compiling.library import CompiledStep, library_path
 from learner.update.engine import Engine
@@ -22,23 +23,28 @@ log = logging.getLogger(__name__)
 
 
 class Compiler:
-    def __init__(self, engine: Engine, network_file: Path | None) -> None:
-        self._engine, self._network_file, self._config = engine, network_file, engine.algorithm.config
-        self._library = library_path(self._config, engine.algorithm.spec, network_file)
+    """Loads a cached build of the update, or makes one in another process while training goes on."""
+
+    def __init__(self, engine: Engine, code: UserCode) -> None:
+        self._engine = engine
+        self._code = code
+        self._config = engine.algorithm.config
+        self._library = library_path(self._config, engine.algorithm.spec, code)
         self._build: subprocess.Popen[bytes] | None = None
-        self._settled = False
+        self._is_decided = False
         if obstacle := self._obstacle():
             self._stay_eager(obstacle)
         elif engine.device.type == "cuda":
-            engine.faster_step, self._settled = GraphedStep(engine.step), True
+            engine.faster_step = GraphedStep(engine.step)
+            self._is_decided = True
         elif self._library.exists():
             self._load()
         elif not shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")):
             self._stay_eager("no C++ compiler was found; with g++ installed, small networks train up to 4 times faster")
 
     def poll(self, training_seconds: float) -> bool:
-        """Whether to train now. Only `learner.compile: always` ever waits."""
-        if self._settled:
+        """Starts or finishes a build when it is time, and says whether to train now. Only `always` ever waits."""
+        if self._is_decided:
             return True
         waits = self._config.learner.compile == "always"
         if self._build is None and (waits or training_seconds >= _PATIENCE_SECONDS):
@@ -51,9 +57,10 @@ class Compiler:
             else:
                 self._load()
             self.close()
-        return self._settled or not waits
+        return self._is_decided or not waits
 
     def close(self) -> None:
+        """Ends the build, if one is under way."""
         build, self._build = self._build, None
         if build:
             with suppress(ProcessLookupError, PermissionError):
@@ -67,8 +74,8 @@ class Compiler:
         if self._engine.step.combine:
             return "it is spread over several processes"
         if self._engine.device.type == "cuda":
-            is_doubtful = self._network_file and self._config.learner.compile != "always"
-            return "a network.file is put in a CUDA graph only with learner.compile: always" if is_doubtful else None
+            is_doubtful = self._code and self._config.learner.compile != "always"
+            return "your own code is put in a CUDA graph only with learner.compile: always" if is_doubtful else None
         return "networks with memory are not compiled" if self._config.network.state_size else None
 
     def _start_build(self) -> None:
@@ -78,8 +85,14 @@ class Compiler:
             self._stay_eager(f"cannot write {self._library.parent} ({error.strerror}); set COVEY_CACHE_DIR")
             return
         self._scratch = tempfile.TemporaryDirectory(prefix="covey-compile-", ignore_cleanup_errors=True)
-        scratch, spec = Path(self._scratch.name), self._engine.algorithm.spec
-        job = [self._config.model_dump_json(), spec.to_json(), self._network_file, self._library]
+        scratch = Path(self._scratch.name)
+        job = {
+            "config": self._config.model_dump_json(),
+            "spec": self._engine.algorithm.spec.to_json(),
+            "paths": self._code.paths,
+            "digests": {part: file.digest for part, file in self._code.files.items()},
+            "library": self._library,
+        }
         (scratch / "job").write_text(json.dumps(job, default=str))
         with (scratch / "log").open("wb") as output:
             self._build = subprocess.Popen(
@@ -94,12 +107,13 @@ class Compiler:
 
     def _load(self) -> None:
         try:
-            self._engine.faster_step, self._settled = CompiledStep(self._engine.step, self._library), True
+            self._engine.faster_step = CompiledStep(self._engine.step, self._library)
         except (RuntimeError, OSError, ValueError) as error:
             self._stay_eager(f"cannot load {self._library}, which may be deleted: {str(error)[:300]}")
         else:
+            self._is_decided = True
             log.info("the update is compiled from here on")
 
     def _stay_eager(self, reason: str) -> None:
         log.info("the update stays eager: %s", reason)
-        self._settled = True
+        self._is_decided = True

@@ -3,7 +3,7 @@
 import torch
 
 from learner.data.batch import Tensors
-from learner.update.step import Result, Step
+from learner.update.step import Result, UpdateStep
 
 _WARM_UP_UPDATES = 3
 
@@ -11,13 +11,16 @@ _WARM_UP_UPDATES = 3
 class GraphedStep:
     """The first updates run eagerly on a side stream, as capture requires. They are real ones, so none is wasted."""
 
-    def __init__(self, step: Step) -> None:
-        self._step, self._warmed = step, 0
-        self._stream, self._graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    def __init__(self, step: UpdateStep) -> None:
+        self._step = step
+        self._warmed = 0
+        self._stream = torch.cuda.Stream()
+        self._graph = torch.cuda.CUDAGraph()
         self._columns: Tensors = {}
         self._result: Result | None = None
 
     def __call__(self, columns: Tensors) -> Result:
+        """Makes one update on one batch."""
         if self._warmed < _WARM_UP_UPDATES:
             self._warmed += 1
             self._stream.wait_stream(torch.cuda.current_stream())

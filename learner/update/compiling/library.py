@@ -4,58 +4,42 @@ import hashlib
 import json
 import os
 import platform
-import sys
 from pathlib import Path
 
 import torch
 
 from common.config import Config
-from common.config.auxiliaries import AUXILIARIES
 from common.data.spec import EnvSpec
+from common.files import path_from_variable
+from learner.assembly import UserCode
 from learner.data.batch import Tensors
-from learner.networks.parts import imported_by_user
-from learner.update.step import Result, Step
+from learner.update.step import Result, UpdateStep
 
-_MATHS = (
-    "algorithms/*.py",
-    "auxiliaries/*.py",
-    "networks/*.py",
-    "update/compiling/build.py",
-    "data/batch.py",
-    "update/gating.py",
-    "losses/*.py",
-    "update/step.py",
-)
+_MATHS = ("algorithms", "auxiliaries", "data", "losses", "networks", "optimization", "update")
 
 
 def cache_folder() -> Path:
+    """Gives the folder in which compiled updates are kept."""
     fallback = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "covey")
-    return Path(os.environ.get("COVEY_CACHE_DIR") or fallback, "updates")
+    return (path_from_variable("COVEY_CACHE_DIR") or fallback) / "updates"
 
 
-def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Path:
-    """Named by all that the code depends on. Settings such as the learning rate are inputs, so they do not count."""
-
-    def is_input(name: str, value: object) -> bool:
-        is_schedule = name == "anneal_updates" and value is not None
-        return isinstance(value, float) or is_schedule or config.is_whole(f"algorithm.{name}")
-
+def library_path(config: Config, spec: EnvSpec, code: UserCode) -> Path:
+    """Gives the path of a compiled update, which is named by a hash of all that its code depends on."""
     structure = {
-        "algorithm": {name: "number" if is_input(name, value) else value for name, value in config.algorithm},
-        "auxiliaries": [
-            {name: value > 0 if isinstance(value, float) else value for name, value in getattr(config, section)}
-            for section in AUXILIARIES
-        ],
+        "keys": _structural_values(config),
         "network": config.network.model_dump(exclude={"file"}),
         "replay": [config.replay.sampler == "uniform", config.replay.refresh_states],
-        "window": config.window,
+        "window": config.needs.window,
         "precision": config.learner.precision,
         "spec": spec.to_json(),
         "torch": [torch.__version__, _processor()],
+        "files": {part: file.digest for part, file in code.files.items()},
     }
     digest = hashlib.sha256(json.dumps(structure).encode())
-    sources = [path for pattern in _MATHS for path in sorted(Path(__file__).parents[2].glob(pattern))]
-    for path in [*sources, *(_user_sources(network_file) if network_file else [])]:
+    learner = Path(__file__).parents[2]
+    sources = [path for package in _MATHS for path in sorted((learner / package).rglob("*.py"))]
+    for path in [*sources, *(path for file in code.files.values() for path in file.imports)]:
         digest.update(path.read_bytes())
     return cache_folder() / f"{digest.hexdigest()[:32]}.so"
 
@@ -63,23 +47,39 @@ def library_path(config: Config, spec: EnvSpec, network_file: Path | None) -> Pa
 class CompiledStep:
     """Works in place on the eager step's own tensors, so the two can take turns."""
 
-    def __init__(self, step: Step, library: Path) -> None:
-        names = json.loads(library.with_suffix(".json").read_text())
-        self._columns, self._metrics, self._feedback = names["columns"], names["metrics"], names["feedback"]
+    def __init__(self, step: UpdateStep, library: Path) -> None:
+        self._names = json.loads(library.with_suffix(".json").read_text())
         self._state = [tensor.detach() for tensor in step.tensors()]
         # This class loads in milliseconds. The public loader first imports the whole compiler.
         self._runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
 
     def __call__(self, columns: Tensors) -> Result:
-        outputs = self._runner.run(self._state + [columns[name] for name in self._columns])
-        metrics, feedback = outputs[: len(self._metrics)], outputs[len(self._metrics) :]
-        return Result(dict(zip(self._metrics, metrics, strict=True)), dict(zip(self._feedback, feedback, strict=True)))
+        """Makes one update on one batch."""
+        names = self._names
+        outputs = self._runner.run(self._state + [columns[name] for name in names["columns"]])
+        count = len(names["metrics"])
+        metrics = dict(zip(names["metrics"], outputs[:count], strict=True))
+        return Result(metrics, dict(zip(names["replay_updates"], outputs[count:], strict=True)))
 
 
-def _user_sources(network_file: Path) -> list[Path]:
-    """The file, and every module that loading it brought in."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in sorted(imported_by_user))
-    return [network_file, *(Path(file) for file in files if file and file.endswith(".py") and Path(file).is_file())]
+def _structural_values(config: Config) -> dict[str, object]:
+    """The algorithm's and auxiliaries' values, without the numbers that the library takes as inputs.
+
+    A user's algorithm may build any number into its code, so there only the searched ones are left out.
+    """
+    facts, written = config.key_facts(), config.as_written()
+    values: dict[str, object] = {}
+    for section in ("algorithm", *config.auxiliaries()):
+        for name, value in written[section].items():
+            key = f"{section}.{name}"
+            is_input = facts[key].searchable or name in ("anneal_updates", "round_seconds")
+            if config.algorithm.file:
+                is_input = key in config.evolution.search
+            if is_input and value is not None:
+                values[key] = "off" if facts[key].zero_is_off and not value else "input"
+            elif not facts[key].path:
+                values[key] = value
+    return values
 
 
 def _processor() -> str:

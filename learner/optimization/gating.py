@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 
-def share(main: list[Tensor], auxiliary: list[Tensor], weight: Tensor, gated: bool) -> Tensor:
-    """The multiple of `auxiliary` to add to `main`.
+def auxiliary_multiple(main: list[Tensor], auxiliary: list[Tensor], weight: Tensor, gated: bool) -> Tensor:
+    """Gives the multiple of the gradient `auxiliary` to add to the gradient `main`.
 
-    That gives it `weight` times the main gradient's length, so that no loss's units matter. With the gate it is zero
+    That gives it `weight` times the main gradient's norm, so that no loss's units matter. With the gate it is zero
     whenever the two point apart (Du et al. 2018, "Adapting Auxiliary Losses Using Gradient Similarity").
     """
     multiple = weight * (_dot(main, main) / (_dot(auxiliary, auxiliary) + 1e-20)).sqrt()

@@ -1,0 +1,153 @@
+"""The keys of the algorithms that read each step once."""
+
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from common.config.algorithms.base import NEW, AlgorithmConfig, BatchSize, Setup
+from common.config.keys import Key
+from common.config.values import Count, Fraction, NonNegative, Positive
+from common.data.needs import DataNeeds
+from common.data.window import Window
+
+RolloutWindow = Annotated[Count, Field(ge=2, le=1024)]
+
+_BATCH_SHAPE = Key(changes_shapes=True, scope="rollouts")
+
+
+class OnPolicyConfig(AlgorithmConfig):
+    """The keys of an actor-critic that trains on rollouts from a queue."""
+
+    rollout_windows: ClassVar[int] = 1
+    """The default length of a rollout, in windows for each agent."""
+
+    max_gradient_norm: Positive | None = 0.5
+    """Scale down the gradient when its norm is more than this."""
+    sequence_length: Annotated[RolloutWindow, _BATCH_SHAPE] = 16
+    """Steps in each window. Returns bootstrap from the observation after the last."""
+    rollout_steps: Annotated[Annotated[Count, Field(le=262_144)] | None, Key(changes_shapes=True)] = None
+    """Steps, over all its copies, that an actor takes with one policy. Default: a window a copy, or four in `ppo`."""
+    batch_size: Annotated[BatchSize | None, _BATCH_SHAPE] = None
+    """Windows in each update. Default: twice `env.copies`. A round of `a2c` takes what it needs."""
+    trace_lambda: Annotated[Fraction, Key(aliases=("gae_lambda",))] = 0.95
+    """The lambda of the advantage estimate."""
+    entropy_weight: Annotated[NonNegative, Key(aliases=("ent_coef", "entropy_coef"))] = 0.01
+    """The weight of the entropy bonus."""
+    value_weight: Annotated[Positive, Key(aliases=("vf_coef",))] = 0.5
+    """The weight of the value loss."""
+    normalize_advantages: Annotated[bool, Key(aliases=("normalize_advantage", "norm_adv"))] = True
+    """Standardise the advantages within each batch."""
+
+    def fill_defaults(self, setup: Setup) -> None:
+        """Sizes rollouts and batches by the number of agents."""
+        self.rollout_steps = self.rollout_steps or self.rollout_windows * self.sequence_length * setup.agents
+        self.batch_size = self.batch_size or 2 * setup.agents
+
+    def data_needs(self) -> DataNeeds:
+        """Asks for rollouts from a queue, with the log-probabilities of their actions."""
+        return DataNeeds(
+            table="queue",
+            window=Window(0, self.sequence_length, 1),
+            batch_size=self.batch_size or 1,
+            actions=self.actions,
+            log_probs=True,
+            extra_columns=self.extra_columns,
+            rollout_steps=self.rollout_steps or 1,
+            max_lag=1,
+        )
+
+
+class RoundsConfig(OnPolicyConfig):
+    """The keys of an algorithm that waits for one rollout from each actor."""
+
+    round_seconds: Annotated[Positive, Key(searchable=False)] = 1.0
+    """How long a round waits for the others after its first rollout, or twice what that one took if that is more."""
+
+    def data_needs(self) -> DataNeeds:
+        """Asks for the rollouts in rounds, all of the current policy."""
+        in_rounds = {"table": "rounds", "max_lag": 0, "round_seconds": self.round_seconds}
+        return super().data_needs().model_copy(update=in_rounds)
+
+
+class A2cConfig(RoundsConfig):
+    """The keys of `a2c`."""
+
+    name: Literal["a2c"] = "a2c"
+    """Synchronous advantage actor-critic: one update for each round of rollouts."""
+
+    def fill_defaults(self, setup: Setup) -> None:
+        """Makes a batch large enough for a whole round."""
+        self.batch_size = self.batch_size or min(2 * setup.agents * setup.actors, 65_536)
+        super().fill_defaults(setup)
+
+
+class PpoConfig(RoundsConfig):
+    """The keys of `ppo`."""
+
+    rollout_windows = 4
+
+    name: Literal["ppo"] = "ppo"
+    """Proximal policy optimisation: several clipped passes over each round of rollouts."""
+    sequence_length: RolloutWindow = 32
+    """Steps in each window. Returns bootstrap from the observation after the last."""
+    batch_size: Annotated[BatchSize | None, replace(_BATCH_SHAPE, replaces="minibatch_size")] = None
+    """Windows in each update. Default: 8. To count in steps, as other libraries do, set `minibatch_size`."""
+    minibatch_size: Annotated[
+        Annotated[Count, Field(ge=2, le=131_072)] | None,
+        Key(changes_shapes=True, replaces="batch_size", after_first_release=True),
+    ] = None
+    """Steps in each update, in place of `batch_size`. It must be a whole number of windows."""
+    epochs: Annotated[Count, Field(le=100), Key(("n_epochs", "update_epochs"), changes_shapes=True)] = 4
+    """Passes over each round."""
+    clip: Annotated[Positive, Key(aliases=("clip_range", "clip_coef"))] = 0.2
+    """The probability ratio is clipped to within this of 1."""
+    target_kl: Annotated[Positive | None, NEW] = None
+    """End a round's updates after a minibatch whose KL divergence from the round's policy is over 1.5 times this."""
+
+    def fill_defaults(self, setup: Setup) -> None:
+        """Turns a minibatch in steps into windows, and shortens the default window if that is needed."""
+        if self.minibatch_size:
+            self._fit_windows(self.minibatch_size)
+        self.batch_size = self.batch_size or 8
+        super().fill_defaults(setup)
+
+    def _fit_windows(self, steps: int) -> None:
+        if "sequence_length" not in self.model_fields_set:
+            fitting = [length for length in range(8, self.sequence_length + 1) if steps % length == 0]
+            self.sequence_length = max(fitting, default=min(steps, self.sequence_length))
+        windows, left_over = divmod(steps, self.sequence_length)
+        if left_over:
+            raise ValueError(
+                f"algorithm.minibatch_size ({steps}) must be a multiple of algorithm.sequence_length "
+                f"({self.sequence_length}), such as {(windows + 1) * self.sequence_length}"
+            )
+        if self.batch_size not in (None, windows):
+            raise ValueError(
+                f"algorithm.minibatch_size ({steps} steps) and algorithm.batch_size ({self.batch_size} windows of "
+                f"{self.sequence_length} steps) disagree; give only one of them"
+            )
+        self.batch_size = windows
+
+
+class ImpalaConfig(OnPolicyConfig):
+    """The keys of `impala`."""
+
+    name: Literal["impala"] = "impala"
+    """Asynchronous actor-critic, corrected by V-trace."""
+    rho_bar: Positive = 1.0
+    """The cap on the weight of each step's own error."""
+    c_bar: Positive = 1.0
+    """The cap on the weights that carry later errors back."""
+    max_lag: Annotated[Count | None, Key(searchable=False)] = None
+    """A rollout that is more updates behind is discarded, and counted. Default: the updates in 128 rollouts."""
+
+    def fill_defaults(self, setup: Setup) -> None:
+        """Also sizes the lag by how many updates a rollout is worth."""
+        super().fill_defaults(setup)
+        batch_steps = self.sequence_length * (self.batch_size or 1)
+        self.max_lag = self.max_lag or max(16, 128 * (self.rollout_steps or 1) // batch_steps)
+
+    def data_needs(self) -> DataNeeds:
+        """Accepts rollouts of older policies, up to `max_lag`."""
+        return super().data_needs().model_copy(update={"max_lag": self.max_lag or 1})

@@ -1,0 +1,66 @@
+"""Builds a validated Config from its layers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from common.config.algorithms import AlgorithmConfig, DeclaredConfig
+from common.config.consistency import check_consistency
+from common.config.explain import check_kinds, explain
+from common.config.keys import keys_of
+from common.config.layers import Layer, flatten, merge
+from common.config.schema import Config
+from common.config.sources import ConfigSource, override_layer, read_source
+from common.errors import InputError
+from common.process.learner_call import call_learner
+
+
+class OwnAlgorithm(NamedTuple):
+    """The algorithm that an `algorithm.file` defines."""
+
+    name: str
+    config_class: type[AlgorithmConfig]
+
+
+def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Reads a file, a preset, an environment id or a mapping, and lays overrides with dotted keys over it."""
+    return resolve([*read_source(source), override_layer(overrides or {})])
+
+
+def resolve(layers: Sequence[Layer], algorithm_copy: Path | None = None) -> Config:
+    """Merges and validates layers. `algorithm_copy` is read in place of their `algorithm.file`, if it is given."""
+    section = merge(layers).section("algorithm")
+    file = section.get("file")
+    if not (isinstance(file, str) and file.strip()):
+        return validate(layers)
+    job = {"layers": [asdict(layer) for layer in layers], "file": algorithm_copy or file, "name": section.get("name")}
+    return Config.model_validate_json(call_learner("resolve", job))
+
+
+def validate(layers: Sequence[Layer], own: OwnAlgorithm | None = None) -> Config:
+    """Validates layers in this process. The section of an `own` algorithm comes back as plain data."""
+    own_class = own.config_class if own else None
+    merged = merge(layers, keys_of(own_class) if own_class else None)
+    if own:
+        merged.section("algorithm").pop("name", None)
+    check_kinds(merged)
+    try:
+        config = Config.model_validate(merged.values, context={"algorithm": own_class})
+    except ValidationError as error:
+        raise InputError(explain(error, merged, own_class)) from None
+    if own:
+        config.algorithm.name = own.name
+    check_consistency(config, merged.origins.get(""))
+    if own:
+        config.algorithm = DeclaredConfig.of(config.algorithm, config.needs)
+    return config
+
+
+def changes(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
+    """Gives the old and new value of each dotted key that differs. A key that one of them lacks counts as None."""
+    old = dict(flatten(before.as_written()))
+    new = dict(flatten(after.as_written()))
+    return {key: (old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)}

@@ -1,0 +1,178 @@
+"""The sections of a config that have no file of their own: each key with its default and its meaning."""
+
+from dataclasses import replace
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from common.config.keys import Key
+from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section
+
+Width = Annotated[Count, Field(le=16_384)]
+Episodes = Annotated[Count, Field(le=100_000)]
+Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
+
+_ARCHITECTURE = Key(changes_shapes=True, fixed_on_resume=True)
+
+
+class NetworkConfig(Section):
+    """The `network` section."""
+
+    hidden: Annotated[list[Width], Field(max_length=64), OneOrMany, replace(_ARCHITECTURE, aliases=("net_arch",))] = [
+        128,
+        128,
+    ]
+    """Layer widths of the policy and of each critic."""
+    activation: Annotated[Activation, replace(_ARCHITECTURE, aliases=("activation_fn",), after_first_release=True)] = (
+        "relu"
+    )
+    """The activation after each of those layers."""
+    layer_norm: Annotated[bool, _ARCHITECTURE] = True
+    """Normalise the critics' hidden layers, which steadies high learning rates."""
+    normalize: Annotated[bool, _ARCHITECTURE] = True
+    """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
+    cnn: Annotated[Literal["auto", "small", "nature"], _ARCHITECTURE] = "auto"
+    """The image encoder. `auto` takes `nature` for images of at least 64 pixels a side."""
+    memory: Annotated[Literal["none", "gru", "lstm"], _ARCHITECTURE] = "none"
+    """A recurrent layer over the observation and the previous action."""
+    memory_size: Annotated[Width, _ARCHITECTURE] = 64
+    """Its width."""
+    file: Annotated[Name | None, Key(changes_shapes=True, fixed_on_resume="presence", path=True)] = None
+    """A Python file that supplies an encoder, memory, policy or critic. Relative to the config that names it."""
+    arguments: Annotated[dict[str, JsonValue], _ARCHITECTURE] = Field(default_factory=dict)
+    """Keyword arguments for the parts in `file`. Each part gets those that it names."""
+
+    @field_validator("activation", mode="before")
+    @classmethod
+    def _from_class_name(cls, value: Any) -> Any:
+        """Other libraries name the class, as in `nn.LeakyReLU`."""
+        if not isinstance(value, str):
+            return value
+        return value.rpartition(".")[2].lower().replace("leakyrelu", "leaky_relu")
+
+    @property
+    def state_size(self) -> int:
+        """The size of the recurrent state, which is 0 without memory. An LSTM's holds two vectors."""
+        return self.memory_size * {"none": 0, "gru": 1, "lstm": 2}[self.memory]
+
+
+class ReplayConfig(Section):
+    """The `replay` section."""
+
+    capacity: Annotated[Count | None, Key(aliases=("buffer_size",))] = None
+    """Steps that a table holds; each episode takes one more slot. Default: a million, or what fits in 4 GiB."""
+    min_size: Annotated[Count, Key(aliases=("learning_starts",))] = 1000
+    """Steps to collect, with random actions, before learning starts."""
+    samples_per_insert: Positive | None = 64
+    """Steps trained on for each step collected. Whichever side is ahead waits. Null lets both run freely."""
+    slack: NonNegative = 64
+    """How many collected steps either side may be ahead by."""
+    sampler: Annotated[Literal["uniform", "proportional", "rank"], Key(derived=True)] = "uniform"
+    """How windows are drawn: evenly, in proportion to their error, or by its rank (the default for `apex_sac`)."""
+    alpha: Fraction = 0.6
+    """How strongly priorities count."""
+    beta: Fraction = 0.5
+    """The exponent of the importance weights at the start."""
+    beta_updates: Count = 100_000
+    """Updates over which it rises to 1."""
+    snapshot_seconds: Positive | None = 10
+    """How often a server with a --state-dir saves its tables, as that of `covey train` does. Null: never."""
+    refresh_states: bool = False
+    """With memory: write the learner's newer recurrent states back over the stored ones."""
+    start_from: Annotated[Name | None, Key(path=True)] = None
+    """A file from `covey replay --dump`, whose steps fill each new table."""
+
+
+class ActorConfig(Section):
+    """The `actor` section."""
+
+    count: Annotated[Count, Field(le=1024)] = 1
+    """Actors that `covey train` starts, and at least one for each table."""
+    pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
+    """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
+    send_steps: Annotated[Count, Field(le=65_536)] = 64
+    """Steps that an actor collects before it sends them. It sends more at a time while replay never holds it back."""
+    noise: Annotated[NonNegative | None, Key(searchable=True, derived=True)] = None
+    """Extra exploration: a std, or epsilon for discrete actions. Default: 0.1 in dqn, 0.3 in ddpg and d4pg, or 0."""
+    noise_kind: Literal["gaussian", "ou"] = "gaussian"
+    """`ou` is Ornstein-Uhlenbeck noise, for deterministic policies. It starts each episode at zero."""
+    ou_theta: Annotated[Positive, Field(le=1)] = 0.15
+    """How strongly it is pulled back to zero at each step."""
+    noise_half_life: Count | None = None
+    """Halve `noise` every this many environment steps."""
+    lowest_noise: Positive | None = None
+    """Give each actor its own level, in a geometric ladder from `noise` down to this."""
+    noise_correlation: Annotated[Annotated[NonNegative, Field(lt=1)] | None, Key(derived=True)] = None
+    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 where it cannot be used."""
+    inference: Literal["local", "central"] = "local"
+    """`central` asks the learner for actions, for policies too large for the workers."""
+
+
+class LearnerConfig(Section):
+    """The `learner` section."""
+
+    threads: Annotated[Count, Field(le=1024)] | None = None
+    """Compute threads. Default: the cores that other Covey processes leave free, if the network can use them."""
+    compile: Literal["auto", "always", "never"] = "auto"
+    """On a CPU, `auto` compiles the update once a run has lasted a while, and `always` first. A GPU gets a graph."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """`bfloat16` runs the networks' layers in half precision, for GPUs that are faster at it."""
+
+    @field_validator("compile", mode="before")
+    @classmethod
+    def _from_boolean(cls, value: Any) -> Any:
+        if isinstance(value, bool):
+            return "always" if value else "never"
+        return value
+
+
+class EvaluationConfig(Section):
+    """The `evaluation` section."""
+
+    every_steps: Annotated[Count, Key(derived=True)] = 5000
+    """Environment steps between evaluations. In Unity, where each one truncates training's episodes: 50,000."""
+    episodes: Annotated[Episodes, Key(aliases=("n_eval_episodes",))] = 10
+    """Episodes in each."""
+    copies: Copies = 10
+    """Copies of the environment that play them."""
+    max_steps: Count = 10_000
+    """Cuts off evaluation episodes in an environment that has no step limit."""
+    confirm_episodes: Episodes = 100
+    """Fresh episodes that must confirm a score that meets `stop.return`."""
+    confirm_margin: NonNegative = 1.0
+    """Standard errors by which their mean must clear it."""
+    success_return: Number | None = None
+    """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
+    best_by: Literal["return", "success"] = "return"
+    """What chooses the best checkpoint. Equal success rates are told apart by return."""
+
+
+class CheckpointConfig(Section):
+    """The `checkpoint` section."""
+
+    every_seconds: Positive = 60
+    """The longest time between checkpoints. Each evaluation saves one too."""
+    keep: Count = 3
+    """Recent checkpoints to keep, besides the best."""
+    start_from: Annotated[Name | None, Key(path=True)] = None
+    """A run directory or checkpoint file whose weights this run starts with."""
+
+
+class StopConfig(Section):
+    """The `stop` section."""
+
+    env_steps: Annotated[Count | None, Key(aliases=("total_timesteps", "n_timesteps"), derived=True)] = 1_000_000
+    """Stop after this many environment steps. The default applies only if no other condition is given."""
+    updates: Count | None = None
+    """Stop after this many updates."""
+    seconds: Positive | None = None
+    """Stop after this much training time."""
+    return_: Number | None = Field(default=None, alias="return")
+    """Stop once an evaluation reaches this mean return, and fresh episodes confirm it."""
+
+    @model_validator(mode="after")
+    def _only_the_given_conditions(self) -> Self:
+        has_another = self.updates or self.seconds or self.return_ is not None
+        if has_another and "env_steps" not in self.model_fields_set:
+            self.env_steps = None
+        return self

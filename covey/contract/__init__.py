@@ -1,0 +1,1 @@
+"""The contract suite: what every algorithm must do, checked on tiny tasks in this process."""

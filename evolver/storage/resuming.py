@@ -1,0 +1,87 @@
+"""Works out the config of a resumed run."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from common.config import Config
+from common.config.derived import derived_keys, without_keys
+from common.config.layers import Layer, flatten, merge
+from common.config.loading import changes, resolve
+from common.config.sources import override_layer, read_file
+from common.errors import InputError
+from common.runs.directory import RunDirectory
+from common.runs.stored_config import read_config
+
+_SEARCH = "evolution.search"
+
+
+class Resolved(NamedTuple):
+    """A config, with what a later resume must know about how it came to be."""
+
+    config: Config
+    source: dict[str, Any]
+    """What CONFIG gave, without overrides, by dotted key."""
+    chosen: set[str]
+    """The dotted keys that CONFIG or an override gave."""
+
+
+def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
+    """Gives what some of a config's layers say, by dotted key, in the form that JSON would give back."""
+    values = dict(flatten(merge(layers, config.algorithm.key_facts()).values))
+    as_json: dict[str, Any] = json.loads(json.dumps(values, default=str))
+    return as_json
+
+
+def resumed_config(
+    directory: RunDirectory, given: Sequence[Layer], overrides: Mapping[str, Any], reload_algorithm: bool
+) -> Resolved:
+    """The run keeps its values, earlier overrides included. Only edits to CONFIG and new overrides change them."""
+    if not (directory.config.is_file() and directory.source.is_file()):
+        raise InputError(f"cannot resume {directory.path}: it is not a run directory")
+    before = read_config(directory)
+    stored = read_file(directory.config)
+    derived = derived_keys(stored)
+    # The default limit on steps is only for a run with no other condition, and a new algorithm has its own defaults.
+    stale = [key for key in derived if key == "stop.env_steps" or (reload_algorithm and key.startswith("algorithm."))]
+    stored = without_keys(stored, stale)
+
+    old_source = json.loads(directory.source.read_text())
+    source = given_values(given, before) or old_source
+    edits = {key: value for key, value in source.items() if key not in old_source or old_source[key] != value}
+    deleted = old_source.keys() - source.keys()
+    if any(key.startswith(_SEARCH) for key in (*edits, *deleted)):  # its rules only make sense whole
+        stored.values["evolution"]["search"] = {}
+        edits |= {key: value for key, value in source.items() if key.startswith(_SEARCH)}
+    for key in deleted:
+        _remove(stored.values, key.split("."))
+
+    origins = {key: origin for layer in given for key, origin in layer.origins.items()}
+    later = [Layer.of(edits, origins), override_layer(overrides)]
+    uses_copy = before.algorithm.file and not reload_algorithm
+    config = resolve([stored, *later], directory.user_file("algorithm") if uses_copy else None)
+    problem = _forbidden_change(before, config)
+    if problem:
+        raise InputError(f"cannot resume {directory.path} with {problem}")
+    return Resolved(config, source, set(given_values([without_keys(stored, derived), *later], config)))
+
+
+def _forbidden_change(before: Config, after: Config) -> str | None:
+    """Checkpoints depend on some keys. Other changes to the environment show up in its spec."""
+    facts = before.key_facts() | after.key_facts()
+    for key, (old, new) in changes(before, after).items():
+        own = facts.get(".".join(key.split(".")[:2]))
+        if own and own.fixed_on_resume is True:
+            return f"{key} {new}: it was trained with {old}"
+        if own and own.fixed_on_resume == "presence" and None in (old, new):
+            return f"{key} added or removed"
+    switched = before.auxiliaries().keys() ^ after.auxiliaries().keys()
+    return f"{min(switched)} switched on or off" if switched else None
+
+
+def _remove(values: Any, path: list[str]) -> None:
+    if isinstance(values, dict) and path[0] in values:
+        if path[1:]:
+            _remove(values[path[0]], path[1:])
+        else:
+            del values[path[0]]

@@ -1,0 +1,1 @@
+"""What an algorithm is trained with: hyperparameters, groups of parameters and their optimisers."""

@@ -1,0 +1,75 @@
+"""An algorithm's numbers, in a form that can change while it trains."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from common.config import Config
+
+_ANNEALED_SHARE = 0.05
+
+
+class Hyperparameters(nn.Module):
+    """Every number in the `algorithm` section, as a scalar tensor: `hyperparameters["gamma"]`.
+
+    A compiled update takes these tensors as inputs, so a change by evolution or annealing reaches it at once.
+    The numbers of an auxiliary are named after its section, as `rnd_bonus` is.
+    """
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        self.names_read: set[str] = set()
+        """The names that have been asked for."""
+        self._given = _numbers(config)
+        for name, value in self._given.items():
+            self.register_buffer(name, torch.tensor(value), persistent=False)
+
+    def __getitem__(self, name: str) -> Tensor:
+        value = self.get(name)
+        if value is None:
+            raise KeyError(f"the hyperparameter {name!r} is unset, or not a number")
+        return value
+
+    def __getattr__(self, name: str) -> Any:
+        return self[name] if name in self.__dict__.get("_buffers", ()) else super().__getattr__(name)
+
+    def get(self, name: str) -> Tensor | None:
+        """Gives a hyperparameter, or None if it is unset."""
+        self.names_read.add(name)
+        return self._buffers.get(name)
+
+    def change_to(self, config: Config) -> None:
+        """Takes another member's values, in place."""
+        self._given = _numbers(config)
+        for name, value in self._given.items():
+            self[name].fill_(value)
+
+    def anneal(self, updates: int) -> None:
+        """Sets each learning rate to what `anneal_updates` leaves of it after this many updates."""
+        length = self._given.get("anneal_updates")
+        if not length:
+            return
+        share = 1 - (1 - _ANNEALED_SHARE) * min(1, updates / length)
+        for name, value in self._given.items():
+            if _is_learning_rate(name):
+                self[name].fill_(share * value)
+
+    def include_in_state(self) -> None:
+        """Makes them part of the state dict, so that an exported graph takes those that it reads as variables."""
+        for name in self._given:
+            self.register_buffer(name, self._buffers[name], persistent=True)
+
+
+def _is_learning_rate(name: str) -> bool:
+    return name == "learning_rate" or name.endswith("_learning_rate")
+
+
+def _numbers(config: Config) -> dict[str, float]:
+    values = {"burn_in": 0, **dict(config.algorithm)}
+    for section_name, section in config.auxiliaries().items():
+        values |= {f"{section_name}_{name}": value for name, value in section}
+    for name, value in values.items():
+        if value is None and _is_learning_rate(name):
+            values[name] = values["learning_rate"]
+    return {name: float(value) for name, value in values.items() if type(value) in (int, float)}

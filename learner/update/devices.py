@@ -1,0 +1,35 @@
+"""Chooses the device that a learner trains on, and how many threads it takes."""
+
+import torch
+
+from common.errors import InputError
+from common.process.resources import available_cores
+from learner.algorithms.base import Algorithm
+
+# Below this many multiplications in an update, a second thread costs more than it saves.
+_WORK_FOR_A_THREAD = 30_000_000
+_THREADS_FOR_IMAGES = 16  # a convolution does far more work than it has weights
+
+
+def choose_device(name: str) -> torch.device:
+    """Gives the device that `--device` names."""
+    name = name.strip().lower()
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cpu":
+        return torch.device("cpu")
+    index = name.partition(":")[2] or "0"
+    if not index.isdigit() or int(index) >= torch.cuda.device_count():
+        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices here; use cpu or auto")
+    return torch.device("cuda", int(index))
+
+
+def choose_threads(algorithm: Algorithm, actors_nearby: int, learners_nearby: int) -> int:
+    """Gives `learner.threads`, or else as many of this learner's share of the free cores as its update can use."""
+    if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
+        useful = _THREADS_FOR_IMAGES
+    else:
+        weights = sum(parameter.numel() for parameter in algorithm.parameters())
+        useful = weights * algorithm.needs.batch_size * algorithm.needs.window.trained // _WORK_FOR_A_THREAD
+    free = (available_cores() - actors_nearby) // max(1, learners_nearby)
+    return algorithm.config.learner.threads or max(1, min(free, useful))

@@ -1,0 +1,1 @@
+"""Loads the Python files that a config names."""
