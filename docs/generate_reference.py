@@ -110,9 +110,7 @@ print("# Reference\n\nGenerated from the code by `make reference`.")
 print("\n## Presets", *preset_lines(), sep="\n")
 print("\n## Commands\n\nA flag such as `--evolver-host` can also be given as the variable `COVEY_EVOLVER_HOST`.")
 print("`actor`, `learner`, `evolver` and `replay-server` are also commands of their own.", *command_lines(), sep="\n")
-print(
-    "\n## Config keys\n\nIn the notes, *also* gives an alias. A *searchable* key may be in `evolution.search`, a *fixed* one"
-)
+print("\n## Config keys\n\n*Also* marks an alias. A *searchable* key may be in `evolution.search`, a *fixed* one")
 print("cannot change when a run is resumed, and a *path* is relative to the config that gives it.")
 print(*config_lines(), sep="\n")
 print("\n## Names from Stable-Baselines3 and CleanRL\n\nThose with an exact twin are aliases, in the tables above.")

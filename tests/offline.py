@@ -20,6 +20,14 @@ EVERY_AUXILIARY = {
     "prediction": {"transition": True, "reward": True, "observation": True},
     "views": {"method": "atc", "q_agreement": 0.5},
 }
+MODE_DEPENDENT_NETWORK = """
+from torch import nn
+from learner.networks import Encoder
+def block(inputs, outputs):
+    return nn.Sequential(nn.Linear(inputs, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(0.05), nn.Linear(32, outputs))
+make_policy = make_critic = block
+make_encoder = lambda shapes: nn.Sequential(Encoder(shapes), block(2, 16))
+"""
 
 
 def small(name):

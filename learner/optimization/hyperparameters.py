@@ -57,8 +57,7 @@ class Hyperparameters(nn.Module):
 
     def include_in_state(self) -> None:
         """Makes them part of the state dict, so that an exported graph takes those that it reads as variables."""
-        for name in self._given:
-            self.register_buffer(name, self._buffers[name], persistent=True)
+        self._non_persistent_buffers_set.clear()
 
 
 def _is_learning_rate(name: str) -> bool:

@@ -100,6 +100,19 @@ def test_a_bonus_reaches_the_targets_but_no_stored_reward_and_no_evaluation(sett
     assert offline.score(10) == 5
 
 
+def test_a_bonus_reaches_ppos_advantages_and_favours_what_is_novel():
+    offline = Offline("Constant", algorithm__name="ppo", algorithm__gamma=0, rnd__bonus=0.5)
+    offline.train(100)
+    batch, ppo, estimates = offline.first_batch(), offline.algorithm, []
+    batch.columns["observation"][0] += 0.5
+    gae = ppo.gae
+    ppo.gae = lambda *arguments: estimates.append(gae(*arguments)) or estimates[-1]
+    ppo(batch)
+    targets = estimates[0].value_target
+    assert targets[batch.valid].mean() == pytest.approx(1, abs=1e-4)
+    assert targets[0, 0] > 2 > targets[1:].max()
+
+
 @pytest.mark.parametrize("model", ["forward", "inverse"])
 def test_curiosity_is_drawn_to_steps_that_break_the_usual_dynamics(model):
     offline = Offline("Slide", curiosity__model=model, algorithm__n_step=1).collect(100)
@@ -184,10 +197,13 @@ def test_images_are_shifted_each_by_its_own_amount():
     }
 
 
-@pytest.mark.parametrize(("name", "memory"), [("sac", "none"), ("sac", "gru"), ("apex_sac", "lstm")])
+@pytest.mark.parametrize(
+    ("name", "memory"), [("sac", "none"), ("sac", "gru"), ("apex_sac", "lstm"), ("ppo", "none"), ("impala", "gru")]
+)
 def test_all_of_them_combine_with_memory_and_hybrid_actions_and_resume_exactly(name, memory):
+    options = EVERYTHING | ({"rnd": {"bonus": 0.1}, "views": {"method": "atc"}} if name in ("ppo", "impala") else {})
     offline = Offline(
-        "Lamp", env__kwargs__hybrid=True, algorithm__name=name, network__memory=memory, **EVERYTHING
+        "Lamp", env__kwargs__hybrid=True, algorithm__name=name, network__memory=memory, **options
     ).collect()
     before, batches = offline.engine.state(), offline.batches(2)
     metrics = offline.engine.update(batches).metrics

@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from harness import wait_for
-from offline import EVERY_AUXILIARY, Offline, toy_config
+from offline import EVERY_AUXILIARY, MODE_DEPENDENT_NETWORK, Offline, toy_config
 
 from learner.assembly import UserCode
 from learner.update.compiling.compiler import Compiler
@@ -48,6 +48,10 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     ("toy", "name", "settings"),
     [
         ("Masked", "apex_sac", {}),
+        ("Masked", "tqc", {"algorithm__optimizer": "adamw", "algorithm__policy_delay": 2}),
+        ("Masked", "sac", {"algorithm__critic": "categorical", "algorithm__temperature": 0.1}),
+        ("Reach", "sac", {"network__file": "batch_norm.py"}),
+        ("Masked", "ppo", {"rnd__bonus": 0.1, "algorithm__target_kl": 0.01}),
         ("Reach", "ddpg", {"algorithm__rescale_values": True, "algorithm__target_every": 2}),
         ("Reach", "d4pg", {"algorithm__critics": 2}),
         ("Masked", "a2c", {"algorithm__optimizer": "rmsprop"}),
@@ -58,6 +62,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 )
 def test_every_other_update_compiles_too(toy, name, settings):
     """A build is used only if its gradients equal the eager ones."""
+    Path("batch_norm.py").write_text(MODE_DEPENDENT_NETWORK)
     offline = Offline(toy, algorithm__name=name, learner__compile="always", **settings).collect()
     compiler = Compiler(offline.engine, offline.code)
     wait_for(lambda: compiler.poll(0), "the build", seconds=600)

@@ -122,7 +122,7 @@ make_policy = lambda inputs, outputs: Policy(inputs, outputs)
         ("make_policy = lambda i, o: 1 / 0", {}, r"ZeroDivisionError.*network.py, line 3"),
         (OWN_PARTS, {"network__arguments": {"widht": 3}}, "takes 'widht'; did you mean 'width'"),
         (OWN_PARTS, {}, "set network.memory"),
-        (policy_that_returns("torch.special.bessel_j0(y)"), {}, "cannot be exported to ONNX.*bessel_j0"),
+        (policy_that_returns("y + torch.special.bessel_j0(y)"), {}, "cannot be exported to ONNX.*bessel_j0"),
         (policy_that_returns("y if len(y) == 2 else -y"), {}, "disagrees with torch"),
         (policy_that_returns("y + float(self.bias.abs().sum()) / 4"), {}, "disagrees with torch"),
     ],
