@@ -12,6 +12,8 @@ from common.errors import InputError, suggest
 
 # Few people want this many windows in a minibatch, but it is a usual number of steps.
 _LOOKS_LIKE_STEPS = 32
+# An entropy below this for each dimension leaves a std of under 0.06.
+_LOOKS_LIKE_A_TOTAL = -1.5
 
 
 def check_consistency(config: Config, origin: str | None = None) -> None:
@@ -30,6 +32,12 @@ def config_warnings(config: Config) -> Iterator[str]:
             f"algorithm.batch_size counts windows of {needs.window.trained} steps, so a minibatch holds "
             f"{needs.batch_size * needs.window.trained:,} steps, where each actor's rollout has "
             f"{needs.rollout_steps:,}; to give it in steps, set algorithm.minibatch_size instead"
+        )
+    target_entropy = values.get("target_entropy") if "initial_temperature" in values else None
+    if target_entropy is not None and target_entropy < _LOOKS_LIKE_A_TOTAL:
+        yield (
+            f"algorithm.target_entropy ({target_entropy:g}) is for each dimension of the action; if it is a total, "
+            "as in other libraries, divide it by the number of dimensions"
         )
 
 
@@ -104,16 +112,17 @@ def _in_noise(config: Config) -> Iterator[str]:
     actor, algorithm, needs = config.actor, config.algorithm, config.needs
     if actor.lowest_noise is not None and actor.lowest_noise > (actor.noise or 0):
         yield f"actor.lowest_noise ({actor.lowest_noise}) is above actor.noise ({actor.noise})"
+    independent = "set actor.noise_correlation to 0"
     if actor.noise_correlation and needs.log_probs:
-        yield "importance correction needs independent noise, so set actor.noise_correlation to 0"
+        yield f"{algorithm.name} needs each action's probability, so its noise must be independent; {independent}"
     if config.rnd.candidates > 1 and needs.log_probs:
-        yield "importance correction needs each action's density, which rnd.candidates hides; use rnd.bonus"
+        yield f"{algorithm.name} needs each action's probability, which rnd.candidates hides; use rnd.bonus"
     if needs.table == "rounds" and (actor.noise or "actor.noise" in config.evolution.search):
         yield f"{algorithm.name} explores by algorithm.entropy_weight; set actor.noise to 0, or use impala"
     if actor.noise_kind == "ou" and not algorithm.deterministic:
         yield f"actor.noise_kind: ou is for deterministic policies; {_use_one_of(lambda kind: kind.deterministic)}"
     if actor.noise_kind == "ou" and actor.noise_correlation:
-        yield "ou noise is correlated by actor.ou_theta, so set actor.noise_correlation to 0"
+        yield f"ou noise is correlated by actor.ou_theta, so {independent}"
 
 
 def _use_one_of(is_able: Callable[[type[AlgorithmConfig]], bool]) -> str:

@@ -28,7 +28,7 @@ class NetworkConfig(Section):
     )
     """The activation after each of those layers."""
     layer_norm: Annotated[bool, _ARCHITECTURE] = True
-    """Normalise the critics' hidden layers, which steadies high learning rates."""
+    """Normalise the hidden layers of critics and value networks, which steadies high learning rates."""
     normalize: Annotated[bool, _ARCHITECTURE] = True
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
     cnn: Annotated[Literal["auto", "small", "nature"], _ARCHITECTURE] = "auto"

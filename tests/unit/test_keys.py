@@ -52,6 +52,7 @@ def test_a_search_rule_of_another_kind_replaces_the_inherited_one():
         ("pendulum", {"algorithm.ent_coef": "auto_0.3"}, "set initial_temperature: 0.3"),
         ("pendulum", {"algorithm.learning_rate": "lin_7e-4"}, "set algorithm.anneal_updates"),
         ("pendulum", {"algorithm.atoms": 11}, "atoms is for critic: categorical, but this critic is scalar"),
+        ("pendulum", {"algorithm.huber_delta": 2}, "needs critic_loss: huber"),
         ("pendulum", {"algorithm.weight_decay": 0.1}, "needs optimizer: adamw"),
         ("cartpole-ppo", {"algorithm.n_steps": 2048}, "set algorithm.rollout_steps to this times env.num_envs"),
         ("cartpole-ppo", {"algorithm.num_minibatches": 4}, "set algorithm.minibatch_size"),
@@ -117,6 +118,11 @@ def test_ppo_does_not_inherit_a_replay_batch_and_warns_of_one_that_looks_like_st
     (warning,) = config_warnings(load_config("cartpole-ppo", {"algorithm.batch_size": 64}))
     assert "2,048 steps" in warning
     assert "set algorithm.minibatch_size" in warning
+
+
+def test_a_target_entropy_that_looks_like_a_total_gets_a_warning():
+    (warning,) = config_warnings(load_config("half-cheetah", {"algorithm.target_entropy": -6}))
+    assert "divide it by the number of dimensions" in warning
 
 
 def test_a_minibatch_in_steps_reaches_the_update():

@@ -51,7 +51,7 @@ class AlgorithmConfig(Section):
     optimizer: Annotated[Literal["adam", "adamw", "rmsprop"], Key(fixed_on_resume=True, after_first_release=True)] = (
         "adam"
     )
-    """The optimiser of every network."""
+    """The optimiser of the networks."""
     weight_decay: Annotated[NonNegative | None, NEW] = None
     """The weight decay of `adamw`. Default: 0.01."""
 

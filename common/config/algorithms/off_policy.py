@@ -116,6 +116,9 @@ class QLearningConfig(OffPolicyConfig):
             changed = [name for name in names if getattr(self, name) != fields[name].default]
             if changed and kind != self.critic:
                 raise ValueError(f"{changed[0]} is for critic: {kind}, but this critic is {self.critic}")
+        uses_huber = self.critic_loss == "huber" or self.critic == "quantile"
+        if self.huber_delta != fields["huber_delta"].default and not uses_huber:
+            raise ValueError("huber_delta needs critic_loss: huber, or critic: quantile")
         return self
 
 

@@ -62,7 +62,7 @@ class RoundsConfig(OnPolicyConfig):
     """The keys of an algorithm that waits for one rollout from each actor."""
 
     round_seconds: Annotated[Positive, Key(searchable=False)] = 1.0
-    """How long a round waits for the others after its first rollout, or twice what that one took if that is more."""
+    """How long a round waits after its first rollout; or twice what that one took, up to ten times this."""
 
     def data_needs(self) -> DataNeeds:
         """Asks for the rollouts in rounds, all of the current policy."""
