@@ -41,7 +41,7 @@ class EvolverOptions:
 
 
 def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
-    """Serve the planned run until it ends, and return its outcome. If the run fails, this raises RunError."""
+    """Serves the planned run until it ends, and returns its outcome. If the run fails, this raises RunError."""
     listen(options.host, options.port).close()  # so that a port in use leaves no run directory behind
     plan.write()
     with locked(plan.directory):
@@ -104,7 +104,7 @@ async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOpti
 
 
 async def _apply_exploit_steps(current: Run) -> None:
-    """Write each planned member's new checkpoint, off the event loop, and restart the member from it."""
+    """Writes each planned member's new checkpoint, off the event loop, and restarts the member from it."""
     population = current.population
     for exploit_step in list(population.evolution.exploit_steps.values()):
         saved = population.reserve_checkpoint(exploit_step.member) if exploit_step.parents else None

@@ -53,19 +53,19 @@ class RunPhases:
         """Why the run failed, if it did."""
 
     def pause(self) -> None:
-        """Hold a running run. It stays paused across a restart."""
+        """Holds a running run. It stays paused across a restart."""
         self._move_to("paused")
 
     def resume(self) -> None:
-        """Let a paused run go on."""
+        """Lets a paused run go on."""
         self._move_to("running")
 
     def begin_finishing(self) -> None:
-        """Hold training for the last evaluations, since the run has reached a limit."""
+        """Holds training for the last evaluations, since the run has reached a limit."""
         self._move_to("finishing")
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
-        """Decide the run's outcome, after which its processes are told to exit."""
+        """Decides the run's outcome, after which its processes are told to exit."""
         self._move_to("stopping")
         self.outcome = outcome
         self.failure = failure
@@ -73,21 +73,21 @@ class RunPhases:
             self._state.finished = True
 
     def end(self) -> None:
-        """Note that a stopping run has no more processes to wait for."""
+        """Notes that a stopping run has no more processes to wait for."""
         self._move_to("ended")
 
     def crash(self, failure: str) -> None:
-        """End the run as failed, from any phase. What is stored stays as it is, for a resume to pick up."""
+        """Ends the run as failed, from any phase. What is stored stays as it is, for a resume to pick up."""
         self.phase = "ended"
         self.outcome = "failed"
         self.failure = failure
 
     def reopen(self) -> None:
-        """Forget that the run once finished. One that is below its limits owes a last evaluation again."""
+        """Forgets that the run once finished. One that is below its limits owes a last evaluation again."""
         self._state.finished = False
 
     def reported_state(self, lacks_a_role: bool) -> ReportedState:
-        """Give the phase, but `waiting` for a running run that lacks a role, and the outcome for an ended one."""
+        """Gives the phase, but `waiting` for a running run that lacks a role, and the outcome for an ended one."""
         if self.phase == "ended":
             return self.outcome or "failed"
         if self.phase == "running" and lacks_a_role:

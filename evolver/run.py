@@ -74,7 +74,7 @@ class Run:
         return self.phase == "running" and self.state.env_steps > self._steps_at_start
 
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
-        """Admit a process, or recognise one that has registered before."""
+        """Admits a process, or recognises one that has registered before."""
         known = request.incarnation in self.state.processes
         process = self.registry.register(request, now)
         if not known:
@@ -82,7 +82,7 @@ class Run:
         return process
 
     def declare_spec(self, incarnation: str, spec: EnvSpec) -> None:
-        """Accept an actor's environment spec. The first one fixes the run's, and one that differs is refused."""
+        """Accepts an actor's environment spec. The first one fixes the run's, and one that differs is refused."""
         actor = self.registry.find(incarnation)
         self.state.spec_json = self.state.spec_json or spec.to_json()
         if differences := EnvSpec.from_json(self.state.spec_json).differences(spec):
@@ -90,7 +90,7 @@ class Run:
         actor.declared = True
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
-        """Take in all that a heartbeat reports, and return the process that sent it."""
+        """Takes in all that a heartbeat reports, and returns the process that sent it."""
         known = self.state.processes.get(beat.incarnation)
         updates_before = known.counters.get("updates", 0) if known else 0
         process = self.registry.hear(beat, now)
@@ -113,7 +113,7 @@ class Run:
         return process
 
     def set_paused(self, paused: bool) -> None:
-        """Pause or resume the run. This is refused once the run is finishing or stopping."""
+        """Pauses or resumes the run. This is refused once the run is finishing or stopping."""
         if self.phase not in ("running", "paused"):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
         if paused and self.phase == "running":
@@ -124,7 +124,7 @@ class Run:
             self.metrics.event("resumed")
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
-        """Begin to stop the run with this outcome. If it is already stopping, the first outcome stands."""
+        """Begins to stop the run with this outcome. If it is already stopping, the first outcome stands."""
         if self.outcome is None:
             if self.training:
                 self.metrics.record()  # the learners' last losses leave with them
@@ -133,7 +133,7 @@ class Run:
             self.metrics.event(f"stopping: {failure or outcome}", level="warning" if failure else "info")
 
     def tick(self, now: float) -> None:
-        """Advance to the time `now`: expire leases, make the decisions that are due, and save once a second."""
+        """Advances to the time `now`: expires leases, makes the decisions that are due, and saves once a second."""
         elapsed = now - self._now
         self._now = now
         if elapsed > _STALL_SECONDS:  # it was this process that stood still, not the others
@@ -152,7 +152,7 @@ class Run:
             self.database.save(self.state)
 
     def order_writer(self) -> OrderWriter:
-        """Return the object that writes each process's orders for the run as it is now."""
+        """Returns the object that writes each process's orders for the run as it is now."""
         roles: tuple[Role, ...] = ("actor", "learner", "replay")
         modes = dict.fromkeys(roles, _MODES[self.phase])
         if self.phase == "stopping" and self._anyone("actor") and self._now < self._stop_by:
@@ -160,7 +160,7 @@ class Run:
         return OrderWriter(self.state, self.config, modes, self._evaluations.orders())
 
     def close(self) -> None:
-        """Record the last metrics, save the state and write summary.json."""
+        """Records the last metrics, saves the state and writes summary.json."""
         state = self.state
         self.metrics.record()
         self.metrics.close()
@@ -190,7 +190,7 @@ class Run:
             self.metrics.event(f"member {member.number}: {member.failure}", learner.id, "warning")
 
     def _organise(self) -> None:
-        """Evolve, place the processes, check the stop conditions, and schedule evaluations and checkpoints."""
+        """Evolves, places the processes, checks the stop conditions, and schedules evaluations and checkpoints."""
         state = self.state
         evolution = self.config.evolution
         if self.phase == "running":
@@ -221,7 +221,7 @@ class Run:
             self._begin_finishing(training)
 
     def _begin_finishing(self, members: list[Member]) -> None:
-        """Start the last evaluations, unless the run has had them.
+        """Starts the last evaluations, unless the run has had them.
 
         A run that was interrupted at its limit still owes them, so once resumed it waits for a learner and an actor.
         """
@@ -237,7 +237,7 @@ class Run:
                 )
 
     def _schedule(self, member: Member) -> None:
-        """Ask the member's learner for a checkpoint if an evaluation, or else a periodic save, is due."""
+        """Asks the member's learner for a checkpoint if an evaluation, or else a periodic save, is due."""
         steps = self.state.steps_of(member)
         every = self.config.evaluation.every_steps
         member.next_evaluation = min(member.next_evaluation or every, steps + every)

@@ -51,7 +51,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self._save_failure: str | None = None
 
     def send_orders(self) -> None:
-        """Work out every connected process's orders, and send those that have changed."""
+        """Works out every connected process's orders, and sends those that have changed."""
         writer = self._run.order_writer()
         for attendee in self._attendees:
             if (orders := writer.for_process(attendee.process)) != attendee.orders:
@@ -60,7 +60,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
-        """Admit a process, and give it its id, its seed and the config."""
+        """Admits a process, and gives it its id, its seed and the config."""
         run = self._run
         host, _, port = request.address.rpartition(":")
         if host in ("0.0.0.0", "[::]"):
@@ -79,7 +79,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def Attend(self, beats: AsyncIterator[pb.Heartbeat], context: Context) -> AsyncIterator[pb.Orders]:
-        """Take in one process's heartbeats, and stream back its orders whenever they change."""
+        """Takes in one process's heartbeats, and streams back its orders whenever they change."""
         beats = aiter(beats)
         if (first := await anext(beats, None)) is None:
             return
@@ -110,7 +110,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
 
     @answering_errors
     async def DeclareSpec(self, request: pb.DeclareSpecRequest, context: Context) -> pb.DeclareSpecReply:
-        """Check an actor's environment spec against the run's. The first one fixes it."""
+        """Checks an actor's environment spec against the run's. The first one fixes it."""
         self._run.declare_spec(request.incarnation, EnvSpec.from_json(request.spec_json))
         self._wake()
         return pb.DeclareSpecReply()
@@ -119,7 +119,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     async def UploadCheckpoint(
         self, pieces: AsyncIterator[pb.CheckpointPiece], context: Context
     ) -> pb.UploadCheckpointReply:
-        """Receive a learner's checkpoint, and keep it if it is whole and from the current term."""
+        """Receives a learner's checkpoint, and keeps it if it is whole and from the current term."""
         run = self._run
         pieces = aiter(pieces)
         if (header := await anext(pieces, None)) is None:
@@ -149,49 +149,49 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     async def DownloadCheckpoint(
         self, request: pb.CheckpointRequest, context: Context
     ) -> AsyncIterator[pb.CheckpointPiece]:
-        """Stream a checkpoint's file, in pieces."""
+        """Streams a checkpoint's file, in pieces."""
         with self._path(request.checkpoint).open("rb") as file:
             while data := await asyncio.to_thread(file.read, PIECE_BYTES):
                 yield pb.CheckpointPiece(data=data)
 
     @answering_errors
     async def GetCheckpointPolicy(self, request: pb.CheckpointRequest, context: Context) -> data_pb2.Policy:
-        """Return only the policy in a checkpoint, for an actor to evaluate."""
+        """Returns only the policy in a checkpoint, for an actor to evaluate."""
         checkpoint = await asyncio.to_thread(Checkpoint.read, self._path(request.checkpoint), with_state=False)
         return checkpoint.policy.to_message()
 
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusReply:
-        """Return the run's status as JSON."""
+        """Returns the run's status as JSON."""
         return pb.GetStatusReply(status_json=status.describe(self._run).model_dump_json())
 
     @answering_errors
     async def SaveCheckpoint(self, request: pb.SaveCheckpointRequest, context: Context) -> pb.SaveCheckpointReply:
-        """Have every training member save now, and answer when the files are on disk."""
+        """Has every training member save now, and answers when the files are on disk."""
         return pb.SaveCheckpointReply(paths=await self.save_checkpoints())
 
     async def Stop(self, request: pb.StopRequest, context: Context) -> pb.StopReply:
-        """Begin to stop the run, as failed if the request gives a failure and otherwise as interrupted."""
+        """Begins to stop the run, as failed if the request gives a failure and otherwise as interrupted."""
         self.stop(request.failure[-8000:])
         return pb.StopReply()
 
     @answering_errors
     async def SetPaused(self, request: pb.SetPausedRequest, context: Context) -> pb.SetPausedReply:
-        """Pause or resume the run."""
+        """Pauses or resumes the run."""
         self.set_paused(request.paused)
         return pb.SetPausedReply()
 
     def stop(self, failure: str = "") -> None:
-        """Begin to stop the run, for the Stop call or the dashboard."""
+        """Begins to stop the run, for the Stop call or the dashboard."""
         self._run.stop("failed" if failure else "interrupted", failure or None)
         self._wake()
 
     def set_paused(self, paused: bool) -> None:
-        """Pause or resume the run, for the SetPaused call or the dashboard."""
+        """Pauses or resumes the run, for the SetPaused call or the dashboard."""
         self._run.set_paused(paused)
         self._wake()
 
     async def save_checkpoints(self) -> list[str]:
-        """Ask each training member for a checkpoint, wait for them all, and return their paths."""
+        """Asks each training member for a checkpoint, waits for them all, and returns their paths."""
         run = self._run
         wanted = run.population.request_checkpoints()
         if not wanted:
@@ -230,7 +230,7 @@ async def _receive(first: pb.CheckpointPiece, pieces: AsyncIterator[pb.Checkpoin
 
 
 def _check_upload(path: Path, spec_json: str) -> None:
-    """Check that an upload is whole, since a killed learner's stream ends just as a finished one does."""
+    """Checks that an upload is whole, since a killed learner's stream ends just as a finished one does."""
     try:
         description = Checkpoint.read(path, with_state=False).description
     except InputError as error:

@@ -72,6 +72,6 @@ def _check_files(config: Config, copies: Mapping[Part, Path], welcome: pb.Regist
             raise InputError(f"{error}; give a copy with --{part}-file") from None
         if not files.matches(digests[part]):
             raise InputError(
-                f"{path}, or a module that it imports, differs from the run's {part} file; copy the run's {part}.py, "
-                f"with its {part}-modules folder if it has one, and give it with --{part}-file"
+                f"{path} differs from the run's {part} file, or a module that it imports does; copy the run's "
+                f"{part}.py, with its {part}-modules folder if it has one, and give it with --{part}-file"
             )

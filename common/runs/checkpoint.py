@@ -50,18 +50,18 @@ class Checkpoint:
 
     @property
     def trained(self) -> dict[str, list[str]]:
-        """Map each state key that an optimiser trains to the state keys of its target copies."""
+        """Maps each state key that an optimiser trains to the state keys of its target copies."""
         if self.description.trained is None:
             return _trained_in_release_0_1(self.state)
         return self.description.trained
 
     def trained_weights(self) -> Columns:
-        """Return the arrays that an optimiser trains, by their keys in the state."""
+        """Returns the arrays that an optimiser trains, by their keys in the state."""
         trained = self.trained
         return {key: array for key, array in self.state.items() if key in trained}
 
     def with_weights(self, weights: Columns) -> "Checkpoint":
-        """Return a copy with other trained weights, which are keyed as `trained_weights` keys them.
+        """Returns a copy with other trained weights, which are keyed as `trained_weights` keys them.
 
         Each weight's target copies and its policy variable take the new value too. All else stays as it is,
         including policy variables that are not in the state, such as a hyperparameter that the graph reads.
@@ -76,7 +76,7 @@ class Checkpoint:
         return replace(self, policy=replace(self.policy, variables=variables), state=self.state | changed)
 
     def for_member(self, member: int, config: Config, updates: int) -> "Checkpoint":
-        """Return a copy from which another member can carry on, with that member's config and count of updates.
+        """Returns a copy from which another member can carry on, with that member's config and count of updates.
 
         The random stream is left out, so the learner that loads the copy keeps its own.
         """
@@ -86,7 +86,7 @@ class Checkpoint:
         return replace(self, description=description, state=state)
 
     def to_bytes(self) -> bytes:
-        """Return the contents of the checkpoint's file."""
+        """Returns the contents of the checkpoint's file."""
         tensors = {"graph": np.frombuffer(self.policy.graph, np.uint8)}
         tensors |= {f"variables/{name}": array for name, array in self.policy.variables.items()}
         tensors |= {f"state/{name}": array for name, array in self.state.items()}
@@ -95,7 +95,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path, with_state: bool = True) -> "Checkpoint":
-        """Read a checkpoint file, and raise InputError if it is missing, damaged or of a later format.
+        """Reads a checkpoint file, and raises InputError if it is missing, damaged or of a later format.
 
         Without `with_state`, only the description and the policy are loaded, which is enough for acting.
         """
@@ -123,7 +123,7 @@ def _describe(path: Path, text: str) -> Description:
 
 
 def _trained_in_release_0_1(state: Columns) -> dict[str, list[str]]:
-    """Work out `Description.trained` from the names that release 0.1 gave to its state.
+    """Works out `Description.trained` from the names that release 0.1 gave to its state.
 
     There a weight networks/NAME is trained if it has Adam's first moment, optimiser/NAME/mean. Its target copy is
     networks/target_NAME, except that the `views` auxiliary keeps its target projector beside its projector.

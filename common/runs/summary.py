@@ -32,19 +32,19 @@ class Summary(BaseModel):
 
     @classmethod
     def read(cls, directory: RunDirectory) -> Self:
-        """Read the summary that a run left in its directory."""
+        """Reads the summary that a run left in its directory."""
         return cls(run_dir=directory.path, **json.loads(directory.summary.read_text()))
 
     def write(self) -> None:
-        """Write summary.json into the run's directory, atomically."""
+        """Writes summary.json into the run's directory, atomically."""
         write_atomically(RunDirectory(self.run_dir).summary, self.model_dump_json(indent=2, exclude={"run_dir"}) + "\n")
 
 
 def has_finished(directory: RunDirectory) -> bool:
-    """Say whether the run met a stop condition, as opposed to being interrupted or failing."""
+    """Says whether the run met a stop condition, as opposed to being interrupted or failing."""
     return directory.summary.exists() and Summary.read(directory).status in ("solved", "finished")
 
 
 def show_return(value: float) -> str:
-    """Format a return for people. Small ones get two decimals, since some tasks' returns all lie in [0, 1]."""
+    """Formats a return for people. Small ones get two decimals, since some tasks' returns all lie in [0, 1]."""
     return f"{value:,.1f}" if abs(value) >= 10 or not value else f"{value:.2f}"

@@ -33,7 +33,7 @@ class OrderWriter:
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
 
     def for_process(self, process: Process) -> pb.Orders:
-        """Write one process's orders. They hold no work until the environment's spec is known."""
+        """Writes one process's orders. They hold no work until the environment's spec is known."""
         orders = pb.Orders(mode=self._modes[process.role], spec_json=self._state.spec_json)
         member = None if process.member is None else self._state.members[process.member]
         if not self._state.spec_json:
@@ -71,7 +71,7 @@ class OrderWriter:
         )
 
     def _update_limit(self, member: Member) -> int | None:
-        """Give the update at which the member's learner must stop.
+        """Gives the update at which the member's learner must stop.
 
         It is exact for one member. A population's total is known only from heartbeats, so that runs a little over.
         """
@@ -91,7 +91,7 @@ class OrderWriter:
 
 
 def _noise_by_actor(state: RunState, config: Config) -> dict[str, float]:
-    """Give each member's actors a ladder of exploration noise, which decays with the member's steps."""
+    """Gives each member's actors a ladder of exploration noise, which decays with the member's steps."""
     noise = {}
     actors = state.live("actor")
     for member in state.training_members():

@@ -13,7 +13,7 @@ Place = TypeVar("Place", int, str)
 
 
 def live_shards(state: RunState) -> dict[str, Process]:
-    """Map each shard's name to the live server that holds it. If two claim one shard, the newer has it."""
+    """Maps each shard's name to the live server that holds it. If two claim one shard, the newer has it."""
     return {server.shard: server for server in state.live("replay")}
 
 
@@ -51,12 +51,12 @@ def place_tables(state: RunState, expected: int, sharded: bool = True) -> None:
 
 
 def shards_of(state: RunState, table: int) -> dict[str, Process]:
-    """Map the name of each live shard of a table to its server."""
+    """Maps the name of each live shard of a table to its server."""
     return {shard: server for shard, server in live_shards(state).items() if table in state.shards.get(shard, ())}
 
 
 def place_actors(state: RunState, cap: int | None) -> None:
-    """Spread the actors evenly over the training members, at most `cap` each, and then over the shards.
+    """Spreads the actors evenly over the training members, at most `cap` each, and then over the shards.
 
     While no member is training, actors stay where they were, since a learner may come back.
     """
@@ -96,7 +96,7 @@ def _balanced(current: list[Place | None], places: list[Place]) -> list[Place]:
 
 
 def noise_ladder(top: float, bottom: float | None, rungs: int) -> list[float]:
-    """Space `rungs` noise scales geometrically from `top` down to `bottom`, or repeat `top` without a range."""
+    """Spaces `rungs` noise scales geometrically from `top` down to `bottom`, or repeats `top` without a range."""
     if bottom is None or top <= bottom or rungs < 2:
         return [top] * rungs
     return [top * (bottom / top) ** (rung / (rungs - 1)) for rung in range(rungs)]

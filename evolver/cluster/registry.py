@@ -37,20 +37,20 @@ class Registry:
         self._deadlines = {key: now + LEASE_SECONDS for key, process in state.processes.items() if process.alive}
 
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
-        """Admit a process and start its lease. One that registers again gets the same id and seed."""
+        """Admits a process and starts its lease. One that registers again gets the same id and seed."""
         _check_registration(request)
         process = self._state.processes.get(request.incarnation) or self._admit(request)
         self._renew_lease(process, now)
         return process
 
     def find(self, incarnation: str) -> Process:
-        """Return the registered process with this incarnation, or refuse the call."""
+        """Returns the registered process with this incarnation, or refuses the call."""
         if (process := self._state.processes.get(incarnation)) is None:
             raise RefusalError(grpc.StatusCode.NOT_FOUND, "this process is not registered")
         return process
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
-        """Take in a heartbeat's counters and gauges, renew its sender's lease, and return the sender."""
+        """Takes in a heartbeat's counters and gauges, renews its sender's lease, and returns the sender."""
         _check_heartbeat(beat)
         state = self._state
         process = self.find(beat.incarnation)
@@ -69,7 +69,7 @@ class Registry:
         return process
 
     def expire(self, now: float) -> list[Process]:
-        """End the leases that have run out, and return the processes that have thus just fallen silent."""
+        """Ends the leases that have run out, and returns the processes that have thus just fallen silent."""
         overdue = [self._state.processes[key] for key, deadline in self._deadlines.items() if deadline < now]
         silent = [process for process in overdue if process.alive]
         for process in overdue:
@@ -78,7 +78,7 @@ class Registry:
         return silent
 
     def extend_leases(self, seconds: float) -> None:
-        """Add time to every lease, to make up for a stall in which the evolver could hear nobody."""
+        """Adds time to every lease, to make up for a stall in which the evolver could hear nobody."""
         self._deadlines = {key: deadline + seconds for key, deadline in self._deadlines.items()}
 
     def _renew_lease(self, process: Process, now: float) -> None:
@@ -111,7 +111,7 @@ class Registry:
 
 
 def derived_seed(seed: int, *path: int) -> int:
-    """Derive an independent seed for each `path` from the run's seed.
+    """Derives an independent seed for each `path` from the run's seed.
 
     Streams from different paths never overlap, as those from seed and seed + 1 may.
     """

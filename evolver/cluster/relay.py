@@ -31,7 +31,7 @@ class Relay(grpc.aio.ServerInterceptor):
         self._calls: Counter[str] = Counter()
 
     async def intercept_service(self, continuation: Callable[..., Awaitable[Any]], handler_call_details: Any) -> Any:
-        """Forward a call whose metadata names another process, and leave any other to the evolver."""
+        """Forwards a call whose metadata names another process, and leaves any other to the evolver."""
         metadata = dict(handler_call_details.invocation_metadata)
         if RELAY_TO not in metadata:
             return await continuation(handler_call_details)
@@ -60,7 +60,7 @@ class Relay(grpc.aio.ServerInterceptor):
             self._calls[target] -= 1
 
     async def close_unused(self, everything: bool = False) -> None:
-        """Close the idle channels to processes that are gone, or with `everything` all channels."""
+        """Closes the idle channels to processes that are gone, or with `everything` all channels."""
         for target in list(self._channels):
             server = self._state.processes.get(target)
             if everything or not (self._calls[target] or (server and server.alive)):

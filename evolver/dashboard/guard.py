@@ -32,7 +32,7 @@ class Guard:
         self._cookie = f"covey-{self._pass[:8]}"
 
     async def check(self, request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-        """Refuse a request that comes from another site or lacks the token, and answer any other."""
+        """Refuses a request that comes from another site or lacks the token, and answers any other."""
         response = self._refuse_other_sites(request) or await self._ask_for_token(request) or await answer(request)
         response.headers.update(_HEADERS)
         return response

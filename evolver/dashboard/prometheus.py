@@ -47,5 +47,5 @@ def _labelled(name: str, meaning: str, label: str, values: dict[str, float]) -> 
 
 
 def render(status: Status) -> bytes:
-    """Format a status for Prometheus to scrape."""
+    """Formats a status for Prometheus to scrape."""
     return generate_latest(_StatusCollector(status))

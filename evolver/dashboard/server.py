@@ -31,7 +31,7 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(source: Source, listener: socket.socket, security: Security) -> AsyncIterator[None]:
-    """Serve the dashboard on `listener`, in the running event loop, for as long as the context lasts."""
+    """Serves the dashboard on `listener`, in the running event loop, for as long as the context lasts."""
     host, port = listener.getsockname()[:2]
     app = make_app(source, Guard(host, security))
     server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1))
@@ -52,7 +52,7 @@ async def serving(source: Source, listener: socket.socket, security: Security) -
 
 
 def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.socket, security: Security) -> None:
-    """Serve a read-only dashboard for a run's directory, until the process is told to stop."""
+    """Serves a read-only dashboard for a run's directory, until the process is told to stop."""
     if not (directory.config.is_file() and directory.database.is_file()):
         raise InputError(f"{directory.path} is not the directory of a run that has started")
 

@@ -37,16 +37,16 @@ class Evaluations:
         self._requests: dict[int, int] = {}  # the checkpoint request that each member's evaluation awaits
 
     def is_busy(self, member: Member) -> bool:
-        """Say whether the member has an evaluation under way."""
+        """Says whether the member has an evaluation under way."""
         return member.number in self._requests or member.number in self.jobs
 
     def begin(self, member: Member) -> None:
-        """Start an evaluation, by asking the member's learner for a checkpoint."""
+        """Starts an evaluation, by asking the member's learner for a checkpoint."""
         member.request += 1
         self._requests[member.number] = member.request
 
     def on_checkpoint(self, member: Member, checkpoint: SavedCheckpoint | None) -> None:
-        """Make a job of the checkpoint if an evaluation awaited it. With None, for a failed save, drop the request."""
+        """Makes a job of the checkpoint if an evaluation awaited it. None, for a failed save, drops the request."""
         awaited = self._requests.get(member.number)
         if awaited is None or member.answered < awaited:
             return
@@ -63,7 +63,7 @@ class Evaluations:
             self._add(job)
 
     def assign_actors(self) -> None:
-        """Give a free actor to each job that lacks a live one, preferring the member's own actors."""
+        """Gives a free actor to each job that lacks a live one, preferring the member's own actors."""
         actors = {actor.incarnation: actor for actor in self._state.live("actor") if actor.declared}
         busy = Counter(job.actor for job in self.jobs.values())
         for member, job in self.jobs.items():
@@ -74,7 +74,7 @@ class Evaluations:
                 busy[job.actor] += 1
 
     def orders(self) -> dict[str | None, pb.EvaluationJob]:
-        """Return each job as an order, keyed by its actor's incarnation."""
+        """Returns each job as an order, keyed by its actor's incarnation."""
         return {
             job.actor: pb.EvaluationJob(
                 id=job.id,
@@ -86,7 +86,7 @@ class Evaluations:
         }
 
     def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | None:
-        """Turn an actor's result into a score, and start a confirming job if the score meets `stop.return`.
+        """Turns an actor's result into a score, and starts a confirming job if the score meets `stop.return`.
 
         This returns None if no job awaits the result, or if the actor gave the job up.
         """
@@ -114,12 +114,12 @@ class Evaluations:
         return score
 
     def needs_confirming(self, score: Score) -> bool:
-        """Say whether a score meets `stop.return` but has yet to be checked on fresh episodes."""
+        """Says whether a score meets `stop.return` but has yet to be checked on fresh episodes."""
         target = self._config.stop.return_
         return target is not None and score.mean >= target and not score.confirming
 
     def solves(self, score: Score | None) -> bool:
-        """Say whether a confirming score beats `stop.return` by `confirm_margin` standard errors."""
+        """Says whether a confirming score beats `stop.return` by `confirm_margin` standard errors."""
         target = self._config.stop.return_
         margin = self._config.evaluation.confirm_margin
         if score is None or target is None:

@@ -37,7 +37,7 @@ class ExploitStep:
     seed: int
 
     def write(self, path: Path, config: Config) -> None:
-        """Write the checkpoint that the member restarts from. This touches only files, so any thread can run it."""
+        """Writes the checkpoint that the member restarts from. This touches only files, so any thread can run it."""
         parents = [Checkpoint.read(parent.path) for parent in self.parents]
         child = parents[0]
         if len(parents) > 1:
@@ -60,16 +60,16 @@ class Evolution:
         self._database = database
 
     def draw_hyperparameters(self) -> search.Hyperparameters:
-        """Draw a new member's hyperparameters from the search space."""
+        """Draws a new member's hyperparameters from the search space."""
         return search.draw(self._config, self._state.choice_counts, self._random())
 
     def start_from_elites(self, member: Member) -> None:
-        """Plan for a member that joins late to inherit from the elites, if there are any yet."""
+        """Plans for a member that joins late to inherit from the elites, if there are any yet."""
         if parents := self._parents_among(self._state.elites):
             self._plan(member, "joined", parents, member.hyperparameters)
 
     def advance(self) -> Generation | None:
-        """Plan restarts for diverged members, and run a generation if one is due. Return that generation."""
+        """Plans restarts for diverged members, and runs and returns a generation if one is due."""
         if self._config.evolution.method == "none":
             return None
         for member in self._state.members:
@@ -80,7 +80,7 @@ class Evolution:
         return self._run_generation(ranking) if ranking and not self.exploit_steps else None
 
     def _ranking(self) -> list[Fitness] | None:
-        """Rank the members, the best first, or return None if no generation is due.
+        """Ranks the members, the best first, or returns None if no generation is due.
 
         A generation does not wait for members that have diverged, or that lack a learner or actors.
         """
@@ -131,7 +131,7 @@ class Evolution:
         return generation
 
     def _revive(self, member: Member) -> None:
-        """Restart a diverged member from the elites, or else from the best healthy member, or else afresh."""
+        """Restarts a diverged member from the elites, or else from the best healthy member, or else afresh."""
         scored = sorted((each for each in self._state.members if each.scores), key=lambda each: -each.scores[-1].mean)
         parents = self._parents_among(self._state.elites) or self._parents_among([each.number for each in scored])[:1]
         inherited = self._state.members[parents[0].member].hyperparameters if parents else {}

@@ -38,7 +38,7 @@ class Population:
         self._fit_members_to_config()
 
     def place_learners(self) -> None:
-        """Give each spare learner a member that lacks one, or a new member if there is room for one.
+        """Gives each spare learner a member that lacks one, or a new member if there is room for one.
 
         Until a spare takes a member over, its old learner may still come back to it.
         """
@@ -51,18 +51,18 @@ class Population:
                 self._hand_over(self._new_member(members), spare)
 
     def evolve(self) -> None:
-        """Let evolution make the decisions that are due, and announce any new generation."""
+        """Lets evolution make the decisions that are due, and announces any new generation."""
         if generation := self.evolution.advance():
             ranking = ", ".join(f"{member} ({show_return(fitness)})" for member, fitness in generation.fitness.items())
             self._metrics.event(f"generation {generation.number} ranks members {ranking}")
 
     def reserve_checkpoint(self, member: int) -> SavedCheckpoint:
-        """Choose the id and path of a member's next checkpoint. Nothing is written yet."""
+        """Chooses the id and path of a member's next checkpoint. Nothing is written yet."""
         self._state.last_checkpoint += 1
         return self._checkpoints.directory.new_checkpoint(self._state.last_checkpoint, member, self._state.env_steps)
 
     def complete_exploit_step(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
-        """Restart a member as an exploit step decided, in a new term.
+        """Restarts a member as an exploit step decided, in a new term.
 
         `saved` is the checkpoint that was written for it, or None if it has no parents and starts afresh.
         """
@@ -81,14 +81,14 @@ class Population:
         self._begin_term(member, saved.id if saved else None)
 
     def current_member(self, number: int, version: Version) -> Member:
-        """Return the member that a learner speaks for, and refuse a version from a term that is over."""
+        """Returns the member that a learner speaks for, and refuses a version from a term that is over."""
         members = self._state.members
         if number >= len(members) or members[number].epoch != version.epoch or members[number].condition == "retired":
             raise RefusalError(grpc.StatusCode.ABORTED, f"member {number} is not in term {version.epoch}")
         return members[number]
 
     def keep_checkpoint(self, upload: Path, member: Member, version: Version, request: int) -> SavedCheckpoint:
-        """Make an upload the member's newest checkpoint, and prune its older ones.
+        """Makes an upload the member's newest checkpoint, and prunes its older ones.
 
         `upload` must be a whole, checked file in the checkpoints' folder.
         """
@@ -108,7 +108,7 @@ class Population:
         return saved
 
     def acknowledge_request(self, member: Member, request: int, saved: SavedCheckpoint | None) -> None:
-        """Note that the member's learner has answered a request for a checkpoint.
+        """Notes that the member's learner has answered a request for a checkpoint.
 
         `saved` is None if the file could not be written. Training then goes on, and the next save is tried when it is
         due.
@@ -117,14 +117,14 @@ class Population:
         self.evaluations.on_checkpoint(member, saved)
 
     def request_checkpoints(self) -> dict[int, int]:
-        """Ask every training member for a checkpoint, and return the request number for each."""
+        """Asks every training member for a checkpoint, and returns the request number for each."""
         members = self._state.training_members()
         for member in members:
             member.request += 1
         return {member.number: member.request for member in members}
 
     def take_score(self, score: Score) -> None:
-        """Credit a score to its member and announce it. If it is the best so far, its checkpoint becomes `best`."""
+        """Credits a score to its member and announces it. If it is the best so far, its checkpoint becomes `best`."""
         state = self._state
         member = state.members[score.member]
         if score.epoch == member.epoch:  # otherwise it was earned by weights that the member no longer has

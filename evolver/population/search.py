@@ -16,7 +16,7 @@ ChoiceCounts = Mapping[str, Mapping[float, int]]
 
 
 def draw(config: Config, counts: ChoiceCounts, random: Generator) -> Hyperparameters:
-    """Draw a value for each key of the search space. Choices that the elites have held are more likely."""
+    """Draws a value for each key of the search space. Choices that the elites have held are more likely."""
     return {
         key: _draw(rule, config.is_whole(key), counts.get(key, {}), random)
         for key, rule in config.evolution.search.items()
@@ -26,7 +26,7 @@ def draw(config: Config, counts: ChoiceCounts, random: Generator) -> Hyperparame
 def mutate(
     config: Config, hyperparameters: Hyperparameters, counts: ChoiceCounts, random: Generator
 ) -> Hyperparameters:
-    """Move each hyperparameter up or down a little, or with probability `evolution.redraw` draw it afresh.
+    """Moves each hyperparameter up or down a little, or with probability `evolution.redraw` draws it afresh.
 
     This is the explore half of population-based training.
     """
@@ -39,7 +39,7 @@ def mutate(
 
 
 def count_choices(config: Config, counts: ChoiceCounts, elites: list[Hyperparameters]) -> dict[str, dict[float, int]]:
-    """Return `counts` with the choices of this generation's elites added."""
+    """Returns `counts` with the choices of this generation's elites added."""
     updated = {}
     for key, rule in config.evolution.search.items():
         if rule.choice:

@@ -21,7 +21,7 @@ class Fitness(NamedTuple):
 
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Fitness":
-        """Average one member's scores, taking their errors to be independent."""
+        """Averages one member's scores, taking their errors to be independent."""
         error = math.hypot(*(score.standard_error for score in scores)) / len(scores)
         return cls(scores[0].member, statistics.fmean(score.mean for score in scores), error)
 
@@ -36,7 +36,7 @@ class Selection(NamedTuple):
 
 
 def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -> Selection:
-    """Pair each of the worst members with one of the best, at random. `ranking` has the best first.
+    """Pairs each of the worst members with one of the best, at random. `ranking` has the best first.
 
     This is truncation selection (Jaderberg et al. 2017, "Population Based Training of Neural Networks"), except that a
     member is replaced only if the gap in fitness exceeds its standard error.
@@ -51,14 +51,14 @@ def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -
 
 
 def select_cem(ranking: Sequence[Fitness], fraction: float) -> Selection:
-    """Keep the best members as elites, and make them the parents of all the others (the cross-entropy method)."""
+    """Keeps the best members as elites, and makes them the parents of all the others (the cross-entropy method)."""
     count = max(2, round(len(ranking) * fraction))
     elites = [fitness.member for fitness in ranking[:count]]
     return Selection(elites, {fitness.member: elites for fitness in ranking[count:]})
 
 
 def draw_weights(elites: Sequence[Columns], max_std: float, random: Generator) -> Columns:
-    """Draw each weight from a Gaussian with the elites' mean and std. The std is capped at `max_std`."""
+    """Draws each weight from a Gaussian with the elites' mean and std. The std is capped at `max_std`."""
     drawn = {}
     for key in elites[0]:
         weights = np.stack([elite[key] for elite in elites])

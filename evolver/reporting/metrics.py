@@ -74,20 +74,20 @@ class Metrics:
         self._next_point = 0.0
 
     def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
-        """Log a line, and store it for the status and the dashboard."""
+        """Logs a line, and stores it for the status and the dashboard."""
         prefix = "" if source == "evolver" else f"{source}: "
         log.log(logging.WARNING if level == "warning" else logging.INFO, "%s%s", prefix, text)
         self._database.add_event(level, source, text)
 
     def add_training(self, member: int, episodes: pb.Episodes) -> None:
-        """Count training episodes that have ended towards the member's next point."""
+        """Counts training episodes that have ended towards the member's next point."""
         self._training[member]["train/return"].add(episodes.returns)
         self._training[member]["train/length"].add(episodes.lengths)
         self._training[member]["train/success"].add(episodes.successes)
         self._recent_returns[member].extend(episodes.returns)
 
     def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
-        """Count the statistics that an environment reported towards the member's next point."""
+        """Counts the statistics that an environment reported towards the member's next point."""
         for each in reported:
             if each.name in self._statistic_names or len(self._statistic_names) < MAX_REPORTED:
                 self._statistic_names.add(each.name)
@@ -95,7 +95,7 @@ class Metrics:
                 self._statistics[member][each.name] = (total + each.total, count + each.count)
 
     def add_learner_gauges(self, member: int, gauges: Mapping[str, float], updates: float) -> None:
-        """Count one heartbeat's gauges, which are means over `updates` updates, towards the member's next point."""
+        """Counts one heartbeat's gauges, which are means over `updates` updates, towards the member's next point."""
         if updates <= 0:
             return
         means = self._learner_means[member]
@@ -104,7 +104,7 @@ class Metrics:
                 means.setdefault(name, _WeightedMean()).add(value, updates)
 
     def add_evaluation(self, score: Score, episodes: pb.Episodes) -> None:
-        """Write an evaluation's points at once, at the step at which its checkpoint was taken."""
+        """Writes an evaluation's points at once, at the step at which its checkpoint was taken."""
         kind = "confirmation" if score.confirming else "eval"
         returns = _Spread()
         lengths = _Spread()
@@ -116,7 +116,7 @@ class Metrics:
         self._write(values, score.member, score.env_steps)
 
     def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
-        """Write a learner's pictures to TensorBoard."""
+        """Writes a learner's pictures to TensorBoard."""
         for picture in pictures:
             event = Event(wall_time=time.time(), step=self._state.env_steps)
             image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
@@ -124,11 +124,11 @@ class Metrics:
             self._to_tensorboard(event, member)
 
     def train_return(self, member: int) -> float | None:
-        """Return the mean of the member's last 20 training returns, or None before the first."""
+        """Returns the mean of the member's last 20 training returns, or None before the first."""
         return statistics.fmean(returns) if (returns := self._recent_returns[member]) else None
 
     def rate(self, counter: str, process: str = "run") -> float:
-        """Return how much a process's counter grew per second, over the last few seconds.
+        """Returns how much a process's counter grew per second, over the last few seconds.
 
         The process `run` stands for the sums over all processes, and also has the counter `env_steps`.
         """
@@ -141,18 +141,18 @@ class Metrics:
         return max(0, after[process].get(counter, 0) - before.get(process, {}).get(counter, 0)) / (now - then)
 
     def policy_lag(self, process: str = "run") -> float | None:
-        """Return how many updates behind actors' policies were, on average, when they were replaced."""
+        """Returns how many updates behind actors' policies were, on average, when they were replaced."""
         changes = self.rate("policy_changes", process)
         return self.rate("policy_lag_total", process) / changes if changes else None
 
     def replay_fill(self) -> float | None:
-        """Return the share of the replay servers' capacity that is in use, or None if they report none."""
+        """Returns the share of the replay servers' capacity that is in use, or None if they report none."""
         servers = self._state.live("replay")
         capacity = sum(server.gauges.get("capacity", 0) for server in servers)
         return sum(server.gauges.get("rows", 0) for server in servers) / capacity if capacity else None
 
     def sample(self, now: float, record: bool) -> None:
-        """Note the counters for `rate`, and with `record` write points if they are due. Call it once a second."""
+        """Notes the counters for `rate`, and with `record` writes points if they are due. Call it once a second."""
         state = self._state
         counters = {process.id: dict(process.counters) for process in state.processes.values() if process.alive}
         self._history.append((now, counters | {"run": state.counters | {"env_steps": state.env_steps}}))
@@ -161,7 +161,7 @@ class Metrics:
             self.record()
 
     def record(self) -> None:
-        """Write one point of each series, from what has been reported since the last."""
+        """Writes one point of each series, from what has been reported since the last."""
         state = self._state
         overall = {
             "speed/steps_per_second": self.rate("env_steps"),
@@ -175,12 +175,12 @@ class Metrics:
             self._write(values, member.number, state.env_steps)
 
     def close(self) -> None:
-        """Flush and close the TensorBoard files."""
+        """Flushes and closes the TensorBoard files."""
         for writer in self._writers.values():
             writer.close()
 
     def _take_learner_values(self, member: Member) -> dict[str, float]:
-        """Give each gauge's mean since the last point, or its latest value if no update has come since."""
+        """Gives each gauge's mean since the last point, or its latest value if no update has come since."""
         learner = self._state.learner_of(member)
         values = dict(learner.gauges) if learner else {}
         for name, weighted in self._learner_means.pop(member.number, {}).items():
@@ -188,7 +188,7 @@ class Metrics:
         return {f"learner/{name}": value for name, value in values.items()}
 
     def _take_actor_values(self, member: Member) -> dict[str, float]:
-        """Summarise the training episodes and the environment's statistics since the last point."""
+        """Summarises the training episodes and the environment's statistics since the last point."""
         values = {}
         for name, spread in self._training.pop(member.number, {}).items():
             if name != "train/success":

@@ -86,7 +86,7 @@ class Status(BaseModel):
 
 
 def describe(run: Run) -> Status:
-    """Take the run's status as it is now."""
+    """Takes the run's status as it is now."""
     state = run.state
     metrics = run.metrics
     members = [_member(run, member) for member in state.members]
@@ -122,7 +122,7 @@ def describe(run: Run) -> Status:
 
 
 def member_state(condition: Condition, *, has_learner: bool, gets_data: bool, run_is_over: bool) -> MemberState:
-    """Give what the API calls a member's `state`: its condition, or for a healthy member what it lacks."""
+    """Gives what the API calls a member's `state`: its condition, or for a healthy member what it lacks."""
     if condition != "healthy":
         return condition
     if run_is_over:  # its processes were told to leave, so it lacks nothing
@@ -167,7 +167,7 @@ def _process(run: Run, process: Process) -> ProcessStatus:
 
 
 def _progress(run: Run) -> tuple[float | None, float | None]:
-    """Return the share of the nearest limit that is done, and an estimate of the seconds left."""
+    """Returns the share of the nearest limit that is done, and an estimate of the seconds left."""
     state = run.state
     stop = run.config.stop
     limits = [
@@ -182,7 +182,7 @@ def _progress(run: Run) -> tuple[float | None, float | None]:
 
 
 def _bottleneck(run: Run) -> Bottleneck | None:
-    """Name the role that limits the run's speed.
+    """Names the role that limits the run's speed.
 
     An idle learner is waiting either for the rate limiter, and so for actors, or for batches that are on their way.
     """

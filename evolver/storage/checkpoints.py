@@ -26,25 +26,25 @@ class CheckpointStore:
         self.last_id = max((checkpoint.id for checkpoint in found), default=0)
 
     def path(self, checkpoint: int) -> Path | None:
-        """Return the file of the checkpoint with this id, or None if there is none."""
+        """Returns the file of the checkpoint with this id, or None if there is none."""
         if checkpoint == INITIAL and self.directory.initial_weights.exists():
             return self.directory.initial_weights
         return self.saved[checkpoint].path if checkpoint in self.saved else None
 
     def latest(self, member: int) -> SavedCheckpoint | None:
-        """Return a member's newest checkpoint, or None if it has none."""
+        """Returns a member's newest checkpoint, or None if it has none."""
         return next((checkpoint for checkpoint in reversed(self.saved.values()) if checkpoint.member == member), None)
 
     def add(self, checkpoint: SavedCheckpoint) -> None:
-        """Index a checkpoint whose file is already in place."""
+        """Indexes a checkpoint whose file is already in place."""
         self.saved[checkpoint.id] = checkpoint
 
     def name(self, checkpoint: int, name: str) -> None:
-        """Link a checkpoint under a fixed name, such as `best` or `latest`."""
+        """Links a checkpoint under a fixed name, such as `best` or `latest`."""
         link_atomically(self.directory.named_checkpoint(name), self.saved[checkpoint].path)
 
     def prune(self, member: int, keep: int, in_use: Collection[int | None]) -> None:
-        """Delete a member's checkpoints, except for the newest `keep` and those whose ids are `in_use`."""
+        """Deletes a member's checkpoints, except for the newest `keep` and those whose ids are `in_use`."""
         own = [checkpoint for checkpoint in self.saved.values() if checkpoint.member == member]
         for checkpoint in own[: max(0, len(own) - keep)]:
             if checkpoint.id not in in_use:

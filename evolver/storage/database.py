@@ -102,32 +102,32 @@ class Database:
             raise InputError(f"cannot open {path}: {error}") from error
 
     def load(self) -> RunState:
-        """Read the run's state, which is empty for a new run."""
+        """Reads the run's state, which is empty for a new run."""
         return RunState.model_validate_json(self.document("state") or "{}")
 
     def save(self, state: RunState) -> None:
-        """Store the run's state, and commit it with every write since the last save."""
+        """Stores the run's state, and commits it with every write since the last save."""
         self.put_document("state", state)
         self._connection.commit()
 
     def document(self, name: str) -> str | None:
-        """Return the JSON that is stored under this name, if any."""
+        """Returns the JSON that is stored under this name, if any."""
         row = self._connection.execute("SELECT json FROM documents WHERE name = ?", (name,)).fetchone()
         return row[0] if row else None
 
     def put_document(self, name: str, document: BaseModel) -> None:
-        """Store a model as JSON under this name, in place of any earlier one."""
+        """Stores a model as JSON under this name, in place of any earlier one."""
         self._connection.execute("INSERT OR REPLACE INTO documents VALUES (?, ?)", (name, document.model_dump_json()))
 
     def add_event(self, level: Level, source: str, text: str) -> None:
-        """Append an event, and drop the oldest once there are too many."""
+        """Appends an event, and drops the oldest once there are too many."""
         added = self._connection.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?)", (time.time(), level, source, text)
         )
         self._connection.execute("DELETE FROM events WHERE id <= ?", ((added.lastrowid or 0) - _KEPT_EVENTS,))
 
     def recent_events(self, count: int) -> list[Event]:
-        """List the last `count` events, plus the latest warnings, which routine events would push out."""
+        """Lists the last `count` events, plus the latest warnings, which routine events would push out."""
         query = """
             SELECT * FROM (SELECT * FROM events ORDER BY id DESC LIMIT ?)
             UNION SELECT * FROM (SELECT * FROM events WHERE level = 'warning' ORDER BY id DESC LIMIT 10) ORDER BY id
@@ -136,26 +136,26 @@ class Database:
         return [Event(**dict(zip(Event.model_fields, row, strict=True))) for row in rows]
 
     def add_generation(self, generation: Generation) -> None:
-        """Append the record of a generation."""
+        """Appends the record of a generation."""
         self._connection.execute("INSERT INTO generations VALUES (NULL, ?)", (generation.model_dump_json(),))
 
     def add_lineage_record(self, record: LineageRecord) -> None:
-        """Append the record of a member's start."""
+        """Appends the record of a member's start."""
         stored = record.model_dump_json(exclude={"hyperparameters"})  # on disk they are `settings`
         self._connection.execute("INSERT INTO lineage VALUES (NULL, ?)", (stored,))
 
     def generations(self, skip: int, limit: int) -> list[Generation]:
-        """List up to `limit` generations, leaving out the oldest `skip`."""
+        """Lists up to `limit` generations, leaving out the oldest `skip`."""
         rows = self._connection.execute("SELECT json FROM generations WHERE id > ? ORDER BY id LIMIT ?", (skip, limit))
         return [Generation.model_validate_json(text) for (text,) in rows]
 
     def lineage(self, skip: int, limit: int) -> list[LineageRecord]:
-        """List up to `limit` lineage records, leaving out the oldest `skip`."""
+        """Lists up to `limit` lineage records, leaving out the oldest `skip`."""
         rows = self._connection.execute("SELECT json FROM lineage WHERE id > ? ORDER BY id LIMIT ?", (skip, limit))
         return [LineageRecord.model_validate_json(text) for (text,) in rows]
 
     def add_points(self, values: Mapping[str, float], member: int, env_steps: int, seconds: float) -> None:
-        """Append one point to each named series of a member, and create any series that is new."""
+        """Appends one point to each named series of a member, and creates any series that is new."""
         grow = """
             INSERT INTO series VALUES (NULL, ?, ?, 1) ON CONFLICT (name, member) DO UPDATE SET points = points + 1
             RETURNING id, points - 1
@@ -165,12 +165,12 @@ class Database:
             self._connection.execute("INSERT INTO points VALUES (?, ?, ?, ?, ?)", (*place, env_steps, seconds, value))
 
     def series(self) -> list[Series]:
-        """List every series, by name and then by member."""
+        """Lists every series, by name and then by member."""
         rows = self._connection.execute("SELECT * FROM series ORDER BY name, member")
         return [Series(**dict(zip(Series.model_fields, row, strict=True))) for row in rows]
 
     def positions(self, series: Series, axis: Axis, start: float, end: float) -> range:
-        """Find the positions of the points from `start` to `end` on an axis, inclusive.
+        """Finds the positions of the points from `start` to `end` on an axis, inclusive.
 
         This is a binary search, so a long series costs little more than a short one.
         """
@@ -183,7 +183,7 @@ class Database:
         return range(bisect.bisect_left(whole, start, key=coordinate), bisect.bisect_right(whole, end, key=coordinate))
 
     def points(self, series: Series, positions: list[int]) -> list[tuple[int, float, float]]:
-        """Return (env_steps, seconds, value) for each of these positions in a series."""
+        """Returns (env_steps, seconds, value) for each of these positions in a series."""
         query = """
             SELECT env_steps, seconds, value FROM points
             WHERE series = ? AND position IN (SELECT value FROM json_each(?)) ORDER BY position
@@ -191,5 +191,5 @@ class Database:
         return self._connection.execute(query, (series.id, json.dumps(positions))).fetchall()
 
     def close(self) -> None:
-        """Close the file. Writes since the last `save` are lost."""
+        """Closes the file. Writes since the last `save` are lost."""
         self._connection.close()

@@ -77,7 +77,7 @@ class Score(BaseModel):
     hyperparameters: _StoredHyperparameters = {}
 
     def ranking_key(self, best_by: str) -> tuple[float, float]:
-        """Order scores as `evaluation.best_by` asks: by mean return, or by success rate and then mean return."""
+        """Orders scores as `evaluation.best_by` asks: by mean return, or by success rate and then mean return."""
         if best_by == "success":
             return self.success_rate or 0, self.mean
         return 0, self.mean
@@ -131,17 +131,17 @@ class Member(BaseModel):
         return "healthy"
 
     def diverge(self, failure: str) -> None:
-        """Mark a healthy member as diverged, with the learner's account of what went wrong."""
+        """Marks a healthy member as diverged, with the learner's account of what went wrong."""
         if self.condition != "healthy":
             raise ValueError(f"a member that is {self.condition} cannot diverge")
         self.failure = failure
 
     def recover(self) -> None:
-        """Forget any divergence, since the member is about to start again. A retired member stays retired."""
+        """Forgets any divergence, since the member is about to start again. A retired member stays retired."""
         self.failure = None
 
     def retire(self) -> None:
-        """Take the member out of the population for good. Its last score is kept for the status."""
+        """Takes the member out of the population for good. Its last score is kept for the status."""
         self.retired = True
         self.learner = None
         self.scores = self.scores[-1:]
@@ -189,30 +189,30 @@ class RunState(BaseModel):
         return sum(member.updates for member in self.members)
 
     def live(self, role: Role) -> list[Process]:
-        """List the processes of one role that hold a lease."""
+        """Lists the processes of one role that hold a lease."""
         return [process for process in self.processes.values() if process.alive and process.role == role]
 
     def steps_of(self, member: Member) -> int:
-        """Count the environment steps stored in the member's table."""
+        """Counts the environment steps stored in the member's table."""
         return self.inserted.get(member.table, 0)
 
     def current_members(self) -> list[Member]:
-        """List the members that have not retired."""
+        """Lists the members that have not retired."""
         return [member for member in self.members if member.condition != "retired"]
 
     def training_members(self) -> list[Member]:
-        """List the healthy members that have a live learner. There are none until the environment's spec is known."""
+        """Lists the healthy members that have a live learner. There are none until the environment's spec is known."""
         if not self.spec_json:
             return []
         return [member for member in self.members if member.condition == "healthy" and self.learner_of(member)]
 
     def retire(self, member: Member) -> None:
-        """Retire a member and free its learner, which can then take a new member."""
+        """Retires a member and frees its learner, which can then take a new member."""
         if learner := self.processes.get(member.learner or ""):
             learner.member = None
         member.retire()
 
     def learner_of(self, member: Member) -> Process | None:
-        """Return the member's learner, or None if it has no live one."""
+        """Returns the member's learner, or None if it has no live one."""
         learner = self.processes.get(member.learner or "")
         return learner if learner and learner.alive else None
