@@ -12,6 +12,7 @@ from common.files import check_writable, path_from_variable, user_path
 from common.rpc.server import listen
 from common.runs.directory import user_run_path
 from common.runs.summary import Summary
+from common.runs.user_files import named_files
 from covey.local.inspection import check_environment, check_start, check_user_code
 from covey.local.launcher import Launcher
 from covey.local.supervisor import Supervisor
@@ -53,7 +54,9 @@ def train(
         raise InputError("the Unity editor is one instance, so it serves one actor and one member")
     if not resume:
         check_start(plan.config, layout)
-    check_user_code(plan.config, layout, plan.user_files)
+    if plan.user_files:
+        kept = named_files(plan.config).keys() - plan.user_files.keys()
+        check_user_code(plan.config, layout, {part: plan.directory.user_file(part) for part in kept})
     if dump_file:
         check_writable(dump_file)
     if dashboard_port:

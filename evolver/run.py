@@ -79,6 +79,9 @@ class Run:
         process = self.registry.register(request, now)
         if not known:
             self.metrics.event(f"joined from {process.host}", process.id)
+            if not request.config_revision and (keys := self.config.newer_keys_in_use()):
+                advice = f"it seems to run release 0.1, which cannot read {keys[0]}; upgrade it"
+                self.metrics.event(advice, process.id, "warning")
         return process
 
     def declare_spec(self, incarnation: str, spec: EnvSpec) -> None:

@@ -24,8 +24,9 @@ class UserCode:
         self, config: Config, copies: Mapping[Part, Path] | None = None, algorithm: type[Algorithm] | None = None
     ) -> None:
         """`copies` are read in place of the files that the config names. `algorithm` stands for such a file."""
-        self.paths = {part: (copies or {}).get(part, named) for part, named in named_files(config).items()}
-        self.files = {part: load_file(path, part) for part, path in self.paths.items()}
+        originals = named_files(config)
+        self.paths = {part: (copies or {}).get(part, original) for part, original in originals.items()}
+        self.files = {part: load_file(path, part, originals[part]) for part, path in self.paths.items()}
         if "algorithm" in self.files:
             algorithm = find_algorithm(self.files["algorithm"].module, config.algorithm.name)
         self.algorithm = algorithm

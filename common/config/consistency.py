@@ -33,6 +33,12 @@ def config_warnings(config: Config) -> Iterator[str]:
             f"{needs.batch_size * needs.window.trained:,} steps, where each actor's rollout has "
             f"{needs.rollout_steps:,}; to give it in steps, set algorithm.minibatch_size instead"
         )
+    round_steps = needs.rollout_steps * config.actor.count
+    if (values.get("minibatch_size") or 0) > round_steps:
+        yield (
+            f"algorithm.minibatch_size ({values['minibatch_size']:,}) is more than the {round_steps:,} steps in a "
+            f"round of actor.count ({config.actor.count}) actors, so the rest of each minibatch is padding"
+        )
     target_entropy = values.get("target_entropy") if "initial_temperature" in values else None
     if target_entropy is not None and target_entropy < _LOOKS_LIKE_A_TOTAL:
         yield (

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from common.config.environments import WrapperConfig
 from common.config.evolution import Normal, Rule
-from common.config.foreign_names import FOREIGN_NAMES
+from common.config.foreign_names import FOREIGN_NAMES, FOREIGN_VALUES
 from common.config.keys import Keys, canonical_name, keys_of
 from common.config.layers import Layer
 from common.config.values import Section
@@ -29,7 +29,8 @@ def check_kinds(layer: Layer) -> None:
             problem = f"{section}.{key} is empty; choose from {', '.join(kinds)}"
         else:
             name = shorten(choose(values))
-            problem = f"unknown {section}.{key} {name!r}; {suggest(name, kinds)}"
+            advice = FOREIGN_VALUES.get((key, name)) or suggest(name, kinds)
+            problem = f"unknown {section}.{key} {name!r}; {advice}"
         raise InputError(_located(problem, [section, key], layer.origins))
 
 
@@ -77,6 +78,11 @@ def _describe(problem: ErrorDetails, key: str) -> str:
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if isinstance(given, dict) and problem["type"] == "value_error":
         return f"{key}: {message}" if key else message
+    if isinstance(given, str) and (advice := FOREIGN_VALUES.get((key.rpartition(".")[2], given))):
+        message = f"cannot be that; {advice}"
+    if key.startswith("network.hidden") and isinstance(given, dict):
+        message = "must be one list of sizes, for all the networks; to size them apart, give a network.file"
+        key = "network.hidden"
     if key.endswith("learning_rate") and str(given).startswith("lin_"):
         message = "must be a number; for a falling rate, also set algorithm.anneal_updates"
     return f"{key} {message[:1].lower()}{message[1:]} (got {_shown(given)})"

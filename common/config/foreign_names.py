@@ -47,3 +47,9 @@ ADVICE = {
 }
 
 FOREIGN_NAMES = {name: advice for names, advice in ADVICE.items() for name in names.split()}
+
+FOREIGN_VALUES = {
+    ("name", "td3"): "TD3 is an example of your own algorithm: set algorithm.file to a copy of examples/td3.py",
+    ("target_entropy", "auto"): "leave it out, since the default of -1 for each dimension is the same",
+}
+"""By a key's name within its section, and its value."""

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from common.config.algorithms import ALGORITHMS, AlgorithmConfig, algorithm_name
 from common.config.environments import BUILT_IN_PLAYERS
 from common.config.evolution import dotted_rules
-from common.config.keys import Keys, canonical_name, keys_of
-from common.config.variants import SECTIONS, section_class
+from common.config.keys import Keys, canonical_name
+from common.config.switching import first_choice, inherit
+from common.config.variants import SECTIONS
 from common.config.yaml_text import MAX_KEY_LENGTH
 from common.errors import InputError, shorten
 from common.files import user_path
@@ -51,26 +51,12 @@ def merge(layers: Sequence[Layer], own_keys: Keys | None = None) -> Layer:
     `own_keys` are those of the algorithm in `algorithm.file`, if there is one and they are known.
     """
     merged = Layer()
+    if first := first_choice([layer.section("algorithm") for layer in layers], own_keys):
+        position, choice = first
+        chooser = layers[position]
+        merged = _laid_over(merged, Layer({"algorithm": choice}, chooser.origins, chooser.folder), own_keys)
     for layer in layers:
-        earlier, later, origins = dict(merged.values), dict(layer.values), merged.origins | layer.origins
-        keys = {}
-        for name in SECTIONS:
-            inherited, keys[name] = _inherited(name, merged.section(name), layer.section(name), own_keys)
-            given = _tidied(name, layer, keys[name], origins)
-            if merged.section(name):
-                inherited = _tidied(name, Layer({name: inherited}, merged.origins), keys[name], origins)
-                replaced = {keys[name][key].replaces for key in given.keys() & keys[name].keys() if given[key]}
-                earlier[name] = {key: value for key, value in inherited.items() if key not in replaced}
-            if given:
-                later[name] = given
-        search = layer.section("evolution").get("search")
-        if isinstance(search, Mapping):
-            rules = {canonical_key(key, keys): rule for key, rule in dotted_rules(search)}
-            later["evolution"] = later["evolution"] | {"search": rules}
-            earlier["evolution"] = _without_replaced_rules(merged.section("evolution"), rules)
-        merged = Layer({}, origins)
-        _merge_into(merged.values, earlier)
-        _merge_into(merged.values, later)
+        merged = _laid_over(merged, layer, own_keys)
     return merged
 
 
@@ -89,33 +75,39 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield f"{prefix}{key}", value
 
 
-def _inherited(name: str, before: Values, after: Values, own_keys: Keys | None) -> tuple[Values, Keys]:
-    """What a section keeps of the layers below, and the keys that it has from now on.
+def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
+    kept = dict(earlier.values)
+    given = dict(later.values)
+    origins = earlier.origins | later.origins
+    keys = {}
+    for name in SECTIONS:
+        inherited, keys[name] = inherit(name, earlier.section(name), later.section(name), own_keys)
+        inherited = _tidied(name, Layer({name: inherited}, earlier.origins), keys[name], origins)
+        section = _tidied(name, later, keys[name], origins)
+        if earlier.section(name):
+            kept[name] = _without_replaced_keys(inherited, section, keys[name])
+        if section:
+            given[name] = section
+        # A list is replaced whole, so the lines of its old items must not be blamed for the new ones.
+        old_lists = tuple(f"{name}.{key}." for key in section if isinstance(inherited.get(key), list))
+        origins = {key: at for key, at in origins.items() if key in later.origins or not key.startswith(old_lists)}
 
-    A layer that changes the algorithm, or the kind of environment, drops the keys that only the old one had.
-    """
-    kept = _without_old_choice(before, after) if name == "algorithm" else before
-    chosen = kept | after
-    new = own_keys if name == "algorithm" and chosen.get("file") else _built_in_keys(name, chosen)
-    if new is None:
-        return kept, keys_of(AlgorithmConfig) if name == "algorithm" else {}
-    if name == "algorithm" and before.get("file"):  # the old algorithm's keys may be unknown here
-        is_same = kept.get("file") and not after.get("file")
-        return {key: value for key, value in kept.items() if is_same or key in new}, new
-    old = _built_in_keys(name, before) or {}
-    foreign = {key for key in old if key not in new or new[key].scope != old[key].scope}
-    return {key: value for key, value in kept.items() if key not in foreign}, new
+    search = later.section("evolution").get("search")
+    if isinstance(search, Mapping):
+        rules = {canonical_key(key, keys): rule for key, rule in dotted_rules(search)}
+        given["evolution"] = given["evolution"] | {"search": rules}
+        kept["evolution"] = _without_replaced_rules(earlier.section("evolution"), rules)
+
+    merged = Layer({}, origins)
+    _merge_into(merged.values, kept)
+    _merge_into(merged.values, given)
+    return merged
 
 
-def _without_old_choice(before: Values, after: Values) -> Values:
-    """An algorithm is chosen by its `name` or by a `file`, so a new choice of one drops the other."""
-    if "file" in after and (after["file"] or before.get("file")):
-        outdated = "name"
-    elif "name" in after and algorithm_name(after) in ALGORITHMS:
-        outdated = "file"
-    else:
-        return before
-    return {key: value for key, value in before.items() if key != outdated}
+def _without_replaced_keys(inherited: Values, given: Values, keys: Keys) -> Values:
+    """Of two keys that say the same in different units, the later one wins."""
+    replaced = {keys[key].replaces for key, value in given.items() if key in keys and value}
+    return {key: value for key, value in inherited.items() if key not in replaced}
 
 
 def _without_replaced_rules(evolution: Values, rules: Values) -> Values:
@@ -129,11 +121,6 @@ def _without_replaced_rules(evolution: Values, rules: Values) -> Values:
         return isinstance(old, Mapping) and isinstance(new, Mapping) and not new.keys() <= old.keys()
 
     return evolution | {"search": {key: rule for key, rule in inherited.items() if not is_replaced(key)}}
-
-
-def _built_in_keys(name: str, values: Values) -> Keys | None:
-    kind = section_class(name, values)
-    return keys_of(kind) if kind else None
 
 
 def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Values:

@@ -1,5 +1,6 @@
 """Builds a validated Config from its layers."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from common.config.algorithms import AlgorithmConfig, DeclaredConfig
+from common.config.algorithms import ALGORITHMS, AlgorithmConfig, DeclaredConfig, algorithm_name
 from common.config.consistency import check_consistency
 from common.config.explain import check_kinds, explain
 from common.config.keys import keys_of
@@ -35,6 +36,7 @@ def resolve(layers: Sequence[Layer], algorithm_copy: Path | None = None) -> Conf
     section = merge(layers).section("algorithm")
     file = section.get("file")
     if not (isinstance(file, str) and file.strip()):
+        _refuse_an_ambiguous_name(layers)
         return validate(layers)
     job = {"layers": [asdict(layer) for layer in layers], "file": algorithm_copy or file, "name": section.get("name")}
     return Config.model_validate_json(call_learner("resolve", job))
@@ -64,3 +66,20 @@ def changes(before: Config, after: Config) -> dict[str, tuple[Any, Any]]:
     old = dict(flatten(before.as_written()))
     new = dict(flatten(after.as_written()))
     return {key: (old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)}
+
+
+def _refuse_an_ambiguous_name(layers: Sequence[Layer]) -> None:
+    """A built-in algorithm's name drops an inherited file, but that file may have a class of the same name."""
+    for position, layer in enumerate(layers):
+        section = layer.section("algorithm")
+        if "name" not in section or "file" in section:
+            continue
+        name = algorithm_name(section)
+        file = merge(layers[:position]).section("algorithm").get("file")
+        if name in ALGORITHMS and isinstance(file, str) and Path(file).is_file():
+            definition = rf"(?im)^class +{name.replace('_', '_?')}\b"
+            if re.search(definition.encode(), Path(file).read_bytes()):
+                raise InputError(
+                    f"algorithm.name {name!r} is both a built-in algorithm and a class in {file}; beside the name, "
+                    "set algorithm.file to that file for your class, or to null for the built-in one"
+                )

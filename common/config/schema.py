@@ -152,8 +152,18 @@ class Config(Section):
     def for_workers(self) -> str:
         """Gives it as JSON, without the newer keys that are not in use, since an older worker would refuse them."""
         unused: dict[str, set[str]] = {}
-        for name, section in self.sections():
-            fields, facts = type(section).model_fields, section.key_facts()
-            newer = [key for key in fields if key in facts and facts[key].after_first_release]
-            unused[name] = {key for key in newer if getattr(section, key) == fields[key].default}
+        for section, key, is_used in self._newer_keys():
+            if not is_used:
+                unused.setdefault(section, set()).add(key)
         return self.model_dump_json(exclude=unused)
+
+    def newer_keys_in_use(self) -> list[str]:
+        """Gives the dotted keys that keep workers of release 0.1 from reading this config."""
+        return [f"{section}.{key}" for section, key, is_used in self._newer_keys() if is_used]
+
+    def _newer_keys(self) -> Iterator[tuple[str, str, bool]]:
+        for name, section in self.sections():
+            facts = section.key_facts()
+            for key, field in type(section).model_fields.items():
+                if key in facts and facts[key].after_first_release:
+                    yield name, key, getattr(section, key) != field.default

@@ -14,7 +14,7 @@ MAX_BYTES = 256 * 1024
 MAX_KEY_LENGTH = 256
 MAX_DIGITS = 100
 # These three count an alias as a copy of what it refers to, since that is what later code makes of it.
-MAX_VALUES = 20_000
+MAX_VALUES = 100_000
 MAX_CHARACTERS = 2_000_000
 MAX_DEPTH = 32
 

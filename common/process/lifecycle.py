@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 
 # Set by the launcher, which holds the other end of each child's standard input.
@@ -24,6 +23,8 @@ class Lifecycle:
     def __init__(self) -> None:
         self.stopping = False
         self.interrupted = False
+        self.nothing_to_save = threading.Event()
+        """While this is set, a process whose launcher has died is killed at once."""
         self._failure: BaseException | None = None
         self._woken = threading.Event()
         self._listeners: list[Callable[[], object]] = [self._woken.set]
@@ -99,5 +100,5 @@ class Lifecycle:
         log.warning("the launcher is gone, so this process stops too")
         self.interrupted = True
         self.stop()
-        time.sleep(_ORPHAN_SECONDS)
+        self.nothing_to_save.wait(_ORPHAN_SECONDS)
         os.killpg(0, signal.SIGKILL)  # the launcher gave this process, with its children, a group of its own

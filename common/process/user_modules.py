@@ -1,6 +1,7 @@
 """Imports a user's module from the current directory or PYTHONPATH."""
 
 import importlib
+import itertools
 import sys
 import sysconfig
 import traceback
@@ -43,8 +44,9 @@ def describe_error(error: BaseException) -> str:
     text = f"{type(error).__name__}: {error}"
     if user_frames and not isinstance(error, SyntaxError):  # a SyntaxError names its own line
         text += f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})"
-    if isinstance(error, ImportError | AttributeError) and Path.cwd() != covey_root:
-        for package in OUR_PACKAGES:
-            if f"'{package}" in str(error) and (Path(f"{package}.py").exists() or Path(package).is_dir()):
+    if isinstance(error, ImportError | AttributeError):
+        folders = {Path.cwd(), *(Path(frame.filename).absolute().parent for frame in user_frames)} - {covey_root}
+        for package, folder in itertools.product(OUR_PACKAGES, folders):
+            if f"'{package}" in str(error) and ((folder / f"{package}.py").exists() or (folder / package).is_dir()):
                 return f"{text}; your module {package!r} clashes with one of Covey's own, so rename it"
     return text

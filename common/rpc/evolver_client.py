@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Self
 
 import grpc
+from pydantic import ValidationError
 
 from common.config import Config
 from common.data.spec import EnvSpec
@@ -51,6 +52,7 @@ class EvolverClient:
         registration.MergeFrom(
             pb.RegisterRequest(
                 protocol=PROTOCOL,
+                config_revision=1,
                 incarnation=self.incarnation,
                 host=socket.gethostname(),
                 pid=os.getpid(),
@@ -105,7 +107,11 @@ class EvolverClient:
 
     def config(self) -> Config:
         """Returns the run's config, as the evolver sent it."""
-        return Config.model_validate_json(self.welcome.config_json)
+        try:
+            return Config.model_validate_json(self.welcome.config_json)
+        except ValidationError as error:
+            key = ".".join(map(str, error.errors()[0]["loc"]))
+            raise RunError(f"this worker cannot read the run's {key}; install the evolver's Covey on it") from error
 
     def dial(self, peer: pb.Peer, patience: float) -> grpc.Channel | None:
         """Opens a channel to a peer, directly if possible and otherwise through the evolver's relay.

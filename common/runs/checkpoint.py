@@ -37,6 +37,8 @@ class Description(BaseModel):
 
     Release 0.1 did not write this field. `Checkpoint.trained` gives it for a checkpoint of any release.
     """
+    files: dict[str, str] = {}
+    """The hashes of the `network.file` and `algorithm.file` that it was trained with, by section."""
 
 
 @dataclass(frozen=True)

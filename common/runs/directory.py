@@ -83,6 +83,10 @@ class RunDirectory:
         """Returns the path of the run's own copy of `network.file` or `algorithm.file`."""
         return self.path / f"{part}.py"
 
+    def user_file_versions(self, part: str) -> list[Path]:
+        """Returns that copy, if it exists, and then those that reloading has set aside, the newest first."""
+        return [*self.path.glob(f"{part}.py"), *sorted(self.path.glob(f"{part}-until-*.py"), reverse=True)]
+
     def named_checkpoint(self, name: str) -> Path:
         """Returns the path of the checkpoint with this name, such as "best" or "latest"."""
         return self.checkpoints / f"{name}.safetensors"

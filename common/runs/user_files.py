@@ -68,6 +68,13 @@ class UserFiles:
         """Says whether these are the files that a run has. A run of release 0.1 kept no neighbours."""
         return digest in (self.digest, UserFiles(self.main, {}).digest)
 
+    def are_at(self, file: Path, part: Part) -> bool:
+        """Says whether `file` and its neighbours are these very files."""
+        try:
+            return UserFiles.read(file, part).digest == self.digest
+        except InputError:
+            return False  # it is gone, or no longer parses
+
     def write(self, file: Path) -> None:
         """Writes a copy that imports its own copies of the neighbours."""
         folder = kept_neighbours(file)

@@ -51,6 +51,7 @@ class RegisterRequest(_message.Message):
     MACHINE_FIELD_NUMBER: _builtins.int
     ADDRESS_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
+    CONFIG_REVISION_FIELD_NUMBER: _builtins.int
     protocol: _builtins.int
     """Both sides must speak the same version."""
     role: Global___Role.ValueType
@@ -66,6 +67,8 @@ class RegisterRequest(_message.Message):
     """
     shard: _builtins.str
     """Names the data that a replay server holds, and lasts as long as that data does."""
+    config_revision: _builtins.int
+    """1 if it can read the config keys that came after release 0.1. Workers of that release send 0."""
     def __init__(
         self,
         *,
@@ -77,10 +80,11 @@ class RegisterRequest(_message.Message):
         machine: _builtins.str = ...,
         address: _builtins.str = ...,
         shard: _builtins.str = ...,
+        config_revision: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "host", b"host", "incarnation", b"incarnation", "machine", b"machine", "pid", b"pid", "protocol", b"protocol", "role", b"role", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["address", b"address", "config_revision", b"config_revision", "host", b"host", "incarnation", b"incarnation", "machine", b"machine", "pid", b"pid", "protocol", b"protocol", "role", b"role", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -52,12 +52,14 @@ def _worker(
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def _importing(life: Lifecycle) -> Iterator[None]:
     """Pauses garbage collection during imports, since scanning torch's modules takes a fifth of a learner's start."""
     gc.disable()
+    life.nothing_to_save.set()
     try:
         yield
     finally:
+        life.nothing_to_save.clear()
         gc.freeze()
         gc.enable()
 
@@ -147,7 +149,7 @@ def learner(
         options = replace(options, host=host, port=port, advertise=advertise)
         security.check_host(options.listening_host)
         try:
-            with _importing():
+            with _importing(life):
                 from learner import daemon
         except ModuleNotFoundError as error:
             raise InputError(f"a learner needs {error.name}, but this is an install for actors") from error

@@ -104,11 +104,11 @@ def check(
     from evolver.storage.planning import find_initial_weights, read_user_files
 
     resolved = load_config(config, _overrides(assignments))
-    user_files = read_user_files(resolved)
+    read_user_files(resolved)
     find_initial_weights(resolved)
     layout = None if skip_env else check_environment(resolved)
     check_start(resolved, layout)
-    check_user_code(resolved, layout, user_files)
+    check_user_code(resolved, layout, {})
     for warning in config_warnings(resolved):
         print(f"warning: {warning}", file=sys.stderr)
     print(json.dumps(resolved.as_written(), indent=2, ensure_ascii=False))

@@ -23,6 +23,7 @@ from learner.algorithms.base import Algorithm
 from learner.assembly import UserCode
 from learner.export.deploy import load_deployed, to_onnx
 from learner.export.graph import ActingStep
+from learner.training.checks import check_update
 from learner.update.compiling.build import trace
 from learner.update.engine import Engine
 from learner.user_code.algorithms import algorithm_name
@@ -141,6 +142,8 @@ def evolves(subject: Subject) -> None:
 def compiles(subject: Subject) -> None:
     """Its update can be recorded as one graph, which is what compiling needs."""
     bench = subject.bench()
+    if python_state := check_update(bench.algorithm, torch.device("cpu")):
+        raise ContractError(f"its update would stay eager, since {python_state}")
     try:
         trace(Engine(bench.algorithm, torch.device("cpu")))
     except InputError:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
@@ -11,9 +10,8 @@ from actor.environments import open_environment
 from common.config import Config
 from common.data.layout import Layout
 from common.data.sizes import check_batch_fits
-from common.errors import InputError
 from common.process.learner_call import call_learner, has_torch
-from common.runs.user_files import Part, UserFiles, kept_neighbours, named_files
+from common.runs.user_files import Part, named_files
 from replay.persistence.dump import check_dump
 
 
@@ -39,24 +37,11 @@ def check_start(config: Config, layout: Layout | None) -> None:
         check_dump(Path(config.replay.start_from), layout)
 
 
-def check_user_code(config: Config, layout: Layout | None, files: Mapping[Part, UserFiles]) -> None:
-    """Loads copies of the user's files, as a run will. With a `layout` it also builds, updates and exports them."""
-    if not (files and has_torch()):
-        return
-    with tempfile.TemporaryDirectory() as folder:
-        copies = {part: Path(folder, f"{part}.py") for part in files}
-        for part, copy in copies.items():
-            files[part].write(copy)
+def check_user_code(config: Config, layout: Layout | None, copies: Mapping[Part, Path]) -> None:
+    """Loads the user's files, or `copies` in their place. With a `layout` it also builds, updates and exports them."""
+    if named_files(config) and has_torch():
         job = {"config": config.model_dump_json(), "spec": layout and layout.spec.to_json(), "copies": copies}
-        try:
-            call_learner("try_out", job)
-        except InputError as error:
-            message = str(error)
-            for part, copy in copies.items():  # the user knows only the originals
-                original = named_files(config)[part]
-                message = message.replace(str(copy), str(original))
-                message = message.replace(str(kept_neighbours(copy)), str(original.parent))
-            raise InputError(message) from None
+        call_learner("try_out", job)
 
 
 @contextmanager

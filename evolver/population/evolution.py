@@ -28,7 +28,7 @@ class ExploitStep:
 
     member: int
     cause: Cause
-    settings: search.Hyperparameters
+    hyperparameters: search.Hyperparameters
     """The hyperparameters that the member restarts with."""
     parents: list[SavedCheckpoint]
     """The checkpoints that it inherits from, the best first. With none, it starts from a fresh network."""
@@ -44,7 +44,7 @@ class ExploitStep:
             elites = [parent.trained_weights() for parent in parents]
             random = np.random.default_rng(self.seed)
             child = child.with_weights(selection.draw_weights(elites, config.evolution.max_deviation, random))
-        child = child.for_member(self.member, config.with_hyperparameters(self.settings), self.updates)
+        child = child.for_member(self.member, config.with_hyperparameters(self.hyperparameters), self.updates)
         write_atomically(path, child.to_bytes())
 
 

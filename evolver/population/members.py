@@ -68,13 +68,13 @@ class Population:
         """
         member = self._state.members[exploit_step.member]
         member.recover()
-        member.hyperparameters = exploit_step.settings
+        member.hyperparameters = exploit_step.hyperparameters
         member.scores = []
         if saved:
             self._checkpoints.add(saved)
         parents = [parent.member for parent in exploit_step.parents]
         origin = f"from member {' and '.join(map(str, parents))}" if parents else "afresh"
-        shown = "".join(f", {key.partition('.')[2]} {value:.4g}" for key, value in exploit_step.settings.items())
+        shown = "".join(f", {key.partition('.')[2]} {value:.4g}" for key, value in member.hyperparameters.items())
         self._metrics.event(f"member {member.number} starts again {origin}{shown}")
         self._record_lineage(member, exploit_step.cause, parents)
         member.next_evaluation = self._state.steps_of(member) + self._config.evaluation.every_steps

@@ -8,6 +8,7 @@ from torch import Tensor
 from common.config.algorithms.off_policy import DqnConfig
 from learner.algorithms.q_learning import QLearning
 from learner.data.batch import Batch, Tensors
+from learner.losses.distribution import ReturnDistribution
 from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
 from learner.networks.trunk import Features
@@ -20,12 +21,16 @@ class Dqn(QLearning):
     options: DqnConfig
 
     def losses(self, batch: Batch, features: Features) -> Losses:
-        """Gives the critics' loss. The online critics choose the next action, and the target critics value it."""
+        """Gives the critics' loss."""
         with torch.no_grad(), self.evaluation_mode():
-            ahead = self.bootstrap(batch, features)
-            best = Action(choices=self.trunk.one_hot(self.choices(ahead.features, ahead.mask).greedy()))
-            target = ahead.target(self.target_critics.pessimistic(ahead.target_features, best))
+            target = self.td_target(batch, features)
         return self.critic_losses(batch, features, target)
+
+    def td_target(self, batch: Batch, features: Features) -> ReturnDistribution:
+        """Gives the critics' target. The online critics choose the next action, and the target critics value it."""
+        ahead = self.bootstrap(batch, features)
+        best = Action(choices=self.trunk.one_hot(self.choices(ahead.features, ahead.mask).greedy()))
+        return ahead.target(self.target_critics.pessimistic(ahead.target_features, best))
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         """Acts epsilon-greedily, with the actor's noise as epsilon."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from torch import Tensor, nn
@@ -36,6 +37,9 @@ class Host(Protocol):
 
     def taken_actions(self, batch: Batch, rows: Callable[[Tensor], Tensor] | None = None) -> Action:
         """Gives the stored actions."""
+
+    def evaluation_mode(self) -> AbstractContextManager[None]:
+        """Runs the networks as actors run them, within a block."""
 
     def q_values(self, features: Tensor, action: Action) -> Tensor:
         """Gives each critic's Q, if the algorithm has critics."""

@@ -35,7 +35,7 @@ class Prediction(Auxiliary):
         errors = {}
         if self.transition is not None:
             following = 1 + torch.arange(batch.window.trained, device=inputs.device).expand(len(batch.valid), -1)
-            with torch.no_grad():
+            with torch.no_grad(), host.evaluation_mode():
                 after = features.at(following).detach()
             mean, log_std = self.transition(inputs).float().chunk(2, dim=1)
             errors["transition"] = gaussian_model_loss(

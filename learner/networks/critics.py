@@ -53,6 +53,7 @@ class Critics(Scaled, ABC):
         super().__init__()
         self.network = parts.critics(config.critics, features + spec.continuous, width * (1 + sum(spec.branches)))
         self._width = width
+        self._has_one_branch = len(spec.branches) == 1 and not spec.continuous
         self._target_critics = config.target_critics
         self._rescaled = bool(getattr(config, "rescale_values", False))
 
@@ -85,9 +86,20 @@ class Critics(Scaled, ABC):
         scores = self.network(features).float().mean(0)[:, self._width :]
         return scores if self._width == 1 else scores.reshape(-1, scores.shape[1] // self._width, self._width).mean(2)
 
+    def per_choice(self, features: Tensor) -> Tensor:
+        """Gives each critic's expected Q for every choice of one Discrete action, as [E, N, choices]."""
+        if not self._has_one_branch:
+            raise InputError("critics.per_choice needs an action space that is one Discrete")
+        return self._per_choice(features)
+
     def as_learned(self, values: Tensor) -> Tensor:
         """Gives what the networks are trained to output for these returns."""
         return returns.rescale(values) if self._rescaled else values
+
+    def _per_choice(self, features: Tensor) -> Tensor:
+        outputs = self._outputs(features, Action())
+        means = outputs.reshape(outputs.shape[0], -1, outputs.shape[2] // self._width, self._width).mean(3)
+        return self.scale * (means[:, :, :1] + means[:, :, 1:])
 
     def _as_returns(self, outputs: Tensor) -> Tensor:
         return returns.unscale(outputs) if self._rescaled else outputs
@@ -255,13 +267,17 @@ class CategoricalCritics(Critics):
 
     def choice_scores(self, features: Tensor) -> Tensor:
         """Gives each choice the Q of the best joint action that includes it, as [N, choices]."""
-        q = (self._joint_probs(features, Action()) * self.atoms()).sum(3).mean(0)
+        q = self._per_choice(features).mean(0)
         left_out = (self.joint_one_hot - 1) * 1e30
         return (q[:, :, None] + left_out).amax(1)
 
     def as_learned(self, values: Tensor) -> Tensor:
         """Gives the returns as they are, since `rescale_values` only changes where the atoms lie."""
         return values
+
+    def _per_choice(self, features: Tensor) -> Tensor:
+        """[E, N, J]. With one branch, the joint actions are its choices."""
+        return (self._joint_probs(features, Action()) * self.atoms()).sum(3)
 
     def _probs(self, features: Tensor, action: Action) -> Tensor:
         """[E, N, atoms]. A softmax is not linear, so the expectation over choices takes in every joint action."""

@@ -23,7 +23,9 @@ class Hyperparameters(nn.Module):
         """The names that have been asked for."""
         self._given = _numbers(config)
         for name, value in self._given.items():
-            self.register_buffer(name, torch.tensor(value), persistent=False)
+            # register_buffer would refuse a key that is also a method's name, such as `anneal` or `train`.
+            self._buffers[name] = torch.tensor(value)
+            self._non_persistent_buffers_set.add(name)
 
     def __getitem__(self, name: str) -> Tensor:
         value = self.get(name)

@@ -14,17 +14,22 @@ from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
 from learner.data.dummy import dummy_batches
 from learner.optimization.groups import Losses
+from learner.training.python_state import PythonState
 from learner.update.engine import Engine
 
 _METRIC_NAME = re.compile(r"[A-Za-z_]\w{0,58}", re.ASCII)  # what heartbeats carry, with room for `_loss`
 
 
-def check_update(algorithm: Algorithm, device: torch.device) -> None:
-    """Makes one update and one acting step on a copy of the algorithm, and raises an InputError for any mistake."""
+def check_update(algorithm: Algorithm, device: torch.device) -> str | None:
+    """Makes one update on a copy of the algorithm, and raises an InputError for any mistake.
+
+    If the update keeps state in Python, it gives the words for that. Such an update can be run, but not compiled.
+    """
     name = algorithm.config.algorithm.name
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         try:
             engine = Engine(copy.deepcopy(algorithm), device)
+            before = PythonState(engine.algorithm)
             delivered = dummy_batches(algorithm.config, algorithm.spec, 1, np.random.default_rng(0))
             delivered = {column: values.to(device) for column, values in delivered.items()}
             first = {column: values[0] for column, values in engine.prepare(delivered).items()}
@@ -38,6 +43,7 @@ def check_update(algorithm: Algorithm, device: torch.device) -> None:
     if problem:
         raise InputError(f"{name}: {problem}")
     algorithm.hyperparameters.names_read |= engine.algorithm.hyperparameters.names_read
+    return before.first_change()
 
 
 def check_search(algorithm: Algorithm) -> None:
@@ -48,8 +54,8 @@ def check_search(algorithm: Algorithm) -> None:
         section, _, name = key.partition(".")
         if section == "algorithm" and name not in built_in | algorithm.hyperparameters.names_read:
             raise InputError(
-                f"evolution.search has {key}, but the algorithm never reads self.hyperparameters[{name!r}]; "
-                "a value from self.options stays as it was when the member started"
+                f"evolution.search has {key}, but the algorithm never reads self.hyperparameters[{name!r}] while it "
+                "trains or acts; a value from self.options, or one read in __init__, stays as it was at the start"
             )
 
 

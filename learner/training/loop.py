@@ -176,7 +176,9 @@ class TrainingLoop:
 
     def _first_member(self, config: Config, number: int) -> Member:
         member = Member(config, self._spec, self._code, self._device, number)
-        self._compiler = Compiler(member.engine, self._code)
+        self._compiler = Compiler(member.engine, self._code, member.python_state)
+        if member.python_state:
+            self._evolver.report(f"the update cannot be compiled or resumed exactly, since {member.python_state}")
         if config.actor.inference == "central":
             self._service.central = CentralInference(ActingStep(member.engine.algorithm))
         return member

@@ -42,8 +42,11 @@ class Member:
         self._spec = spec
         self._code = code
         algorithm = self._fresh_algorithm()
+        algorithm.hyperparameters.names_read.clear()  # what was built from them then does not follow a change
+        self.python_state: str | None = None
+        """What the user's update changes outside its parameters and buffers, if anything."""
         if code:
-            check_update(algorithm, device.device if isinstance(device, Ranks) else device)
+            self.python_state = check_update(algorithm, device.device if isinstance(device, Ranks) else device)
         self.engine = SharedEngine(algorithm, device) if isinstance(device, Ranks) else Engine(algorithm, device)
         self._exporter = Exporter(algorithm)
         check_search(algorithm)
@@ -91,6 +94,7 @@ class Member:
             member=self.number,
             version=self.version,
             trained=self.engine.trained_keys(),
+            files={part: file.digest for part, file in self._code.files.items()},
         )
         return Checkpoint(description, policy, state)
 

@@ -91,14 +91,7 @@ class Engine:
             if in_rounds and self.ends_round(results[-1].metrics):
                 break
         self.updates += len(results)
-        names = results[0].metrics
-        means = (
-            torch.stack([each for result in results for each in result.metrics.values()]).view(-1, len(names)).mean(0)
-        )
-        for_replay = {name: [result.replay_updates[name] for result in results] for name in results[0].replay_updates}
-        return Result(
-            dict(zip(names, means, strict=True)), {name: torch.stack(rows) for name, rows in for_replay.items()}
-        )
+        return _joined(results)
 
     def ends_round(self, metrics: Tensors) -> bool:
         """Says whether the algorithm wants no more updates on this round."""
@@ -144,7 +137,10 @@ class Engine:
         """Shows the normalisers the observation of each trained step."""
         window, inputs = self.algorithm.needs.window, self.algorithm.inputs
         trained = slice(window.burn_in, window.burn_in + window.trained)
-        real = columns["valid"][:, :, 1:][:, :, trained] if window.trained > 1 else slice(None)
+        real: Tensor | slice = slice(None)  # a window's first trained step is never padding
+        if window.trained > 1:
+            steps_valid = columns["valid"][:, :, 1:]  # row t + 1 holds the step that was taken at observation t
+            real = steps_valid[:, :, trained]
         inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
 
     def _update_batch_norms(self, delivered: Tensors) -> None:
@@ -161,6 +157,17 @@ class Engine:
         replay = self.algorithm.config.replay
         beta = replay.beta + (1 - replay.beta) * min(1, self.updates / replay.beta_updates)
         return (probabilities / probabilities.amin(1, keepdim=True)) ** -beta
+
+
+def _joined(results: list[Result]) -> Result:
+    """Averages several updates' metrics, and stacks their updates for replay."""
+    names = list(results[0].metrics)
+    table = torch.stack([metric for result in results for metric in result.metrics.values()]).view(-1, len(names))
+    means = dict(zip(names, table.mean(0), strict=True))
+    replay_updates = {}
+    for name in results[0].replay_updates:
+        replay_updates[name] = torch.stack([result.replay_updates[name] for result in results])
+    return Result(means, replay_updates)
 
 
 def _copy_into(tensors: Mapping[str, Tensor], saved: Columns) -> None:

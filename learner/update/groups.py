@@ -35,6 +35,7 @@ def trained_groups(algorithm: Algorithm) -> dict[str, TrainedGroup]:
             if owners.setdefault(parameter, name) != name:
                 both = f"{owners[parameter]!r} and {name!r}"
                 raise InputError(f"{names[parameter]} is in the groups {both}; put it in one, and add the losses")
+        _check_tensors(algorithm, name, group)
         if parameters:
             groups[name] = TrainedGroup(
                 [names[parameter] for parameter in parameters],
@@ -59,6 +60,18 @@ def _parameters(name: str, group: Group) -> list[Tensor]:
     for network in group.networks:
         parameters += network.parameters() if isinstance(network, nn.Module) else [network]
     return [parameter for parameter in dict.fromkeys(parameters) if parameter.requires_grad]
+
+
+def _check_tensors(algorithm: Algorithm, name: str, group: Group) -> None:
+    """Groups are asked for once, so a tensor that was computed then would follow neither evolution nor annealing."""
+    buffers = set(algorithm.buffers())
+    arguments = vars(group) | (vars(group.optimizer) if group.optimizer else {})
+    for argument, value in arguments.items():
+        if isinstance(value, Tensor) and value not in buffers:
+            raise InputError(
+                f"the {argument} of the group {name!r} is a computed tensor, which would never change; give one of "
+                "self.hyperparameters itself, a buffer that `after_step` sets, or a plain number"
+            )
 
 
 def _configured_optimizer(algorithm: Algorithm) -> Optimizer:

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from common.errors import InputError
-from common.process.user_modules import describe_error
+from common.process.user_modules import OUR_PACKAGES, describe_error
 from common.runs.user_files import Part, UserFiles, import_folder
 
 
@@ -21,9 +21,16 @@ class LoadedFile(NamedTuple):
     """The source of every module that running it brought in."""
 
 
-def load_file(path: Path, part: Part) -> LoadedFile:
-    """Runs the file as it is now, even if it or its neighbours were imported before."""
+def load_file(path: Path, part: Part, original: Path | None = None) -> LoadedFile:
+    """Runs the file as it is now, even if it or its neighbours were imported before.
+
+    A copy has no data files beside it. So for as long as its `original` is the same, that is run in its place.
+    """
     files = UserFiles.read(path, part)
+    if original and files.are_at(original, part):
+        path = original
+    for package in OUR_PACKAGES:
+        importlib.import_module(package)  # now, so that nothing in the user's folder can stand in for it
     name, folder = f"covey_{part}_file", str(import_folder(path).absolute())
     _forget({name, *(Path(neighbour).parts[0].removesuffix(".py") for neighbour in files.neighbours)})
     # First on the path, as the folder of a script is.

@@ -19,8 +19,8 @@ SETTINGS = {
 }
 SCRIPT = f"""
 import safetensors.numpy, torch
-from learner.member import Member
-from learner.ranks import Ranks, follow
+from learner.training.member import Member
+from learner.update.ranks import Ranks, follow
 from offline import Offline
 ranks = Ranks(torch.device("cpu"))
 if ranks.rank:

@@ -50,6 +50,14 @@ def test_q_of_a_policys_probabilities_is_the_expectation_over_its_joint_actions(
     torch.testing.assert_close(sac.critics(state, Action(aim, torch.cat([levers, bits], 1))), expected)
 
 
+@pytest.mark.parametrize("critic", ["scalar", *KINDS])
+def test_per_choice_gives_the_q_of_each_choice(critic):
+    dqn = Offline("Constant", env__kwargs__discrete=True, algorithm__name="dqn", algorithm__critic=critic).algorithm
+    state = torch.randn(5, dqn.trunk.size)
+    one_by_one = [dqn.critics(state, Action(None, row.expand(5, -1))) for row in torch.eye(*dqn.spec.branches)]
+    torch.testing.assert_close(dqn.critics.per_choice(state), torch.stack(one_by_one, 2))
+
+
 def test_quantile_critics_learn_the_spread_and_tqcs_target_leaves_out_its_top():
     settings = {"algorithm__gamma": 0, "algorithm__quantiles": 5, "algorithm__huber_delta": 0.01}
     offline = Offline("Constant", algorithm__name="tqc", algorithm__dropped_quantiles=1, algorithm__tau=0.1, **settings)

@@ -51,6 +51,9 @@ def test_a_search_rule_of_another_kind_replaces_the_inherited_one():
         ("pendulum", {"algorithm.policy_kwargs.net_arch": [8]}, "set network.hidden"),
         ("pendulum", {"algorithm.ent_coef": "auto_0.3"}, "set initial_temperature: 0.3"),
         ("pendulum", {"algorithm.learning_rate": "lin_7e-4"}, "set algorithm.anneal_updates"),
+        ("pendulum", {"algorithm.target_entropy": "auto"}, "leave it out"),
+        ("pendulum", {"algorithm.name": "td3"}, "examples/td3.py"),
+        ("pendulum", {"network.net_arch": {"pi": [8], "qf": [8]}}, "^--set: network.hidden must be one list"),
         ("pendulum", {"algorithm.atoms": 11}, "atoms is for critic: categorical, but this critic is scalar"),
         ("pendulum", {"algorithm.huber_delta": 2}, "needs critic_loss: huber"),
         ("pendulum", {"algorithm.weight_decay": 0.1}, "needs optimizer: adamw"),
@@ -118,6 +121,24 @@ def test_ppo_does_not_inherit_a_replay_batch_and_warns_of_one_that_looks_like_st
     (warning,) = config_warnings(load_config("cartpole-ppo", {"algorithm.batch_size": 64}))
     assert "2,048 steps" in warning
     assert "set algorithm.minibatch_size" in warning
+
+
+def test_keys_under_no_name_belong_to_the_algorithm_that_is_named_later():
+    def as_ppo(**section):
+        return load_config({"env.id": "CartPole-v1", "algorithm": section}, {"algorithm.name": "ppo"}).algorithm
+
+    ppo = as_ppo(trace_lambda=0.8, batch_size=4, ent_coef=0.05)
+    assert (ppo.trace_lambda, ppo.batch_size, ppo.entropy_weight) == (0.8, 4, 0.05)
+    assert as_ppo(tau=0.1, batch_size=256).batch_size == 8, "tau shows that these were for sac"
+    with pytest.raises(InputError, match=r"set algorithm.rollout_steps"):
+        as_ppo(n_steps=128)
+
+
+def test_a_minibatch_leaves_the_round_as_it_is_and_gets_a_warning_if_it_is_larger():
+    usual = load_config("cartpole-ppo").algorithm.rollout_steps
+    assert load_config("cartpole-ppo", {"algorithm.minibatch_size": 100}).algorithm.rollout_steps == usual
+    (warning,) = config_warnings(load_config("cartpole-ppo", {"algorithm.minibatch_size": 4 * usual}))
+    assert "the rest of each minibatch is padding" in warning
 
 
 def test_a_target_entropy_that_looks_like_a_total_gets_a_warning():

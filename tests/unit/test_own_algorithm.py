@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from offline import SMALL, SMALL_ON_POLICY
 
@@ -13,9 +14,11 @@ from common.config import Config
 from common.config.loading import load_config
 from common.errors import InputError
 from common.policy.runtime import OnnxRuntime
+from common.runs.directory import RunDirectory
 from common.runs.user_files import UserFiles
 from covey import algorithms as rl
 from covey.contract.bench import Bench
+from covey.exporting import export
 from learner import questions
 from learner.assembly import UserCode
 from learner.export.graph import ActingStep
@@ -146,6 +149,19 @@ VALIDATED = changed(
             {},
             "'q 1' cannot name",
         ),
+        (
+            changed("period=", "learning_rate=self.hyperparameters['learning_rate'] / 2, period="),
+            {},
+            "the learning_rate of the group 'policy' is a computed tensor",
+        ),
+        (
+            changed('self.hyperparameters["target_noise"]', "self.std").replace(
+                "        self.policy =",
+                "        self.std = 2 * self.hyperparameters['target_noise']\n        self.policy =",
+            ),
+            {"evolution__search": {"target_noise": {"uniform": [0, 1]}}},
+            "one read in __init__",
+        ),
         (changed("super().groups() | ", ""), {}, "critics.network.weights.0 is in no group"),
         (changed("[self.policy]", "[self.policy, self.critics]"), {}, "is in the groups 'critic' and 'policy'"),
         (changed(", (self.target_policy, self.policy)", ""), {}, "target_policy would never be updated"),
@@ -170,6 +186,99 @@ def test_a_mistake_is_named_before_any_training(source, overrides, message):
 
 def test_a_name_chooses_among_several_algorithms():
     assert config_of(TD3 + "class Other(rl.Sac): pass", algorithm__name="Other").algorithm.name == "other"
+
+
+def test_a_name_that_is_both_built_in_and_in_the_inherited_file_is_refused():
+    Path("mine.py").write_text("from covey import algorithms as rl\nclass DDPG(rl.Ddpg): pass\nclass B(rl.Sac): pass")
+    base = {"env.id": "toys:Reach-v0", "algorithm.file": "mine.py"}
+    with pytest.raises(InputError, match="both a built-in algorithm and a class in"):
+        load_config(base, {"algorithm.name": "ddpg"})
+    assert load_config(base, {"algorithm.name": "ddpg", "algorithm.file": "mine.py"}).algorithm.file
+    assert load_config(base, {"algorithm.name": "ddpg", "algorithm.file": None}).algorithm.file is None
+
+
+def test_a_built_in_algorithm_does_not_inherit_a_files_batch_size():
+    algorithm = load_config(EXAMPLES / "td3.yaml", {"algorithm.name": "ppo"}).algorithm
+    assert (algorithm.batch_size, algorithm.gamma) == (8, 0.98)
+
+
+def test_a_key_may_have_the_name_of_a_method():
+    source = TD3.replace("target_noise_clip", "anneal").replace("target_noise", "train")
+    bench = bench_of(source, algorithm__anneal=0.25)
+    assert bench.algorithm.hyperparameters["anneal"] == 0.25
+    assert bench.train(1).metrics["policy_loss"].isfinite()
+
+
+STATEFUL = """
+import random, types
+import numpy as np, torch
+from covey import algorithms as rl
+
+class Stateful(rl.Ddpg):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.beta = 1.0
+        self.scratch = None
+        self.plain = torch.ones(())
+        self.schedule = types.SimpleNamespace(steps=0)
+        self.generator = np.random.default_rng(0)
+        self.register_buffer("kept", torch.ones(()))
+
+    def after_step(self):
+        %s
+"""
+
+
+@pytest.mark.parametrize(
+    ("statement", "named"),
+    [
+        ("self.beta *= 0.999", "self.beta"),
+        ("self.plain.mul_(0.999)", "self.plain"),
+        ("self.schedule.steps += 1", "self.schedule.steps"),
+        ("self.kept = self.kept * 0.999", "replaces the tensor self.kept"),
+        ("self.kept.fill_(self.generator.random())", "self.generator"),
+        ("self.kept.fill_(random.random())", "from random"),
+        ("self.kept.fill_(np.random.rand())", "from numpy.random"),
+        ("self.kept.mul_(0.999); self.scratch = torch.rand(())", None),
+    ],
+)
+def test_state_that_a_compiled_update_would_freeze_is_found(statement, named):
+    found = bench_of(STATEFUL % statement).member.python_state
+    assert named in found if named else found is None
+
+
+def test_export_uses_the_version_of_the_file_that_trained_the_checkpoint():
+    bench = bench_of(TD3)
+    bench.train(1)
+    run = RunDirectory(Path("run"))
+    run.checkpoints.mkdir(parents=True)
+    run.config.touch()
+    run.named_checkpoint("best").write_bytes(bench.member.checkpoint().to_bytes())
+    mirrored = changed("noise(self.policy", "noise(-self.policy")
+    write({"mine.py": mirrored, "run/algorithm.py": mirrored})
+    with pytest.raises(InputError, match=r"trained with a version of .*mine.py that is no longer there"):
+        export(run.path, Path("policy.onnx"))
+
+    write({"run/algorithm-until-1.py": TD3})
+    export(run.path, Path("policy.onnx"))
+    observation = np.array([[100.3, 100.6]])
+    (action,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": observation})
+    np.testing.assert_allclose(action[0], covey.load_policy("run").act(observation[0]), atol=1e-5)
+
+
+def test_a_neighbour_finds_its_data_files_while_the_originals_are_unchanged():
+    reader = "from importlib.resources import files\nSIZE = (files('sized') / 'size.txt').read_text()"
+    write({"project/main.py": "from sized import SIZE", "project/sized/__init__.py": reader})
+    write({"project/sized/size.txt": "7"})
+    Path("run").mkdir()
+    UserFiles.read(Path("project/main.py"), "network").write(Path("run/network.py"))
+    assert load_file(Path("run/network.py"), "network", Path("project/main.py")).module.SIZE == "7"
+
+
+def test_a_neighbour_with_the_name_of_one_of_coveys_packages_is_named():
+    write({"project/main.py": "from replay import Buffer", "project/replay.py": "Buffer = list"})
+    with pytest.raises(InputError, match="your module 'replay' clashes"):
+        load_file(Path("project/main.py"), "algorithm")
 
 
 def test_a_rate_of_its_own_that_is_set_to_zero_stays_zero():

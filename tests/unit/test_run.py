@@ -411,3 +411,8 @@ def test_a_config_of_overrides_alone_finds_its_run_again():
     stored = Path("runs/run-20260101-000000")
     plan_run({}, {"env.id": "toys:Reach-v0"}, stored).write()
     assert plan_run({}, {}, None, resume=True).directory.path == stored
+
+
+def test_a_worker_that_is_too_old_for_a_key_gets_a_warning(caplog):
+    Stage({"algorithm.optimizer": "adamw"})
+    assert "actor-0: it seems to run release 0.1, which cannot read algorithm.optimizer" in caplog.text

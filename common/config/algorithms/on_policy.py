@@ -97,7 +97,7 @@ class PpoConfig(RoundsConfig):
         Annotated[Count, Field(ge=2, le=131_072)] | None,
         Key(changes_shapes=True, replaces="batch_size", after_first_release=True),
     ] = None
-    """Steps in each update, in place of `batch_size`. It must be a whole number of windows."""
+    """Steps in each update, padding included, in place of `batch_size`. It may shorten the default window, to fit."""
     epochs: Annotated[Count, Field(le=100), Key(("n_epochs", "update_epochs"), changes_shapes=True)] = 4
     """Passes over each round."""
     clip: Annotated[Positive, Key(aliases=("clip_range", "clip_coef"))] = 0.2
@@ -108,6 +108,7 @@ class PpoConfig(RoundsConfig):
     def fill_defaults(self, setup: Setup) -> None:
         """Turns a minibatch in steps into windows, and shortens the default window if that is needed."""
         if self.minibatch_size:
+            self.rollout_steps = self.rollout_steps or self.rollout_windows * self.sequence_length * setup.agents
             self._fit_windows(self.minibatch_size)
         self.batch_size = self.batch_size or 8
         super().fill_defaults(setup)

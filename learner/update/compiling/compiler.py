@@ -25,14 +25,14 @@ log = logging.getLogger(__name__)
 class Compiler:
     """Loads a cached build of the update, or makes one in another process while training goes on."""
 
-    def __init__(self, engine: Engine, code: UserCode) -> None:
+    def __init__(self, engine: Engine, code: UserCode, known_obstacle: str | None = None) -> None:
         self._engine = engine
         self._code = code
         self._config = engine.algorithm.config
         self._library = library_path(self._config, engine.algorithm.spec, code)
         self._build: subprocess.Popen[bytes] | None = None
         self._is_decided = False
-        if obstacle := self._obstacle():
+        if obstacle := known_obstacle or self._obstacle():
             self._stay_eager(obstacle)
         elif engine.device.type == "cuda":
             engine.faster_step = GraphedStep(engine.step)

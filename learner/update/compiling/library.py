@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from common.config import Config
+from common.config.layers import flatten
 from common.data.spec import EnvSpec
 from common.files import path_from_variable
 from learner.assembly import UserCode
@@ -27,8 +28,9 @@ def cache_folder() -> Path:
 def library_path(config: Config, spec: EnvSpec, code: UserCode) -> Path:
     """Gives the path of a compiled update, which is named by a hash of all that its code depends on."""
     structure = {
-        "keys": _structural_values(config),
+        "keys": _readable_values(config) if config.algorithm.file else _structural_values(config),
         "network": config.network.model_dump(exclude={"file"}),
+        "hidden_parts": config.prediction.hidden_parts,
         "replay": [config.replay.sampler == "uniform", config.replay.refresh_states],
         "window": config.needs.window,
         "precision": config.learner.precision,
@@ -63,22 +65,30 @@ class CompiledStep:
 
 
 def _structural_values(config: Config) -> dict[str, object]:
-    """The algorithm's and auxiliaries' values, without the numbers that the library takes as inputs.
-
-    A user's algorithm may build any number into its code, so there only the searched ones are left out.
-    """
+    """The algorithm's and auxiliaries' values, without the numbers that the library takes as inputs."""
     facts, written = config.key_facts(), config.as_written()
     values: dict[str, object] = {}
     for section in ("algorithm", *config.auxiliaries()):
         for name, value in written[section].items():
             key = f"{section}.{name}"
             is_input = facts[key].searchable or name in ("anneal_updates", "round_seconds")
-            if config.algorithm.file:
-                is_input = key in config.evolution.search
             if is_input and value is not None:
                 values[key] = "off" if facts[key].zero_is_off and not value else "input"
             elif not facts[key].path:
                 values[key] = value
+    return values
+
+
+def _readable_values(config: Config) -> dict[str, object]:
+    """A user's algorithm may build any value of the config into its code, or the contents of a file that it names."""
+    values = dict(flatten(config.as_written()))
+    for key in (*config.evolution.search, "algorithm.file", "network.file"):
+        values.pop(key, None)
+    for key, facts in config.key_facts().items():
+        path = values.get(key)
+        if key.startswith("algorithm.") and facts.path and isinstance(path, str) and Path(path).is_file():
+            with Path(path).open("rb") as file:
+                values[key] = hashlib.file_digest(file, "sha256").hexdigest()
     return values
 
 
