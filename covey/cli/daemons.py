@@ -53,7 +53,7 @@ def _worker(
 
 @contextmanager
 def _importing(life: Lifecycle) -> Iterator[None]:
-    """Pauses garbage collection during imports, since scanning torch's modules takes a fifth of a learner's start."""
+    """Pauses garbage collection during imports, since scanning the new modules takes up to a fifth of a start."""
     gc.disable()
     life.nothing_to_save.set()
     try:
@@ -102,11 +102,12 @@ def evolver(
         for name in ("cert.pem", "key.pem", "ca.pem"):
             security.tls_file(name)  # so that a missing one is refused before the run is written
     with _daemon() as life:
-        from common.config.sources import parse_assignments
-        from common.runs.directory import user_run_path
-        from evolver import daemon
-        from evolver.storage.planning import plan_run
-        from evolver.storage.run_names import find_unfinished
+        with _importing(life):
+            from common.config.sources import parse_assignments
+            from common.runs.directory import user_run_path
+            from evolver import daemon
+            from evolver.storage.planning import plan_run
+            from evolver.storage.run_names import find_unfinished
 
         if run_dir:
             run_dir = user_run_path(run_dir)
@@ -175,7 +176,8 @@ def replay(
     """Store the actors' experience, and serve batches of it to learners."""
     security = Security.load(token_file, tls_dir, insecure, create_token)
     with _worker("replay", evolver_host, evolver_port, state_dir, security) as (life, options):
-        from replay import daemon
+        with _importing(life):
+            from replay import daemon
 
         daemon.run(life, replace(options, host=host, port=port, advertise=advertise), dump, start_from)
 
@@ -204,7 +206,8 @@ def actor(
         raise typer.BadParameter("--noise must be a number")
     security = Security.load(token_file, tls_dir, create=create_token)
     with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):
-        from actor import daemon
+        with _importing(life):
+            from actor import daemon
 
         daemon.run(life, options, daemon.ActorOptions(copies, noise, unity_path, editor, player_logs))
 
