@@ -10,7 +10,7 @@ from common.data.sizes import check_table_fits
 from common.errors import InputError
 from common.files import check_writable, path_from_variable, user_path
 from common.rpc.server import listen
-from common.runs.directory import user_run_path
+from common.runs.directory import RunDirectory, user_run_path
 from common.runs.summary import Summary
 from common.runs.user_files import named_files
 from covey.local.inspection import check_environment, check_start, check_user_code
@@ -62,6 +62,24 @@ def train(
     if dashboard_port:
         listen("127.0.0.1", dashboard_port).close()
     plan.write()
+    before = _progress_so_far(plan.directory)
     plan.directory.summary.unlink(missing_ok=True)
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet, advice)) as progress:
-        return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
+        for note in plan.resolved.notes:
+            progress.say(note)
+        summary = Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
+        if summary.status in ("solved", "finished") and (summary.env_steps, summary.updates) == before:
+            change = "--set stop.return=null" if summary.status == "solved" else "a higher limit under stop"
+            progress.say(
+                f"The run had already met its stop condition. To train further, resume with {change}.", "yellow"
+            )
+        return summary
+
+
+def _progress_so_far(directory: RunDirectory) -> tuple[int, int] | None:
+    """Gives the steps and updates with which a run last ended, or None if it has no readable summary."""
+    try:
+        summary = Summary.read(directory)
+    except (OSError, ValueError):
+        return None  # a new run has none, and a resumed one writes it anew
+    return summary.env_steps, summary.updates

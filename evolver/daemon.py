@@ -48,6 +48,8 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
         also_log_to(plan.directory.logs / "evolver.log")
         current = Run(plan.directory, plan.config, time.monotonic())
         try:
+            for note in plan.resolved.notes:
+                current.metrics.event(note)
             for warning in plan.warnings():
                 current.metrics.event(warning, level="warning")
             asyncio.run(_serve(life, current, plan, options))

@@ -10,6 +10,7 @@ from common.config.derived import without_derived
 from common.config.layers import Layer
 from common.errors import InputError, shorten, suggest
 from common.files import user_path
+from common.runs.directory import RunDirectory
 
 PRESETS = Path(configs.__file__).parent
 _MOST_PARENTS = 32
@@ -83,7 +84,21 @@ def _read_with_parents(path: Path, children: tuple[Path, ...]) -> list[Layer]:
         raise InputError(f"{path} extends itself")
     if len(children) > _MOST_PARENTS:
         raise InputError(f"a config may extend at most {_MOST_PARENTS} others in a row")
-    return _with_parents(read_file(path), (*children, path.resolve()))
+    layer = read_file(path)
+    _use_kept_files(layer, path.parent)
+    return _with_parents(layer, (*children, path.resolve()))
+
+
+def _use_kept_files(layer: Layer, folder: Path) -> None:
+    """In a run's own config, points a `network.file` or `algorithm.file` that is gone to the run's copy of it."""
+    run = RunDirectory(folder)
+    if not run.source.is_file():
+        return
+    for part in ("network", "algorithm"):
+        original = layer.section(part).get("file")
+        copy = run.user_file(part)
+        if isinstance(original, str) and copy.is_file() and not user_path(folder / user_path(original)).is_file():
+            layer.section(part)["file"] = copy.name
 
 
 def _with_parents(layer: Layer, children: tuple[Path, ...]) -> list[Layer]:

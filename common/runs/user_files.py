@@ -86,6 +86,17 @@ class UserFiles:
         write_atomically(file, self.main)
 
 
+def has_changed(original: Path, copy: Path, part: Part) -> bool:
+    """Says whether a file or one of its neighbours differs from a run's copy. A file that is gone has not changed."""
+    if not original.is_file():
+        return False
+    kept = UserFiles.read(copy, part).digest
+    try:
+        return not UserFiles.read(original, part).matches(kept)
+    except InputError:
+        return True  # it no longer parses, as the run's copy does
+
+
 def _read(path: Path, part: Part) -> bytes:
     try:
         return path.read_bytes()

@@ -22,7 +22,7 @@ from common.files import replacing, user_path, write_atomically
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory, find_checkpoint
 from common.runs.stored_config import write_config
-from common.runs.user_files import Part, UserFiles, kept_neighbours, named_files
+from common.runs.user_files import Part, UserFiles, has_changed, kept_neighbours, named_files
 from evolver.storage.resuming import Resolved, given_values, resumed_config
 from evolver.storage.run_names import names_a_run, newest_run, unused_path
 
@@ -54,7 +54,7 @@ class Plan:
 
     def write(self) -> None:
         """Makes the directory, or brings that of a resumed run up to date."""
-        directory, (config, source, chosen) = self.directory, self.resolved
+        directory, config = self.directory, self.config
         try:
             for folder in (directory.logs, directory.checkpoints):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -65,8 +65,8 @@ class Plan:
                 if self.initial_weights:
                     with replacing(directory.initial_weights) as scratch:
                         shutil.copyfile(self.initial_weights, scratch)
-                write_atomically(directory.source, json.dumps(source, indent=2) + "\n")
-                given = {".".join(key.split(".")[:2]) for key in chosen}
+                write_atomically(directory.source, json.dumps(self.resolved.source, indent=2) + "\n")
+                given = {".".join(key.split(".")[:2]) for key in self.resolved.chosen}
                 write_config(directory, config, derived=derivable_values(config).keys() - given)
         except OSError as error:
             raise InputError(f"cannot write the run directory {directory.path}: {error.strerror}") from error
@@ -78,10 +78,12 @@ class Plan:
     def warnings(self) -> Iterator[str]:
         """Yields what the user should be told as the run starts. The directory must have been written."""
         yield from config_warnings(self.config)
-        kept = self.digests()
         for part, original in named_files(self.config).items():
-            if _differs(original, part, kept[part]):
-                yield f"{original} has changed, but this run goes on with its own copy; to use it, add --reload-{part}"
+            if has_changed(original, self.directory.user_file(part), part):
+                yield (
+                    f"{original} or a module that it imports has changed, but this run goes on with its own copy; "
+                    f"to use the change, add --reload-{part}"
+                )
 
 
 def plan_run(
@@ -158,12 +160,3 @@ def _set_aside(copy: Path) -> None:
     for old, new in ((copy, kept), (kept_neighbours(copy), kept_neighbours(kept))):
         if old.exists():
             old.replace(new)
-
-
-def _differs(original: Path, part: Part, kept_digest: str) -> bool:
-    if not original.is_file():
-        return False
-    try:
-        return not UserFiles.read(original, part).matches(kept_digest)
-    except InputError:
-        return True  # it no longer parses, as the run's copy does

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from common.config import Config
@@ -12,6 +13,7 @@ from common.config.sources import override_layer, read_file
 from common.errors import InputError
 from common.runs.directory import RunDirectory
 from common.runs.stored_config import read_config
+from common.runs.user_files import has_changed
 
 _SEARCH = "evolution.search"
 
@@ -24,6 +26,8 @@ class Resolved(NamedTuple):
     """What CONFIG gave, without overrides, by dotted key."""
     chosen: set[str]
     """The dotted keys that CONFIG or an override gave."""
+    notes: tuple[str, ...] = ()
+    """A sentence for each default that a reloaded `algorithm.file` has changed."""
 
 
 def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
@@ -59,11 +63,24 @@ def resumed_config(
     origins = {key: origin for layer in given for key, origin in layer.origins.items()}
     later = [Layer.of(edits, origins), override_layer(overrides)]
     uses_copy = before.algorithm.file and not reload_algorithm
-    config = resolve([stored, *later], directory.user_file("algorithm") if uses_copy else None)
+    copy = directory.user_file("algorithm") if uses_copy else None
+    try:
+        config = resolve([stored, *later], copy)
+    except InputError as error:
+        if copy and has_changed(Path(str(before.algorithm.file)), copy, "algorithm"):
+            hint = "the run uses its own copy of algorithm.file; to use the edited one, add --reload-algorithm"
+            raise InputError(f"{error}\n{hint}") from None
+        raise
     problem = _forbidden_change(before, config)
     if problem:
         raise InputError(f"cannot resume {directory.path} with {problem}")
-    return Resolved(config, source, set(given_values([without_keys(stored, derived), *later], config)))
+    chosen = set(given_values([without_keys(stored, derived), *later], config))
+    notes = [
+        f"{key} changes from {old} to {new}, the default of the reloaded file"
+        for key, (old, new) in changes(before, config).items()
+        if reload_algorithm and key in stale and key.startswith("algorithm.") and key not in chosen
+    ]
+    return Resolved(config, source, chosen, tuple(notes))
 
 
 def _forbidden_change(before: Config, after: Config) -> str | None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from common.data.window import Window
+from common.errors import suggest
 
 Tensors = dict[str, Tensor]
 
@@ -24,11 +25,11 @@ class Batch:
 
     def steps(self, name: str) -> Tensor:
         """Gives a step column as [B, T, ...]. Entry t is what was done at observation t, or the reward for it."""
-        return self.columns[name][:, self.window.burn_in + 1 :]
+        return self._column(name)[:, self.window.burn_in + 1 :]
 
     def observations(self, name: str) -> Tensor:
         """Gives an observation column as [B, T + 1, ...]."""
-        return self.columns[name][:, self.window.burn_in :]
+        return self._column(name)[:, self.window.burn_in :]
 
     @cached_property
     def valid(self) -> Tensor:
@@ -51,6 +52,12 @@ class Batch:
 
     def mean(self, values: Tensor, weighted: bool = False) -> Tensor:
         """Averages [N] over the valid steps. `weighted` applies prioritised replay's importance weights."""
+        steps = len(self.terminal) * self.window.trained
+        if values.numel() != steps:
+            raise ValueError(
+                f"batch.mean takes one value for each of the {steps} trained steps, but got the shape "
+                f"{list(values.shape)}; combining [N] with [N, 1] gives [N, N]"
+            )
         values = values.reshape(len(self.terminal), self.window.trained)
         if weighted and "weight" in self.columns:
             values = values * self.columns["weight"][:, None]
@@ -70,6 +77,11 @@ class Batch:
         valid = self.valid[:, : self.window.trained]
         errors = errors.view(valid.shape) * valid
         return 0.9 * errors.amax(1) + 0.1 * errors.sum(1) / valid.sum(1)
+
+    def _column(self, name: str) -> Tensor:
+        if name not in self.columns:
+            raise LookupError(f"the batch has no column {name!r}; {suggest(name, self.columns)}")
+        return self.columns[name]
 
 
 def pick(sequence: Tensor, positions: Tensor) -> Tensor:

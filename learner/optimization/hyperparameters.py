@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from common.config import Config
+from common.errors import suggest
 
 _ANNEALED_SHARE = 0.05
 
@@ -30,7 +31,7 @@ class Hyperparameters(nn.Module):
     def __getitem__(self, name: str) -> Tensor:
         value = self.get(name)
         if value is None:
-            raise KeyError(f"the hyperparameter {name!r} is unset, or not a number")
+            raise KeyError(f"the hyperparameter {name!r} is unset, or not a number; {suggest(name, self._given)}")
         return value
 
     def __getattr__(self, name: str) -> Any:

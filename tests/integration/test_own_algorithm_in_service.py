@@ -49,9 +49,7 @@ def test_it_learns_resumes_plays_and_exports_after_its_files_are_gone():
 
     (folder / "squashing.py").write_text("raise RuntimeError('edited')\n")
     more = sets({"stop.return": None, "stop.env_steps": first["env_steps"] + 500, "algorithm.policy_delay": 3})
-    assert (
-        "td3.py has changed, but this run goes on with its own copy" in covey("train", "run", "--resume", *more).stdout
-    )
+    assert "td3.py or a module that it imports has changed" in covey("train", "run", "--resume", *more).stdout
     assert json.loads(Path("run/summary.json").read_text())["updates"] > first["updates"]
     assert f"{folder.absolute()}/squashing.py, line 1" in refusal("train", "run", "--resume", "--reload-algorithm")
 

@@ -99,6 +99,11 @@ class TestThePendulumPreset:
         assert "another environment" in refusal("train", "--resume", "--run-dir", pendulum[0], "--set", stacked)
         assert summary(pendulum[0]) == before
 
+    def test_a_resume_says_that_it_is_solved_already(self, pendulum):
+        shutil.copytree(pendulum[0], "copy")
+        assert "resume with --set stop.return=null" in covey("train", "--resume", "copy").stdout
+        assert summary("copy")["updates"] == summary(pendulum[0])["updates"]
+
     def test_a_new_run_starts_from_its_weights(self, pendulum):
         overrides = {
             "checkpoint.start_from": pendulum[0],

@@ -19,6 +19,7 @@ from common.runs.user_files import UserFiles
 from covey import algorithms as rl
 from covey.contract.bench import Bench
 from covey.exporting import export
+from evolver.storage.planning import plan_run
 from learner import questions
 from learner.assembly import UserCode
 from learner.export.graph import ActingStep
@@ -140,6 +141,9 @@ VALIDATED = changed(
         (changed("def decide", "def choose"), {}, "Td3 must define decide"),
         (changed("spec.continuous", "spec.size"), {}, r"cannot build Td3: AttributeError.*mine.py, line \d+"),
         (changed("ahead.target_features)\n", "ahead.state)\n"), {}, r"update of td3 fails: AttributeError.*line \d+"),
+        (changed("-batch.mean(q)", "-batch.mean(q - q[:, None])"), {}, r"one value for each .* gives \[N, N\]"),
+        (changed("-batch.mean(q)", "batch.steps('rewards')"), {}, "no column 'rewards'; did you mean 'reward'"),
+        (changed('["target_noise"]', '["target_nois"]'), {}, "did you mean 'target_noise'"),
         (changed("-batch.mean(q)", "-q"), {}, "'policy' must be a scalar tensor"),
         (changed("-batch.mean(q)", "-batch.mean(q.detach())"), {}, "'policy' has no gradient"),
         (changed('by_group["policy"]', 'by_group["actor"]'), {}, "no loss for the group 'policy'"),
@@ -264,6 +268,33 @@ def test_export_uses_the_version_of_the_file_that_trained_the_checkpoint():
     observation = np.array([[100.3, 100.6]])
     (action,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": observation})
     np.testing.assert_allclose(action[0], covey.load_policy("run").act(observation[0]), atol=1e-5)
+
+
+def written_run():
+    write({"mine.py": TD3})
+    plan_run("toys:Reach-v0", {"algorithm.file": "mine.py"}, Path("run")).write()
+    return Path("run")
+
+
+def test_a_resume_says_how_to_take_a_new_key_and_which_defaults_change():
+    run = written_run()
+    write({"mine.py": changed("policy_delay: rl.Count = 2", "policy_delay: rl.Count = 3\n    extra: float = 0.0")})
+    with pytest.raises(InputError, match=r"(?s)unknown key algorithm.extra.*add --reload-algorithm"):
+        plan_run(None, {"algorithm.extra": 1}, run, resume=True)
+    plan = plan_run(None, {"algorithm.extra": 1}, run, resume=True, reload_algorithm=True)
+    assert plan.resolved.notes == ("algorithm.policy_delay changes from 2 to 3, the default of the reloaded file",)
+
+
+def test_a_run_serves_as_a_config_after_its_files_are_gone():
+    run = written_run()
+    assert load_config(run).algorithm.file == str(Path("mine.py").absolute())
+    Path("mine.py").unlink()
+    assert load_config(run).algorithm.file == str((run / "algorithm.py").absolute())
+
+
+@pytest.mark.filterwarnings("ignore:Field name")
+def test_a_declaration_may_be_annotated():
+    assert config_of(changed("    actions = ", "    actions: str = ")).needs.actions == "continuous"
 
 
 def test_a_neighbour_finds_its_data_files_while_the_originals_are_unchanged():
