@@ -19,6 +19,7 @@ import covey as api
     ("name", "toy", "target", "overrides"),
     [
         ("apex_sac", "Masked", 0.85, {"actor.count": 2}),
+        ("tqc", "Reach", -0.6, {"algorithm.gamma": 0.5}),
         ("ddpg", "Reach", -0.6, {"actor.noise_kind": "ou", "network.memory": "gru", "algorithm.gamma": 0.5}),
         ("a2c", "Recall", 0.95, {"network.memory": "gru", "actor.inference": "central"}),
         ("impala", "Masked", 0.8, {"actor.count": 2}),
@@ -29,6 +30,13 @@ def test_it_learns(name, toy, target, overrides):
     limits = {"stop.return": target, "stop.env_steps": 150_000, "evaluation.every_steps": 1000}
     assert api.train(f"toys:{toy}-v0", "run", small(name) | limits | overrides).status == "solved"
     assert play(api.load_policy("run"), gymnasium.make(f"{toy}-v0"), 200) >= target - 0.1
+
+
+@pytest.mark.slow
+def test_ppo_with_a_bonus_finds_a_reward_that_only_the_goal_gives():
+    settings = {"algorithm.name": "ppo", "network.hidden": [64, 64], "rnd.bonus": 0.3}
+    limits = {"stop.return": 90, "stop.env_steps": 300_000}
+    assert api.train("MountainCarContinuous-v0", "run", settings | limits, quiet=True).status == "solved"
 
 
 @pytest.mark.slow
@@ -77,6 +85,7 @@ def test_d4pg_is_judged_by_success_warns_of_its_support_and_starts_another_run_f
     )
 
 
+@pytest.mark.slow
 def test_the_auxiliaries_losses_and_reconstructions_reach_tensorboard():
     settings = {
         "rnd": {"candidates": 2, "bonus": 0.01},

@@ -80,6 +80,7 @@ def test_a_clean_stop_loses_nothing_and_two_shards_share_the_work(cluster):
     assert not first & second
 
 
+@pytest.mark.slow
 def test_actors_follow_a_learner_back_to_an_older_checkpoint_and_a_frozen_one_steps_down(cluster):
     _, _, frozen, actor = cluster.whole("toys:Reach-v0", {"evaluation.every_steps": 10**9})
     cluster.until_more()

@@ -13,6 +13,7 @@ SETTINGS = SMALL | {"stop.env_steps": 1500, "evaluation.every_steps": 300}
 COMMAND = ["score", "toys:Reach-v0", "--seeds", 2, "--first-seed", 4, "--episodes", 30, *sets(SETTINGS)]
 
 
+@pytest.mark.slow
 def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes(cluster):
     folder = Path("runs/toys-Reach-v0-scores")
     first = cluster.start("covey", *COMMAND, env={"PYTHONUNBUFFERED": "1"})

@@ -155,6 +155,7 @@ def test_a_config_of_only_an_id_learns_a_module_in_the_current_directory():
     assert summary(run)["eval_return"] > -0.6
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_its_own_network_file_and_overrides_and_takes_edits():
     shutil.copy(Path(__file__).parents[2] / "examples/residual_network.py", "net.py")
     config = "env: {id: 'toys:Reach-v0'}\nnetwork: {file: net.py, arguments: {width: 16}}\nstop: {updates: %d}"

@@ -115,6 +115,7 @@ def test_a_change_to_a_module_that_the_network_file_imports_gets_another_build()
     assert own_library(network__file="net.py") != before
 
 
+@pytest.mark.slow
 def test_a_change_to_the_algorithm_file_or_to_a_number_that_it_may_build_in_gets_another_build():
     source = (Path(__file__).parents[2] / "examples/td3.py").read_text()
     Path("td3.py").write_text(source)
