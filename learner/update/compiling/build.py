@@ -49,6 +49,12 @@ def _thin_affine(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> 
     return product if product is NotImplemented else product + bias
 
 
+def _dropout_mask(mask: Tensor, keep_probability: float = 0.5) -> Tensor:
+    """Draws what `bernoulli_` draws, but not in place, since the compiler may read the mask before it is filled."""
+    _, kept = torch.native_dropout(torch.ones_like(mask), 1 - keep_probability, True)
+    return mask.copy_(kept)
+
+
 def trace(engine: Engine) -> tuple[torch.fx.GraphModule, Tensors, list[Tensor], dict[str, list[str]]]:
     """Records one update on made-up data as a graph. It fails if the algorithm branches on a tensor's value.
 
@@ -67,10 +73,15 @@ def trace(engine: Engine) -> tuple[torch.fx.GraphModule, Tensors, list[Tensor], 
         return [*metrics.values(), *replay_updates.values()]
 
     aten = torch.ops.aten
-    thin: dict[Any, Any] = dict.fromkeys([aten.mm.default, aten.bmm.default], _thin_product)
-    thin |= dict.fromkeys([aten.addmm.default, aten.baddbmm.default], _thin_affine)
+    rewrites: dict[Any, Any] = {
+        aten.mm.default: _thin_product,
+        aten.bmm.default: _thin_product,
+        aten.addmm.default: _thin_affine,
+        aten.baddbmm.default: _thin_affine,
+        aten.bernoulli_.float: _dropout_mask,
+    }
     inputs = [*state, *columns.values()]
-    graph = make_fx(update, decomposition_table=thin)(*inputs)
+    graph = make_fx(update, decomposition_table=rewrites)(*inputs)
     for node in graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake these for the shapes of its own trace
     return graph, columns, [tensor.detach() for tensor in inputs], names
