@@ -1,4 +1,4 @@
-# SAC on Hopper-v5, cooled slowly so that it does not settle for standing still. Needs covey[mujoco].
+# SAC on Hopper-v5, whose temperature falls slowly so that it does not settle for standing still. Needs covey[mujoco].
 env: {id: Hopper-v5}
 algorithm:
   name: sac

@@ -114,6 +114,7 @@ print("\n## Config keys\n\n*Also* marks an alias. A *searchable* key may be in `
 print("cannot change when a run is resumed, and a *path* is relative to the config that gives it.")
 print(*config_lines(), sep="\n")
 print("\n## Names from Stable-Baselines3 and CleanRL\n\nThose with an exact twin are aliases, in the tables above.")
-print("These have none, so Covey refuses them with this advice.\n\n| Names | Instead |\n|---|---|")
+print("These have none, or like `n_steps` only in some algorithms. Covey refuses them with this advice.")
+print("\n\n| Names | Instead |\n|---|---|")
 for names, advice in ADVICE.items():
     print(f"| {', '.join(f'`{name}`' for name in names.split())} | {advice.replace('*', 'x')} |")

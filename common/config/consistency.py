@@ -14,6 +14,8 @@ from common.errors import InputError, suggest
 _LOOKS_LIKE_STEPS = 32
 # An entropy below this for each dimension leaves a std of under 0.06.
 _LOOKS_LIKE_A_TOTAL = -1.5
+# Few n-step returns are this long, but it is a usual `n_steps` of PPO.
+_LOOKS_LIKE_A_ROLLOUT = 16
 
 
 def check_consistency(config: Config, origin: str | None = None) -> None:
@@ -25,6 +27,10 @@ def check_consistency(config: Config, origin: str | None = None) -> None:
 
 def config_warnings(config: Config) -> Iterator[str]:
     """Yields what the user should be told about a config that can nevertheless be trained."""
+    yield from _rollout_warnings(config) if config.needs.on_policy else _target_warnings(config)
+
+
+def _rollout_warnings(config: Config) -> Iterator[str]:
     needs, values = config.needs, dict(config.algorithm)
     counts_windows = "minibatch_size" in values and values["minibatch_size"] is None
     if counts_windows and needs.batch_size >= _LOOKS_LIKE_STEPS:
@@ -39,6 +45,24 @@ def config_warnings(config: Config) -> Iterator[str]:
             f"algorithm.minibatch_size ({values['minibatch_size']:,}) is more than the {round_steps:,} steps in a "
             f"round of actor.count ({config.actor.count}) actors, so the rest of each minibatch is padding"
         )
+
+
+def _target_warnings(config: Config) -> Iterator[str]:
+    values = dict(config.algorithm)
+    lookahead = config.needs.window.lookahead
+    if lookahead >= _LOOKS_LIKE_A_ROLLOUT:
+        yield (
+            f"the algorithm is {config.algorithm.name}, whose n_step ({lookahead}) is the number of rewards in "
+            "a target; if it is the length of a rollout, set algorithm.name to ppo or a2c"
+        )
+    tau, target_every = values.get("tau"), values.get("target_every")
+    if target_every == 1 or (target_every is None and tau == 1):
+        yield (
+            "the target networks are copied whole at every update, so they do not lag; set algorithm.target_every "
+            "above 1, or leave it out and set algorithm.tau under 1"
+        )
+    elif target_every and tau not in (1, OffPolicyConfig.model_fields["tau"].default):
+        yield f"algorithm.tau ({tau:g}) is not used, since algorithm.target_every copies the target networks whole"
     target_entropy = values.get("target_entropy") if "initial_temperature" in values else None
     if target_entropy is not None and target_entropy < _LOOKS_LIKE_A_TOTAL:
         yield (

@@ -79,7 +79,7 @@ class EvolutionConfig(Section):
     max_deviation: Annotated[Positive, Key(aliases=("max_std",))] = 0.05
     """With `cem`: the cap on the standard deviation with which each weight is drawn."""
     retire_after: Count = 8
-    """With `cem`: generations in a row outside the elite, after which a member starts over."""
+    """With `cem`: generations in a row outside the elite, after which a new member takes this one's place."""
 
     @property
     def tables(self) -> int:

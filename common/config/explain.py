@@ -16,7 +16,8 @@ from common.config.values import Section
 from common.config.variants import SECTIONS, VARIANTS, section_class
 from common.errors import InputError, shorten, suggest
 
-_MOST_SHOWN = 5
+_MOST_SHOWN = 20
+_FIRST_KEYS = {"algorithm": "name", "env": "id"}
 
 
 def check_kinds(layer: Layer) -> None:
@@ -53,6 +54,8 @@ def explain(error: ValidationError, layer: Layer, own_algorithm: type[Section] |
         else:
             text = _describe(problem, ".".join(path))
         lines.append(_located(text, path, layer.origins))
+    if len(problems) > _MOST_SHOWN:
+        lines.append(f"and {len(problems) - _MOST_SHOWN:,} more")
     return "\n".join(dict.fromkeys(lines))
 
 
@@ -74,7 +77,10 @@ def _describe(problem: ErrorDetails, key: str) -> str:
             choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
             return f"unknown {key} {_shown(given)}; {suggest(shorten(str(given)), choices)}"
         case "model_type" | "dict_type":
-            return f"{key} must hold keys and values, not {_shown(given)}"
+            message = f"{key} must hold keys and values, not {_shown(given)}"
+            if key in _FIRST_KEYS and isinstance(given, str):
+                message += f"; write {key}: {{{_FIRST_KEYS[key]}: {shorten(given)}}}"
+            return message
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if isinstance(given, dict) and problem["type"] == "value_error":
         return f"{key}: {message}" if key else message
@@ -83,8 +89,8 @@ def _describe(problem: ErrorDetails, key: str) -> str:
     if key.startswith("network.hidden") and isinstance(given, dict):
         message = "must be one list of sizes, for all the networks; to size them apart, give a network.file"
         key = "network.hidden"
-    if key.endswith("learning_rate") and str(given).startswith("lin_"):
-        message = "must be a number; for a falling rate, also set algorithm.anneal_updates"
+    if isinstance(given, str) and re.match(r"lin_\d", given):  # a schedule of rl-baselines3-zoo
+        message = "must be a number; only the learning rates can fall, if you set algorithm.anneal_updates"
     return f"{key} {message[:1].lower()}{message[1:]} (got {_shown(given)})"
 
 
@@ -100,8 +106,8 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
         nested = {"env": WrapperConfig, "evolution": Normal if parents[-1] == "normal" else Rule}.get(parents[0])
         return suggest(name, keys_of(nested)) if nested else "remove it"
     homes = [f"{section}.{canonical_name(name, own)}" for section, own in keys.items() if _has(own, name)]
-    if not homes and name in FOREIGN_NAMES:
-        return FOREIGN_NAMES[name]
+    if advice := FOREIGN_NAMES.get(name):
+        return f"{advice}; or did you mean {' or '.join(homes)}?" if homes else advice
     if parents and parents[0] in VARIANTS and not layer.section(parents[0]).get("file"):
         variants = VARIANTS[parents[0]]
         owners = [kind for kind, section in variants.kinds.items() if _has(keys_of(section), name)]

@@ -4,35 +4,47 @@ A name that has an exact twin is an alias on that key instead.
 """
 
 ADVICE = {
-    "n_steps num_steps": "set algorithm.rollout_steps to this times env.num_envs, since it counts all the copies",
+    "n_steps num_steps": (
+        "for ppo, a2c or impala, set algorithm.rollout_steps to this times env.num_envs, since it counts all the copies"
+    ),
     "num_minibatches": "set algorithm.minibatch_size to the steps in a round divided by this",
-    "train_freq train_frequency gradient_steps": (
-        "set replay.samples_per_insert to batch_size * gradient_steps / (train_freq * env.num_envs)"
+    "train_freq train_frequency update_frequency gradient_steps": (
+        "set replay.samples_per_insert to batch_size * gradient_steps / (train_freq * n_envs), with your old n_envs "
+        "or else 1; for a gradient_steps of -1, set it to batch_size"
     ),
     "target_update_interval target_network_frequency": (
-        "set algorithm.target_every, which counts updates and copies the whole network, or algorithm.tau"
+        "if tau is under 1, leave this out and keep algorithm.tau; for DQN's full copy, set algorithm.target_every "
+        "to this / train_freq, since it counts updates"
     ),
     "policy_frequency": "set algorithm.policy_delay; the policy then takes one step in that many updates",
     "autotune": "the temperature is tuned unless you set algorithm.temperature",
     "anneal_lr": "set algorithm.anneal_updates to the number of updates in the run",
     "exploration_fraction exploration_initial_eps exploration_final_eps start_e end_e": (
-        "set actor.noise to the first epsilon, and actor.noise_half_life to the steps over which it halves"
+        "set actor.noise to the first epsilon, and actor.noise_half_life to the steps over which it halves; "
+        "it has no floor"
     ),
     "exploration_noise action_noise noise_std": "set actor.noise to the std, for actions scaled to [-1, 1]",
     "noise_type": "set actor.noise_kind to gaussian or ou",
     "policy_noise noise_clip target_policy_noise target_noise_clip": (
-        "this is TD3's target smoothing; set algorithm.file to a copy of examples/td3.py"
+        "TD3 is an algorithm.file, examples/td3.py, whose keys for target smoothing are target_noise and "
+        "target_noise_clip"
     ),
-    "use_sde sde_sample_freq use_sde_at_warmup": "there is no gSDE; for lasting noise, set actor.noise_correlation",
+    "use_sde sde_sample_freq use_sde_at_warmup": (
+        "leave it out, as there is no gSDE; an off-policy algorithm gets lasting noise from actor.noise_correlation"
+    ),
     "clip_range_vf clip_vloss": "the value loss is not clipped; to clip it, override `value_loss` in an algorithm.file",
-    "policy_kwargs": "set network.hidden, network.activation and algorithm.critics, or give a network.file",
+    "policy_kwargs": "set network.hidden and network.activation, or give a network.file",
     "policy": "the encoder follows from the observation; set network.cnn or network.memory, or give a network.file",
     "features_extractor_class features_extractor_kwargs": "define make_encoder in a network.file",
+    "share_features_extractor": "leave it out, since the policy and the critics always share the encoder",
+    "normalize_images": "leave it out, since images of bytes are always scaled",
+    "lstm_hidden_size n_lstm_layers": "set network.memory to lstm, which has one layer of network.memory_size",
     "log_std_init ortho_init": "define make_policy in a network.file to choose the initial weights",
     "optimizer_class optimizer_kwargs use_rms_prop rms_prop_eps": (
-        "set algorithm.optimizer to adam, adamw or rmsprop, and algorithm.weight_decay"
+        "set algorithm.optimizer to adam, adamw or rmsprop; only an algorithm.file can change its epsilon"
     ),
     "norm_obs normalize_observations": "set network.normalize, which is on by default",
+    "normalize": "observations are normalised by default, but rewards are not; to scale them, set env.reward_scale",
     "norm_reward normalize_rewards": "values are scaled from the first rewards; for more, set env.reward_scale",
     "frame_stack": "add {name: FrameStackObservation, kwargs: {stack_size: N}} to env.wrappers",
     "env_wrapper": "list the wrappers in env.wrappers",
@@ -41,9 +53,13 @@ ADVICE = {
     "replay_buffer_class replay_buffer_kwargs": "set replay.sampler for prioritised replay",
     "optimize_memory_usage": "leave it out, since replay always stores each observation once",
     "device cuda": "give --device on the command line",
-    "tensorboard_log": "leave it out, since every run writes TensorBoard files into its directory",
+    "tensorboard_log track wandb_project_name wandb_entity": (
+        "leave it out, since every run writes TensorBoard files into its directory"
+    ),
     "capture_video": "record a trained policy with `covey eval RUN --video FILE`",
-    "verbose stats_window_size torch_deterministic exp_name save_model": "leave it out, as Covey has no use for it",
+    "verbose stats_window_size torch_deterministic exp_name save_model upload_model hf_entity callback": (
+        "leave it out, as Covey has no use for it"
+    ),
 }
 
 FOREIGN_NAMES = {name: advice for names, advice in ADVICE.items() for name in names.split()}

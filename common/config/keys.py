@@ -13,7 +13,7 @@ class Key:
     """What the rest of Covey must know about a key, besides its type and its default."""
 
     aliases: tuple[str, ...] = ()
-    """Other names that mean exactly the same."""
+    """Other names for the same quantity."""
     searchable: bool | None = None
     """Whether members of a population may differ in it. By default, the numbers of algorithms and auxiliaries may."""
     changes_shapes: bool = False

@@ -10,6 +10,7 @@ from offline import Offline
 from common.config.consistency import config_warnings
 from common.config.foreign_names import ADVICE
 from common.config.loading import load_config
+from common.config.sources import preset_names
 from common.config.variants import SECTIONS, VARIANTS
 from common.errors import InputError
 from common.runs.directory import RunDirectory
@@ -51,6 +52,11 @@ def test_a_search_rule_of_another_kind_replaces_the_inherited_one():
         ("pendulum", {"algorithm.policy_kwargs.net_arch": [8]}, "set network.hidden"),
         ("pendulum", {"algorithm.ent_coef": "auto_0.3"}, "set initial_temperature: 0.3"),
         ("pendulum", {"algorithm.learning_rate": "lin_7e-4"}, "set algorithm.anneal_updates"),
+        ("cartpole-ppo", {"algorithm.clip_range": "lin_0.2"}, "only the learning rates can fall"),
+        ("pendulum", {"n_steps": 32}, r"for ppo, .* set algorithm.rollout_steps .*or did you mean algorithm.n_step\?"),
+        ({"env": "CartPole-v1"}, {}, "write env: {id: CartPole-v1}"),
+        ({"env.id": "A-v0", "algorithm": "ppo"}, {}, "write algorithm: {name: ppo}"),
+        ("pendulum", {f"algorithm.key{index}": 1 for index in range(23)}, "\nand 3 more$"),
         ("pendulum", {"algorithm.target_entropy": "auto"}, "leave it out"),
         ("pendulum", {"algorithm.name": "td3"}, "examples/td3.py"),
         ("pendulum", {"network.net_arch": {"pi": [8], "qf": [8]}}, "^--set: network.hidden must be one list"),
@@ -121,6 +127,26 @@ def test_ppo_does_not_inherit_a_replay_batch_and_warns_of_one_that_looks_like_st
     (warning,) = config_warnings(load_config("cartpole-ppo", {"algorithm.batch_size": 64}))
     assert "2,048 steps" in warning
     assert "set algorithm.minibatch_size" in warning
+
+
+@pytest.mark.parametrize(
+    ("section", "expected"),
+    [
+        ({"target_every": 1, "tau": 0.005}, "do not lag"),
+        ({"name": "dqn", "tau": 1}, "do not lag"),
+        ({"target_every": 2, "tau": 0.005}, "tau (0.005) is not used"),
+        ({"n_steps": 32, "ent_coef": 0.01}, "the algorithm is sac"),
+        ({"name": "dqn", "tau": 1, "target_every": 250}, None),
+        ({"target_every": 250, "n_steps": 5}, None),
+    ],
+)
+def test_ported_values_that_would_mean_something_else_get_a_warning(section, expected):
+    warnings = list(config_warnings(load_config({"env.id": "A-v0", "algorithm": section})))
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])
+
+
+def test_no_preset_gets_a_warning():
+    assert [warning for name in preset_names() for warning in config_warnings(load_config(name))] == []
 
 
 def test_keys_under_no_name_belong_to_the_algorithm_that_is_named_later():

@@ -158,7 +158,7 @@ class SoftConfig(PolicyConfig):
     """The weight of entropy at the start. It is then tuned to meet the targets below."""
     target_entropy: Number = -1.0
     """The entropy to aim for, for each continuous dimension of the action."""
-    discrete_entropy: Fraction = 0.4
+    discrete_entropy: Annotated[Fraction, Key(aliases=("target_entropy_scale",))] = 0.4
     """The entropy to aim for in each discrete branch, as a fraction of log(legal actions)."""
     lowest_temperature: NonNegative = 0.005
     """The discrete temperature stops falling here. It is in the critics' unit, a tenth of the likely return."""

@@ -27,7 +27,7 @@ class OnPolicyConfig(AlgorithmConfig):
     sequence_length: Annotated[RolloutWindow, _BATCH_SHAPE] = 16
     """Steps in each window. Returns bootstrap from the observation after the last."""
     rollout_steps: Annotated[Annotated[Count, Field(le=262_144)] | None, Key(changes_shapes=True)] = None
-    """Steps, over all its copies, that an actor takes with one policy. Default: a window a copy, or four in `ppo`."""
+    """Steps that an actor takes with one policy. Default: `sequence_length` x `env.copies`, times four in `ppo`."""
     batch_size: Annotated[BatchSize | None, _BATCH_SHAPE] = None
     """Windows in each update. Default: twice `env.copies`. A round of `a2c` takes what it needs."""
     trace_lambda: Annotated[Fraction, Key(aliases=("gae_lambda",))] = 0.95
@@ -62,7 +62,7 @@ class RoundsConfig(OnPolicyConfig):
     """The keys of an algorithm that waits for one rollout from each actor."""
 
     round_seconds: Annotated[Positive, Key(searchable=False)] = 1.0
-    """How long a round waits after its first rollout; or twice what that one took, up to ten times this."""
+    """The least wait for other rollouts after a round's first. It grows to twice that one's time, at most tenfold."""
 
     def data_needs(self) -> DataNeeds:
         """Asks for the rollouts in rounds, all of the current policy."""
