@@ -30,7 +30,8 @@ from learner.user_code.algorithms import algorithm_name
 
 _SMALL = {"network.hidden": [32, 32], "replay.capacity": 20_000, "replay.min_size": 200}
 _QUICK = {"batch_size": 64, "learning_rate": 3e-3}
-_QUICK_ON_POLICY = {"batch_size": 32, "sequence_length": 4, "rollout_steps": 96}
+# At the higher rate, one update can move a narrow Gaussian off the actions in a rollout that lags.
+_QUICK_ON_POLICY = {"batch_size": 32, "sequence_length": 4, "rollout_steps": 96, "learning_rate": 1e-3}
 _SOLVED = 0.8
 _MOST_UPDATES = 2000
 
