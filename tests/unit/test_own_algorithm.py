@@ -17,6 +17,7 @@ from common.policy.runtime import OnnxRuntime
 from common.runs.directory import RunDirectory
 from common.runs.user_files import UserFiles
 from covey import algorithms as rl
+from covey.contract import checks
 from covey.contract.bench import Bench
 from covey.exporting import export
 from evolver.storage.planning import plan_run
@@ -57,6 +58,15 @@ def test_the_td3_example_is_short_and_uses_only_the_public_api():
 @pytest.mark.parametrize("example", ["td3.py", "ppo_penalty.py"])
 def test_the_examples_keep_the_contract(example):
     assert set(covey.check_algorithm(EXAMPLES / example, quiet=True).values()) == {"passed"}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_contract_suite_lets_a_subclass_of_impala_learn(seed, monkeypatch):
+    class Mine(rl.Impala):
+        pass
+
+    monkeypatch.setattr("covey.contract.suite.CHECKS", [checks.learns])
+    assert covey.check_algorithm(Mine, {"seed": seed}, quiet=True) == {"learns": "passed"}
 
 
 def test_the_contract_suite_names_each_way_in_which_a_class_breaks_it(monkeypatch):
