@@ -74,6 +74,9 @@ class Chaos:
             self.processes[index] = self._start(index)
         self._wait_for_training([index])
         self.recovered.append(time.monotonic() - returned)
+        if not index:
+            # One actor is enough for training, but the other must rejoin too, or it cannot notice the next outage.
+            self._wait_for_training(range(len(ROLES)))
         self.faults[f"{kind} {ROLES[index]}"] += 1
         print(f"{kind} {ROLES[index]} (lasting: {lasting}): training again after {self.recovered[-1]:.1f} s")
 
