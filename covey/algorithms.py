@@ -37,7 +37,13 @@ from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import shuffled_epochs
 from learner.losses.critic import huber, quantile_huber_loss, td_loss
 from learner.losses.distribution import ReturnDistribution
-from learner.losses.policy import approximate_kl, clipped_surrogate_loss, policy_gradient_loss, soft_policy_loss
+from learner.losses.policy import (
+    approximate_kl,
+    clipped_surrogate_loss,
+    policy_gradient_loss,
+    saturation_penalty,
+    soft_policy_loss,
+)
 from learner.losses.returns import gae, n_step, step_discounts, vtrace
 from learner.networks.distributions import Categoricals, with_action_noise
 from learner.networks.heads import Action, Distribution, StochasticPolicy, Values
@@ -112,6 +118,7 @@ __all__ = [
     "n_step",
     "policy_gradient_loss",
     "quantile_huber_loss",
+    "saturation_penalty",
     "shuffled_epochs",
     "soft_policy_loss",
     "step_discounts",

@@ -58,10 +58,13 @@ class Td3(rl.QLearning):
 
         # The policy maximises the first critic.
         state = features.trained.detach()
-        action = self.policy(state)
+        network, tanh = self.policy
+        pre_squash = network(state)
         with self.evaluation_mode():
-            q = self.critics(state, rl.Action(action))[0]
-        losses.by_group["policy"] = -batch.mean(q)
+            q = self.critics(state, rl.Action(tanh(pre_squash)))[0]
+        # The paper has no such penalty. Without it, a policy can drift to where the tanh is flat, and stay stuck there.
+        penalty = 0.01 * self.critics.scale * rl.saturation_penalty(pre_squash, 2.5)
+        losses.by_group["policy"] = batch.mean(penalty - q)
         return losses
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> rl.Tensors:

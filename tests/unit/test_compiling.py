@@ -122,5 +122,5 @@ def test_a_change_to_the_algorithm_file_or_to_a_number_that_it_may_build_in_gets
     before = own_library(algorithm__file="td3.py")
     assert own_library(algorithm__file="td3.py", algorithm__target_noise=0.1) != before
     assert own_library(algorithm__file="td3.py", stop__updates=1500) != before
-    Path("td3.py").write_text(source.replace("-batch.mean(q)", "-2 * batch.mean(q)"))
+    Path("td3.py").write_text(source.replace("penalty - q", "penalty - 2 * q"))
     assert own_library(algorithm__file="td3.py") != before

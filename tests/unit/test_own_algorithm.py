@@ -55,6 +55,14 @@ def test_the_td3_example_is_short_and_uses_only_the_public_api():
     assert len(TD3.splitlines()) < 100
 
 
+def test_the_td3_example_pulls_a_saturated_policy_back():
+    bench = bench_of(TD3)
+    bias = bench.algorithm.policy[0][-1].bias
+    bias.data.fill_(30)
+    bench.train(20)
+    assert (bias < 30).all()
+
+
 @pytest.mark.parametrize("example", ["td3.py", "ppo_penalty.py"])
 def test_the_examples_keep_the_contract(example):
     assert set(covey.check_algorithm(EXAMPLES / example, quiet=True).values()) == {"passed"}
@@ -151,11 +159,15 @@ VALIDATED = changed(
         (changed("def decide", "def choose"), {}, "Td3 must define decide"),
         (changed("spec.continuous", "spec.size"), {}, r"cannot build Td3: AttributeError.*mine.py, line \d+"),
         (changed("ahead.target_features)\n", "ahead.state)\n"), {}, r"update of td3 fails: AttributeError.*line \d+"),
-        (changed("-batch.mean(q)", "-batch.mean(q - q[:, None])"), {}, r"one value for each .* gives \[N, N\]"),
-        (changed("-batch.mean(q)", "batch.steps('rewards')"), {}, "no column 'rewards'; did you mean 'reward'"),
+        (changed("penalty - q", "q - q[:, None]"), {}, r"one value for each .* gives \[N, N\]"),
+        (
+            changed("batch.mean(penalty - q)", "batch.steps('rewards')"),
+            {},
+            "no column 'rewards'; did you mean 'reward'",
+        ),
         (changed('["target_noise"]', '["target_nois"]'), {}, "did you mean 'target_noise'"),
-        (changed("-batch.mean(q)", "-q"), {}, "'policy' must be a scalar tensor"),
-        (changed("-batch.mean(q)", "-batch.mean(q.detach())"), {}, "'policy' has no gradient"),
+        (changed("batch.mean(penalty - q)", "-q"), {}, "'policy' must be a scalar tensor"),
+        (changed("penalty - q", "q.detach()"), {}, "'policy' has no gradient"),
         (changed('by_group["policy"]', 'by_group["actor"]'), {}, "no loss for the group 'policy'"),
         (changed("        return losses", "        return losses.by_group"), {}, "must return a Losses, not dict"),
         (
