@@ -75,7 +75,7 @@ class Cluster:
     def __init__(self, folder):
         self.folder, self.run_dir = folder, folder / "run"
         self.host, self.processes = "localhost", []
-        self._holders = []
+        self._holders, self._last_status = [], None
         self.port, self.dashboard_port = self.reserve_port(), self.reserve_port()
         self.url = f"http://127.0.0.1:{self.dashboard_port}"
         self.client = Client(f"127.0.0.1:{self.port}")
@@ -88,6 +88,7 @@ class Cluster:
             process.kill()
             process.wait()
             print(f"--- {process.args[1:3]} ended with {process.returncode}\n{self.log(process)[-3000:]}")
+        print(f"--- the last status\n{self._last_status}")
         self.client.close()
         for holder in self._holders:
             holder.close()
@@ -135,10 +136,10 @@ class Cluster:
     def until(self, condition, what="the status", seconds=PATIENCE):
         def check():
             try:
-                status = self.client.status()
+                self._last_status = self.client.status()
             except UnreachableError:
                 return None
-            return status if condition(status) else None
+            return self._last_status if condition(self._last_status) else None
 
         return wait_for(check, what, seconds)
 
