@@ -82,7 +82,9 @@ def test_a_clean_stop_loses_nothing_and_two_shards_share_the_work(cluster):
 
 @pytest.mark.slow
 def test_actors_follow_a_learner_back_to_an_older_checkpoint_and_a_frozen_one_steps_down(cluster):
-    _, _, frozen, actor = cluster.whole("toys:Reach-v0", {"evaluation.every_steps": 10**9})
+    # An evaluation or a periodic save would give the spare a newer checkpoint than the one saved here.
+    settings = {"evaluation.every_steps": 10**9, "checkpoint.every_seconds": 10**6}
+    _, _, frozen, actor = cluster.whole("toys:Reach-v0", settings)
     cluster.until_more()
     saved = Checkpoint.read(Path(cluster.client.save_checkpoint()[0])).description.version.update
     cluster.until(lambda status: entry(status, actor)["gauges"].get("policy_update", 0) > saved + 200)
