@@ -24,6 +24,7 @@ def count(status, process, counter):
     return entry(status, process).get("counters", {}).get(counter, 0)
 
 
+@pytest.mark.slow
 def test_bad_actors_are_named_or_refused_and_the_rest_go_on(cluster):
     overrides = {"env.kwargs.chance": 0.05, "env.step_timeout": 3, "evaluation.every_steps": 10**9}
     evolver = cluster.evolver("toys:Faulty-v0", overrides)
@@ -101,6 +102,7 @@ def test_actors_follow_a_learner_back_to_an_older_checkpoint_and_a_frozen_one_st
     assert count(cluster.until_more(by=100), frozen, "updates") == count(status, frozen, "updates")
 
 
+@pytest.mark.slow
 def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster):
     cluster.evolver()
     cluster.until(lambda _: True)

@@ -66,6 +66,7 @@ def test_a_learner_takes_in_its_whole_state_and_then_gives_the_same_actions(stor
     assert_acts_as_recorded(covey.Policy(saved_again), stored)
 
 
+@pytest.mark.slow
 @each_run
 def test_it_resumes_with_its_config_and_its_replay(stored):
     before = json.loads((shutil.copytree(stored, Path("run")) / "summary.json").read_text())

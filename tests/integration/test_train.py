@@ -178,6 +178,7 @@ def test_a_run_shorter_than_its_warm_up_ends_cleanly():
     assert "replay.min_size" in Path("run/logs/evolver.log").read_text()
 
 
+@pytest.mark.slow
 def test_batches_and_policies_far_past_grpcs_default_limit_pass():
     large = {
         "env.kwargs.shape": [84, 84, 4],
