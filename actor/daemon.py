@@ -7,12 +7,13 @@ from pathlib import Path
 import grpc
 
 from actor.collection.collector import Collector
-from actor.collection.pace import Rollouts, Stream
+from actor.collection.pace import RealTime, Rollouts, Stream
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
-from actor.collection.statistics import Statistics
+from actor.collection.statistics import LEFT_OUT, Statistics
 from actor.collection.writer import Writer
 from actor.environments import open_environment
-from actor.environments.interface import Environment, Launch, StoppedError
+from actor.environments.gymnasium import handover
+from actor.environments.interface import Environment, Launch, StoppedError, Tick
 from actor.environments.watchdog import watchdog
 from actor.evaluation.evaluator import Evaluator, episodes_message
 from common.config import Config
@@ -49,6 +50,7 @@ class ActorOptions:
 
 def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
     """Joins a run as an actor: opens the environment, declares its spec, and works until told to stop."""
+    handover.receive()
     with (
         EvolverClient(life, options, pb.RegisterRequest(role=pb.ROLE_ACTOR), _BEAT_SECONDS) as evolver,
         suppress(StoppedError),
@@ -60,7 +62,9 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         if own.noise and config.needs.table == "rounds":
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
         abilities = config.env.abilities
-        limit = None if abilities.evaluates_apart else config.evaluation.max_steps
+        copies = own.copies or config.env.copies
+        if abilities.admits_one_actor and copies > 1:
+            raise InputError(f"this run has env.one_instance, so --copies cannot be {copies}")
         if abilities.steps_in_process:
             watchdog.start(config.env.step_timeout)
         launch = Launch(
@@ -70,13 +74,20 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
             evolver.running,
             evolver.report,
         )
-        with closing(open_environment(config.env, own.copies or config.env.copies, limit, launch)) as environment:
+        with closing(open_environment(config.training_task().env, copies, _step_limit(config), launch)) as environment:
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
             _declare(life, evolver, environment.spec)
             import_onnxruntime()  # now, while the learner is still starting
-            with closing(Actor(life, evolver, config, environment, own.noise)) as actor:
+            with closing(Actor(life, evolver, config, environment, copies, own.noise)) as actor:
                 actor.work()
+
+
+def _step_limit(config: Config) -> int | None:
+    """Training has no limit of its own, unless evaluations share its environment or it must pause between episodes."""
+    abilities = config.env.abilities
+    is_shared = not abilities.evaluates_apart and config.evaluation.episodes > 0
+    return config.evaluation.max_steps if is_shared or abilities.real_time else None
 
 
 def _declare(life: Lifecycle, evolver: EvolverClient, spec: EnvSpec) -> None:
@@ -98,27 +109,27 @@ class Actor:
     """Follows the evolver's orders on one thread, taking turns between collecting and evaluating."""
 
     def __init__(
-        self, life: Lifecycle, evolver: EvolverClient, config: Config, environment: Environment, noise: float | None
+        self,
+        life: Lifecycle,
+        evolver: EvolverClient,
+        config: Config,
+        environment: Environment,
+        copies: int,
+        noise: float | None,
     ) -> None:
         self._life = life
         self._evolver = evolver
         self._config = config
         self._own_noise = noise
         layout = Layout.of(config, environment.spec)
-        self._collector = Collector(environment, config, evolver.welcome.seed)
+        self._collector = Collector(environment, config, evolver.welcome.seed, copies)
         borrow = None if config.env.abilities.evaluates_apart else self._lend_environment
-        self._evaluator = Evaluator(evolver, config, borrow)
+        self._evaluator = Evaluator(evolver, config, environment.spec, borrow)
         self._environment = environment
         self._statistics = Statistics()
-        self._pace: Stream | Rollouts
-        needs = config.needs
-        self._on_policy = needs.on_policy
-        if needs.on_policy:
-            in_rounds = needs.table == "rounds"
-            self._pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds)
-        else:
-            most_steps = min(table_capacity(config, layout) // 4, _SEND_BYTES // layout.step_bytes)
-            self._pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
+        self._on_policy = config.needs.on_policy
+        self._whole_episodes = config.env.abilities.whole_episodes
+        self._pace = self._choose_pace(layout)
         self._member: int | None = None
         self._version = Version()
         self._writer: Writer | None = None
@@ -131,6 +142,8 @@ class Actor:
         followed = None
         while self._evolver.running():
             if (orders := self._evolver.orders) is not followed:
+                if self._whole_episodes and orders.mode != pb.Orders.MODE_TRAIN:
+                    self._cut_off()  # the episode would not go on, so no evaluation may wait for its end
                 followed = orders if self._follow(orders.actor) else None
             evaluated = self._evaluator.advance()
             collected = orders.mode == pb.Orders.MODE_TRAIN and self._collect()
@@ -145,9 +158,22 @@ class Actor:
         if self._policy:
             self._policy.close()
 
+    def _choose_pace(self, layout: Layout) -> Stream | Rollouts | RealTime:
+        config = self._config
+        needs = config.needs
+        most_steps = table_capacity(config, layout) // 4
+        pace: Stream | Rollouts
+        if needs.on_policy:
+            in_rounds = needs.table == "rounds"
+            pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds, most_steps)
+        else:
+            most_steps = min(most_steps, _SEND_BYTES // layout.step_bytes)
+            pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
+        return RealTime(pace, self._collector, self._give_up_episode) if config.env.abilities.real_time else pace
+
     def _collect(self) -> bool:
         """Takes one step, unless there is no policy yet or replay is holding this actor back."""
-        if self._writer is None or self._policy is None or self._evaluator.has_borrowed:
+        if self._writer is None or self._policy is None or self._evaluator.holds_up_training:
             return False
         if (policy := self._pace.next_policy(self._writer, self._policy)) is None:
             return False
@@ -156,26 +182,45 @@ class Actor:
         except LearnerAwayError:
             return False
         self._version = policy.version
-        for problem in tick.problems:
-            self._evolver.counters["environment_failures"] += 1
-            self._evolver.report(problem)
-        if tick.statistics and (left_out := self._statistics.add(tick.statistics)):
-            self._evolver.counters["discarded_statistics"] += left_out
+        if tick.outcomes or tick.problems or tick.statistics or tick.notes or tick.doubts:
+            self._pass_on(tick)
         return True
+
+    def _pass_on(self, tick: Tick) -> None:
+        """Hands what a tick says of the environment to the next heartbeat."""
+        counters = self._evolver.counters
+        for note in tick.notes:
+            self._evolver.note(note)
+        for doubt in tick.doubts:
+            self._evolver.report(doubt)
+        for problem in tick.problems:
+            counters["environment_failures"] += 1
+            self._evolver.report(problem)
+        if left_out := self._statistics.add(tick.all_statistics()):
+            if not counters["discarded_statistics"]:
+                self._evolver.report(LEFT_OUT)
+            counters["discarded_statistics"] += left_out
 
     def _send(self, writer: Writer, chunks: Chunks | None) -> None:
         if chunks:
             writer.send(chunks, self._collector.oldest_version)
             self._evolver.counters["steps"] += chunks.steps
 
-    def _lend_environment(self) -> Environment:
-        """Truncates and sends the training episodes, so that an evaluation can use their environment."""
+    def _cut_off(self) -> None:
+        """Truncates and sends the training episodes. The next step resets the environment."""
         if self._writer:
             self._send(self._writer, self._collector.cut_off())
+
+    def _lend_environment(self) -> Environment:
+        self._cut_off()
         return self._environment
 
+    def _give_up_episode(self) -> None:
+        self._cut_off()
+        self._evolver.report("a real-time episode was truncated, since it had more steps than could wait for replay")
+
     def _follow(self, work: pb.ActorWork) -> bool:
-        """Brings the noise, learner, shard and evaluation in line with orders. Returns False to be tried again."""
+        """Brings the noise, peers, lesson and evaluation in line with orders. Returns False to be tried again."""
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
         member_changed = self._writer is not None and self._writer.member != work.member
         if not work.HasField("member") or (self._on_policy and member_changed):
@@ -187,7 +232,11 @@ class Actor:
                 self._leave_shard()
             self._writer = self._writer or Writer(self._life, self._evolver, work.shard, work.member)
             self._writer.follow(work.shard.server)
-        return self._evaluator.follow(work.evaluation)
+        may_interrupt = not (self._whole_episodes and self._collector.in_episode)
+        if work.lesson != self._collector.lesson and may_interrupt:
+            self._cut_off()
+            self._collector.begin_lesson(work.lesson)
+        return self._evaluator.follow(work.evaluation, may_interrupt) and work.lesson == self._collector.lesson
 
     def _follow_learner(self, member: int, learner: pb.Peer) -> None:
         if self._policy and member == self._member:
@@ -225,7 +274,12 @@ class Actor:
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         outcomes = self._collector.outcomes
-        beat.episodes.CopyFrom(episodes_message([outcomes.popleft() for _ in range(len(outcomes))], self._config))
+        ended = [outcomes.popleft() for _ in range(len(outcomes))]
+        beat.episodes.CopyFrom(episodes_message([outcome for _, outcome in ended], self._config))
+        if self._config.curriculum:
+            beat.episodes.lessons.extend(lesson for lesson, _ in ended)
+        beat.gauges.update(self._evaluator.progress())
+        beat.gauges["unsent_steps"] = self._collector.chunker.steps
         beat.statistics.extend(self._statistics.take())
         beat.gauges["noise"] = self._collector.agents.noise_scale
         version = self._version  # read once, since the acting thread replaces it

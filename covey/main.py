@@ -24,8 +24,10 @@ def covey(*command: str) -> None:
     from common.errors import CoveyError
     from covey.cli import app
 
+    arguments = [*command, *sys.argv[1:]]
+    del sys.argv[1:]  # an environment may parse them as its own
     try:
-        app([*command, *sys.argv[1:]], prog_name="covey")
+        app(arguments, prog_name="covey")
     except CoveyError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)

@@ -1,13 +1,14 @@
 """Loads a trained policy for use in your own code. It needs neither torch nor the environment."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from common.data.layout import find_bad_value, observed_columns
-from common.data.observing import check_observation, write_row
-from common.data.spaces import ActionTranslator
+from common.data.observing import pick, write_row
+from common.data.spaces import ActionTranslator, Leaf
 from common.errors import InputError
 from common.policy.agents import Agents
 from common.policy.runtime import OnnxRuntime
@@ -35,14 +36,26 @@ class Policy:
     def act(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the action for one observation. Both are in the environment's own spaces.
 
-        If the environment masks actions, pass its `info["action_mask"]` as `action_mask`.
+        If the environment masks actions, pass the mask as `action_mask`, unless it is a part of the observation.
         """
-        check_observation(self.spec, observation)
         observed = {name: column.zeros(1) for name, column in self._columns.items()}
-        write_row(self.spec, observed, 0, observation, action_mask)
+        write_row(self.spec, observed, 0, observation, self._mask(observation, action_mask))
         if problem := find_bad_value(observed, self.spec):
             raise InputError(problem)
         return self._translate(self._agents.act(self._runtime, _EPISODE, observed))[0]
+
+    def _mask(self, observation: Any, given: Any) -> Any:
+        spec = self.spec
+        if given is not None or not spec.masked:
+            return given
+        if isinstance(spec.mask_from, tuple):
+            return pick(spec.mask_name, Leaf(spec.mask_from, spec.observation), observation)
+        warnings.warn(
+            f"this policy was trained with action masks, and may choose an illegal action without one; pass "
+            f"{spec.mask_name} as action_mask",
+            stacklevel=3,
+        )
+        return None
 
 
 def load_policy(

@@ -116,7 +116,7 @@ def score(
         device=device,
         cores=available_cores(),
         episodes=episodes,
-        mean_return=round(statistics.fmean(each.final.mean for each in done), 2),
+        mean_return=_rounded(statistics.fmean(each.final.mean for each in done)),
         seeds=done,
     )
     write_atomically(folder / "results.json", results.model_dump_json() + "\n")
@@ -141,6 +141,11 @@ def as_text(results: Results) -> str:
     return "\n".join(lines)
 
 
+def _rounded(value: float) -> float:
+    """Keeps two decimals, or four significant digits of a return under 10."""
+    return round(value, 2) if abs(value) >= 10 else float(f"{value:.4g}")
+
+
 def _finished_seeds(folder: Path) -> list[int]:
     matches = (re.fullmatch(r"seed-(\d+)", path.name) for path in folder.glob("seed-*"))
     seeds = [int(match[1]) for match in matches if match]
@@ -157,7 +162,7 @@ def _check_unchanged(run: RunDirectory, config: Config) -> None:
 def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
     def play(which: str) -> Returns:
         report = evaluate(run.path, which, episodes, _FIRST_EPISODE_SEED + seed)
-        return Returns(mean=round(report["mean_return"], 2), std=round(report["std_return"], 2))
+        return Returns(mean=_rounded(report["mean_return"]), std=_rounded(report["std_return"]))
 
     summary = Summary.read(run)
     last = Checkpoint.read(find_checkpoint(run.path, "latest"), with_state=False)
@@ -180,7 +185,7 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
 
 def _curve(database: Database, member: int) -> list[Point]:
     return [
-        (steps, round(seconds, 1), round(value, 2))
+        (steps, round(seconds, 1), _rounded(value))
         for series in database.series()
         if (series.name, series.member) == ("eval/return_mean", member)
         for steps, seconds, value in database.points(series, list(range(series.points)))

@@ -1,6 +1,6 @@
 """Implements `covey train`, which runs a whole cluster on this machine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,13 +15,14 @@ from common.runs.summary import Summary
 from common.runs.user_files import named_files
 from covey.local.inspection import check_environment, check_start, check_user_code
 from covey.local.launcher import Launcher
+from covey.local.objects import Namer, pack_for_actors
 from covey.local.supervisor import Supervisor
 from covey.output.display import Progress
 from evolver.storage.planning import plan_run
 
 
 def train(
-    config: ConfigSource | None = None,
+    config: ConfigSource | Callable[..., Any] | None = None,
     run_dir: str | Path | None = None,
     overrides: Mapping[str, Any] | None = None,
     *,
@@ -38,7 +39,8 @@ def train(
 ) -> Summary:
     """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
 
-    `config` is a YAML file, a preset's name, an environment id or a mapping. `overrides` has dotted keys.
+    `config` is a YAML file, a preset's name, a mapping, or an environment: its id, its class or a function that makes
+    it. `overrides` has dotted keys.
     On KeyboardInterrupt the run is checkpointed and stopped before the interrupt goes on.
     `quiet` prints nothing. Without `advice`, the output does not end with the command that comes next.
     """
@@ -46,7 +48,13 @@ def train(
     folder = None if run_dir is None else user_run_path(run_dir)
     dump_file = user_path(dump) if dump else None
     path_from_variable("COVEY_CACHE_DIR")  # the learner would refuse a bad one only after the run was written
-    plan = plan_run(config, {**(overrides or {}), **flags}, folder, resume, reload_network, reload_algorithm)
+    namer = Namer()
+    source = namer.in_source(config)
+    given = namer.in_mapping({**(overrides or {}), **flags})
+    if namer.folders:
+        given.setdefault("env.import_path", list(dict.fromkeys(namer.folders)))
+    plan = plan_run(source, given, folder, resume, reload_network, reload_algorithm)
+    handed = pack_for_actors(plan.config)
     if layout := check_environment(plan.config):
         plan.check_spec(layout.spec)
         check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
@@ -67,7 +75,7 @@ def train(
     with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet, advice)) as progress:
         for note in plan.resolved.notes:
             progress.say(note)
-        summary = Supervisor(plan, launcher, progress, device, dashboard_port, dump_file).run()
+        summary = Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed).run()
         if summary.status in ("solved", "finished") and (summary.env_steps, summary.updates) == before:
             change = "--set stop.return=null" if summary.status == "solved" else "a higher limit under stop"
             progress.say(

@@ -1,26 +1,34 @@
 """The run itself: a plain object that is told what happened and what time it is, and decides what comes next."""
 
+from collections.abc import Iterator
+
 import grpc
 
 from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.rpc.server import RefusalError
+from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory
 from common.runs.summary import Outcome, Summary
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster import placement
 from evolver.cluster.orders import Mode, OrderWriter
-from evolver.cluster.registry import Registry
+from evolver.cluster.registry import LEASE_SECONDS, Registry
+from evolver.curriculum import Curriculum
 from evolver.phases import Phase, RunPhases
+from evolver.population.deadline import FinalDeadline
+from evolver.population.evaluations import Unscored
 from evolver.population.members import Population
+from evolver.population.stale_scores import forget_stale_scores
 from evolver.reporting.metrics import Metrics
-from evolver.storage.checkpoints import CheckpointStore
+from evolver.storage.checkpoints import INITIAL, CheckpointStore
 from evolver.storage.database import Database
 from evolver.storage.state import Member, Process, Role
 
 _STOPPING_SECONDS = 6.0
 _STALL_SECONDS = 2.0
+_MOST_READINGS = 32
 _MODES: dict[Phase, Mode] = {
     "running": pb.Orders.MODE_TRAIN,
     "paused": pb.Orders.MODE_HOLD,
@@ -44,7 +52,10 @@ class Run:
         if state.has_checkpoints and not self.checkpoints.saved:
             raise InputError(f"cannot resume {directory.path}: its checkpoints are missing or damaged")
         state.last_checkpoint = max(state.last_checkpoint, self.checkpoints.last_id)
-        self.metrics = Metrics(state, self.database, directory.tensorboard, config.evolution.population == 1)
+        self.metrics = Metrics(state, self.database, directory.tensorboard, config)
+        if warning := forget_stale_scores(state, config, self.checkpoints):
+            self.metrics.event(warning, level="warning")
+        self.curriculum = Curriculum(state, config, self.metrics)
         self.population = Population(state, config, self.database, self.checkpoints, self.metrics)
         self.phases = RunPhases(state)
         self._on_policy = config.needs.on_policy
@@ -54,6 +65,7 @@ class Run:
         self._stop_by = float("inf")
         self._requested_at: dict[int, float] = {}  # when each member was last asked for a checkpoint
         self._finalists: set[int] = set()  # the members whose last evaluation has yet to begin
+        self._final_deadline: FinalDeadline | None = None
         self._steps_at_start = state.env_steps
         directory.summary.unlink(missing_ok=True)
         self.database.save(state)
@@ -76,6 +88,8 @@ class Run:
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
         """Admits a process, or recognises one that has registered before."""
         known = request.incarnation in self.state.processes
+        if not known and request.role == pb.ROLE_ACTOR and self.config.env.abilities.admits_one_actor:
+            self._refuse_a_second_actor()
         process = self.registry.register(request, now)
         if not known:
             self.metrics.event(f"joined from {process.host}", process.id)
@@ -87,10 +101,13 @@ class Run:
     def declare_spec(self, incarnation: str, spec: EnvSpec) -> None:
         """Accepts an actor's environment spec. The first one fixes the run's, and one that differs is refused."""
         actor = self.registry.find(incarnation)
-        self.state.spec_json = self.state.spec_json or spec.to_json()
-        if differences := EnvSpec.from_json(self.state.spec_json).differences(spec):
+        self.state.spec_json = self.state.spec_json or self._as_initial_weights_read(spec).to_json()
+        own = EnvSpec.from_json(self.state.spec_json)
+        if differences := own.differences(spec):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"its {'; its '.join(differences)}")
         actor.declared = True
+        for reading in own.readings()[:_MOST_READINGS]:
+            self.metrics.note(reading)
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
         """Takes in all that a heartbeat reports, and returns the process that sent it."""
@@ -99,16 +116,22 @@ class Run:
         process = self.registry.hear(beat, now)
         for problem in beat.problems:
             self.metrics.event(problem[:2000], process.id, "warning")
+        for note in beat.notes:
+            self.metrics.note(note[:2000])
         if process.member is not None:
             member = self.state.members[process.member]
             if process.role == "actor":
                 self.metrics.add_training(member.number, beat.episodes)
                 self.metrics.add_statistics(member.number, beat.statistics)
+                self.curriculum.hear(member.number, beat.episodes)
             else:
                 new_updates = process.counters.get("updates", 0) - updates_before
                 self.metrics.add_learner_gauges(member.number, process.gauges, new_updates)
                 self._hear_learner(beat, process, member)
-        if score := self._evaluations.finish(process, beat.evaluation):
+        score = self._evaluations.finish(process, beat.evaluation)
+        if isinstance(score, Unscored):
+            self.metrics.event(score.reason, level="warning")
+        elif score:
             self.metrics.add_evaluation(score, beat.evaluation.episodes)
             self.population.take_score(score)
         if beat.leaving and self.phase in ("running", "paused"):
@@ -141,7 +164,7 @@ class Run:
         self._now = now
         if elapsed > _STALL_SECONDS:  # it was this process that stood still, not the others
             self.registry.extend_leases(elapsed)
-        elif self.training:
+        elif self.training or self._is_collecting():
             self.state.seconds += elapsed
         for process in self.registry.expire(now):
             self.metrics.event("fell silent", process.id, "warning")
@@ -179,9 +202,31 @@ class Run:
             eval_return=best.mean if best else None,
             eval_episodes=best.episodes if best else None,
             success_rate=best.success_rate if best else None,
+            metrics=best.metrics if best else {},
             best_env_steps=best.env_steps if best else None,
             error=self.phases.failure,
         ).write()
+
+    def _refuse_a_second_actor(self) -> None:
+        if holders := self.state.live("actor"):
+            raise RefusalError(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"the run has env.one_instance, and {holders[0].id} holds it; if that has died, its lease ends within "
+                f"{LEASE_SECONDS:g} s",
+            )
+
+    def _as_initial_weights_read(self, spec: EnvSpec) -> EnvSpec:
+        """A run that starts from a checkpoint must read observations as that did, unless the user has said how."""
+        if path := self.checkpoints.path(INITIAL):
+            initial = Checkpoint.read(path, with_state=False).description
+            choices = [getattr(config.env, "observations", None) for config in (initial.config, self.config)]
+            if initial.spec.observation.fits(spec.observation) and choices[1] in (choices[0], {}):
+                return EnvSpec(**dict(spec) | {"observation": initial.spec.observation})
+        return spec
+
+    def _is_collecting(self) -> bool:
+        """A slow environment's first rollout takes a long time to reach replay, and that is training time too."""
+        return self.phase == "running" and any(actor.gauges.get("unsent_steps") for actor in self.state.live("actor"))
 
     def _hear_learner(self, beat: pb.Heartbeat, learner: Process, member: Member) -> None:
         if beat.version.epoch != member.epoch:  # it speaks of a term that is over
@@ -199,6 +244,7 @@ class Run:
         if self.phase == "running":
             if not self._reached_limit():
                 self.phases.reopen()
+            self.curriculum.advance()
             self.population.evolve()
         self.population.place_learners()
         placement.place_tables(state, evolution.tables, sharded=not self._on_policy)
@@ -208,9 +254,15 @@ class Run:
         for member in members:
             self._schedule(member)
         self._evaluations.assign_actors()
-        if self.phase == "finishing":
-            evaluating = any(self._evaluations.is_busy(member) for member in members)
-            if not (evaluating and self._anyone("actor")):
+        if self.phase == "finishing" and self._final_deadline:
+            self._evaluations.cut_short(self._final_deadline.overdue_jobs(self._now, state.last_job))
+            evaluating = any(self._evaluations.is_busy(member) for member in members) and self._anyone("actor")
+            if evaluating and self._final_deadline.is_past_hope(self._now):
+                self.metrics.event(
+                    "the last evaluation did not answer in time, so the run ends without it", level="warning"
+                )
+                evaluating = False
+            if not evaluating:
                 self.stop("finished")
 
     def _check_stop_conditions(self, training: list[Member]) -> None:
@@ -234,10 +286,17 @@ class Run:
         elif (members and self._anyone("actor")) or self.training:
             self.phases.begin_finishing()
             self._finalists = {member.number for member in members}
-            if not (state.updates or self._on_policy):
-                self.metrics.event(
-                    "the run ends before any update: it is no longer than replay.min_size", level="warning"
-                )
+            self._final_deadline = FinalDeadline(self.config, state, self._now)
+            for warning in self._warnings_at_the_limit():
+                self.metrics.event(warning, level="warning")
+
+    def _warnings_at_the_limit(self) -> Iterator[str]:
+        if not (self.state.updates or self._on_policy):
+            yield "the run ends before any update: it is no longer than replay.min_size"
+        elif not self.state.env_steps:
+            yield "the run ends before any update: it is shorter than algorithm.rollout_steps"
+        if self.curriculum.is_unfinished:
+            yield f"the run ends in {self.curriculum.title}, so the later lessons were never trained on"
 
     def _schedule(self, member: Member) -> None:
         """Asks the member's learner for a checkpoint if an evaluation, or else a periodic save, is due."""
@@ -245,7 +304,7 @@ class Run:
         every = self.config.evaluation.every_steps
         member.next_evaluation = min(member.next_evaluation or every, steps + every)
         regular = self.training and member.updates > 0 and steps >= member.next_evaluation
-        due = regular or member.number in self._finalists
+        due = self.config.evaluation.episodes > 0 and (regular or member.number in self._finalists)
         last_request = self._requested_at.setdefault(member.number, self._now)
         if due and not self._evaluations.is_busy(member):
             self._finalists.discard(member.number)

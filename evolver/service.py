@@ -72,7 +72,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             run_id=run.state.id,
             id=process.id,
             seed=process.seed,
-            config_json=run.config.for_workers(),
+            config_json=run.config.for_workers(first_release=not request.config_revision),
             network_digest=self._digests.get("network", ""),
             algorithm_digest=self._digests.get("algorithm", ""),
         )

@@ -20,7 +20,8 @@ from common.policy.runtime import LearnerAwayError, Runtime
 class Collector:
     """Plays a policy in an environment with exploration, and logs every step in its `chunker`."""
 
-    def __init__(self, environment: Environment, config: Config, seed: int) -> None:
+    def __init__(self, environment: Environment, config: Config, seed: int, copies: int | None = None) -> None:
+        """`copies` is how many the environment has, if that is not `env.copies`."""
         self._random = np.random.default_rng(seed)
         self.agents = Agents.exploring(config, environment.spec, self._random)
         self.chunker = Chunker(config, Layout.of(config, environment.spec))
@@ -29,17 +30,33 @@ class Collector:
         self._extra_columns = extra_columns(needs)
         self.oldest_version = Version()
         """The version of the policy that took the first of the steps in the chunker."""
-        self.outcomes: deque[Outcome] = deque(maxlen=1000)  # for curves, the newest of a heartbeat are enough
+        self.outcomes: deque[tuple[int, Outcome]] = deque(maxlen=1000)
+        """Episodes that have ended, each with its lesson. For curves, the newest of a heartbeat are enough."""
+        self.lesson = 0
+        self._config = config
+        self._task = config.training_task()
+        # Whole episodes are played in waves, so that none is started until the actor can see it through.
+        self._wave = (copies or config.env.copies) if config.env.abilities.whole_episodes else None
         self._environment = environment
         self._tick: Tick | None = None
+
+    @property
+    def in_episode(self) -> bool:
+        """Whether some agent is waiting for an action."""
+        return self._tick is not None and len(self._tick.deciding.episodes) > 0
+
+    def begin_lesson(self, lesson: int) -> None:
+        """Plays another lesson from the next reset on. Call `cut_off` first."""
+        self.lesson = lesson
+        self._task = self._config.training_task(lesson)
 
     def advance(self, policy: Runtime) -> Tick:
         """Acts for the agents that are waiting, steps the environment once and returns its tick.
 
         The first call, and the first after `cut_off`, resets the environment instead.
         """
-        if self._tick is None:
-            self._tick = self._environment.reset(int(self._random.integers(2**63)))
+        if self._tick is None or (self._wave and not self.in_episode):
+            self._tick = self._environment.reset(int(self._random.integers(2**63)), self._wave, self._task)
             return self._tick
         rows = self._tick.deciding
         decisions = {}
@@ -55,7 +72,7 @@ class Collector:
         if tick.ended or tick.lost:
             self.chunker.add_endings(tick, self._final_values(policy, tick))
             self.agents.forget([*tick.lost, *(outcome.episode for outcome in tick.outcomes)])
-            self.outcomes.extend(tick.outcomes)
+            self.outcomes.extend((self.lesson, outcome) for outcome in tick.outcomes)
         return tick
 
     def take_rollout(self) -> Chunks | None:

@@ -46,6 +46,15 @@ class Stream:
                 return None
         return source.current()
 
+    def keep_up(self, writer: Writer) -> bool:
+        """Sends what is due, past the usual bound if it must. Returns False if the actor can hold no more steps."""
+        steps = self._collector.chunker.steps
+        is_due = steps >= self._steps or time.monotonic() > self._due_at
+        if steps >= self._most or (is_due and writer.has_room()):
+            self._resize()
+            self._send(writer, self._collector.chunker.take())
+        return not writer.is_far_behind()
+
     def _resize(self) -> None:
         self._due_at = time.monotonic() + _LONGEST_SECONDS
         self._unhindered = 0 if self._held_back else self._unhindered + 1
@@ -63,10 +72,11 @@ class Rollouts:
     With `in_rounds`, each version plays only one rollout, and the actor then waits for the next version.
     """
 
-    def __init__(self, collector: Collector, send: Send, steps: int, in_rounds: bool) -> None:
+    def __init__(self, collector: Collector, send: Send, steps: int, in_rounds: bool, most: int) -> None:
         self._collector = collector
         self._send = send
         self._steps = steps
+        self._most = max(steps, most)
         self._in_rounds = in_rounds
         self._policy: Runtime | None = None
         self._delivered: tuple[Writer, Version] | None = None
@@ -89,4 +99,30 @@ class Rollouts:
         if self._in_rounds and not is_central and (writer, source.version) == self._delivered:
             return None  # this version has played its rollout, so wait for the learner's next
         self._policy = source.current()
+        return self._policy
+
+    def keep_up(self, writer: Writer) -> bool:
+        """Lets the rollout grow past its length. Returns False once it is as long as one may be."""
+        return self._collector.chunker.steps < self._most
+
+
+class RealTime:
+    """Paces an actor that must never wait within an episode. This is `env.real_time`.
+
+    Between episodes it follows the `usual` pace. Within one it keeps its policy, and holds the steps that replay does
+    not take yet. If those become too many, it calls `give_up`, which must end the episode.
+    """
+
+    def __init__(self, usual: Stream | Rollouts, collector: Collector, give_up: Callable[[], None]) -> None:
+        self._usual = usual
+        self._collector = collector
+        self._give_up = give_up
+        self._policy: Runtime | None = None
+
+    def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
+        """Returns the policy for the next step. It is None, for a wait, only between episodes."""
+        if self._collector.in_episode and not self._usual.keep_up(writer):
+            self._give_up()
+        if not self._collector.in_episode:
+            self._policy = None if writer.is_far_behind() else self._usual.next_policy(writer, source)
         return self._policy

@@ -1,14 +1,16 @@
 """Gathers what a simulator reports about itself, between one heartbeat and the next."""
 
-import math
 import threading
 from collections.abc import Iterable
 
 from actor.environments.interface import Statistic
+from common.config.environments import MAX_METRIC_NAME, MAX_METRICS
 from common.v1 import evolver_pb2 as pb
 
-_MOST_NAMES = 128
-_LONGEST_NAME = 128
+LEFT_OUT = (
+    f"some of the environment's metrics are left out: there may be {MAX_METRICS} names, and their values must be finite"
+)
+_LARGEST = 1e90
 
 
 class Statistics:
@@ -16,6 +18,7 @@ class Statistics:
 
     def __init__(self) -> None:
         self._gathered: dict[str, pb.Statistic] = {}
+        self._names: set[str] = set()
         self._lock = threading.Lock()
 
     def add(self, statistics: Iterable[Statistic]) -> int:
@@ -23,10 +26,13 @@ class Statistics:
         left_out = 0
         with self._lock:
             for name, value, aggregation in statistics:
-                name = name[:_LONGEST_NAME]
-                if not math.isfinite(value) or (name not in self._gathered and len(self._gathered) >= _MOST_NAMES):
+                name = name[:MAX_METRIC_NAME]
+                if not name.isprintable():
+                    name = "".join(each if each.isprintable() else "?" for each in name)
+                if not abs(value) < _LARGEST or (name not in self._names and len(self._names) >= MAX_METRICS):
                     left_out += 1
                     continue
+                self._names.add(name)
                 entry = self._gathered.setdefault(name, pb.Statistic(name=name))
                 entry.total = value if aggregation == "latest" else entry.total + value
                 entry.count = {"mean": entry.count + 1, "latest": 1, "sum": 0}[aggregation]

@@ -20,6 +20,7 @@ from common.v1.replay_pb2_grpc import ReplayStub
 
 # gRPC would buffer hundreds for a blocked server, all from an ever staler policy.
 _MOST_UNACKNOWLEDGED = 2
+_LONGEST_BACKLOG = 32
 
 
 class Writer(PeerStream):
@@ -43,6 +44,10 @@ class Writer(PeerStream):
     def has_room(self) -> bool:
         """Says whether another message may be sent now."""
         return len(self._unacknowledged) < _MOST_UNACKNOWLEDGED
+
+    def is_far_behind(self) -> bool:
+        """Says whether so many messages are waiting that even an actor that must not wait can send no more."""
+        return len(self._unacknowledged) >= _LONGEST_BACKLOG
 
     def is_idle(self) -> bool:
         """Says whether every message has been acknowledged."""

@@ -17,15 +17,17 @@ def open_environment(
     `fallback_limit` truncates episodes where the environment has no step limit of its own. A Unity scene serves for
     both training and evaluation, and applies it only to evaluations.
     """
+    launch = launch or Launch()
     if isinstance(config, UnityConfig):
-        return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch or Launch())
+        return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch)
     if config.subprocess:
         from actor.environments.gymnasium.subprocess_copy import SubprocessCopy
 
-        return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit))] * copies)
+        seeds = np.random.default_rng(launch.seed).integers(2**63, size=copies).tolist()
+        return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit, seed)) for seed in seeds])
     from actor.environments.gymnasium.copies import GymnasiumCopies
 
-    return GymnasiumCopies(config, copies, fallback_limit)
+    return GymnasiumCopies(config, copies, fallback_limit, seed=launch.seed)
 
 
 def _open_scenes(config: UnityConfig, players: int, fallback_limit: int | None, launch: Launch) -> Environment:

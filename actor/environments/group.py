@@ -8,6 +8,7 @@ import numpy as np
 
 from actor.environments.interface import Environment, Rows, Tick
 from actor.environments.recovery import Backoff
+from common.config.tasks import Task
 from common.data.codec import Columns
 from common.errors import RunError
 
@@ -29,12 +30,12 @@ class Group:
                 raise error
         self.spec = self._simulators[0].spec
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Resets every simulator with a seed of its own, and shares out `episodes` among them."""
         count = len(self._simulators)
         seeds = np.random.default_rng(seed).integers(2**63, size=count).tolist()
         shares = [None if episodes is None else len(range(index, episodes, count)) for index in range(count)]
-        ticks = self._pool.map(lambda simulator, *both: simulator.reset(*both), self._simulators, seeds, shares)
+        ticks = self._pool.map(lambda simulator, *both: simulator.reset(*both, task), self._simulators, seeds, shares)
         return self._join(list(ticks))
 
     def step(self, actions: Columns) -> Tick:
@@ -61,6 +62,8 @@ class Group:
             [episode for tick in ticks for episode in tick.lost],
             [problem for tick in ticks for problem in tick.problems],
             [statistic for tick in ticks for statistic in tick.statistics],
+            list(dict.fromkeys(note for tick in ticks for note in tick.notes)),
+            list(dict.fromkeys(doubt for tick in ticks for doubt in tick.doubts)),
         )
 
 
@@ -72,12 +75,14 @@ class Restarting:
         self._simulator: Environment | None = opener()
         self.spec = self._simulator.spec
         self._backoff = Backoff()
+        self._task: Task | None = None
         self._restarts = 0
         self._good_steps = 0
         self._proven = False
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Resets the simulator, after starting a new one if the last has died."""
+        self._task = task or self._task
         self._seeds = np.random.default_rng(seed)
         self._episodes_left = episodes
         self._under_way: set[int] = set()
@@ -102,7 +107,7 @@ class Restarting:
     def _begin(self) -> Tick:
         self._simulator = self._simulator or self._open()
         self.spec.require_same(self._simulator.spec, "the environment has changed since it first started")
-        return self._simulator.reset(int(self._seeds.integers(2**63)), self._episodes_left)
+        return self._simulator.reset(int(self._seeds.integers(2**63)), self._episodes_left, self._task)
 
     def _attempt(self, advance: Callable[[], Tick]) -> Tick:
         try:

@@ -1,13 +1,14 @@
 """What the acting loop needs of a simulator."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from common.config.tasks import Task
 from common.data.codec import Array, Columns
 from common.data.layout import observed_columns
 from common.data.spec import EnvSpec
@@ -55,6 +56,8 @@ class Outcome(NamedTuple):
     length: int
     success: bool | None = None
     """This is None unless the environment says whether the episode succeeded."""
+    metrics: Mapping[str, float] = {}
+    """The environment's own numbers about the episode."""
 
 
 class Statistic(NamedTuple):
@@ -78,7 +81,17 @@ class Tick(NamedTuple):
     lost: Sequence[int] = ()
     """These episodes stopped with no final observation."""
     problems: Sequence[str] = ()
+    """These say how the environment failed."""
     statistics: Sequence[Statistic] = ()
+    notes: Sequence[str] = ()
+    """These say what Covey decided for the user. Each comes once."""
+    doubts: Sequence[str] = ()
+    """These say what the user should look into, though nothing has failed. Each comes once."""
+
+    def all_statistics(self) -> list[Statistic]:
+        """Returns the simulator's statistics, and the metrics of the episodes that ended."""
+        metrics = (each for outcome in self.outcomes for each in outcome.metrics.items())
+        return [*self.statistics, *(Statistic(name, value, "mean") for name, value in metrics)]
 
 
 @dataclass(frozen=True)
@@ -104,8 +117,11 @@ class Environment(Protocol):
 
     spec: EnvSpec
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
-        """Abandons the episodes under way. With `episodes`, it need start no more than that many."""
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
+        """Abandons the episodes under way. With `episodes`, it need start no more than that many.
+
+        From now on it plays `task`, if one is given, and draws that task's ranges afresh for each episode.
+        """
 
     def step(self, actions: Columns) -> Tick:
         """Applies the actions, and runs on to the next tick.

@@ -3,8 +3,10 @@
 import logging
 import time
 
-from common.errors import CoveyError
+from common.errors import CoveyError, RunError
 from common.process.user_modules import describe_error
+
+ONE_INSTANCE_ADVICE = "if it can exist only once, set env.one_instance: true"
 
 _PATIENCE = 12
 _PATIENCE_UNPROVEN = 3
@@ -17,6 +19,10 @@ _traced: set[str] = set()
 
 class BadValueError(CoveyError):
     """The environment gave something that must not be trained on."""
+
+
+class ExitedError(RunError):
+    """The environment called `sys.exit`."""
 
 
 class Backoff:
@@ -33,7 +39,9 @@ class Backoff:
         """
         self.failures = 1 if good_steps >= _STEPS_THAT_FORGIVE else self.failures + 1
         if self.failures >= (_PATIENCE if proven else _PATIENCE_UNPROVEN):
-            raise error
+            if isinstance(error, CoveyError):
+                raise error
+            raise RunError(f"the environment keeps failing: {_traced_once(error)}") from error
         self._retry_at = time.monotonic() + min(0.01 * 2**self.failures, 2.0)
         cause = error if isinstance(error, CoveyError) else _traced_once(error)
         return f"an episode was lost, and its environment will be rebuilt: {cause}"

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from actor.collection.statistics import Statistics
 from actor.environments.interface import Environment, Outcome, Tick
 from common.config import Config
 from common.policy.agents import Agents
@@ -13,21 +14,33 @@ class Evaluation:
 
     It counts the first episodes to start, since counting the first to finish would favour short ones.
 
-    In an environment that is shared with training, agents that end early start again at once. So it is played in waves:
+    In a Unity scene, agents that end early start again at once. So it is played in waves:
     after each reset, one episode counts for each agent. There may then be more episodes than were asked for.
     """
 
     def __init__(
-        self, environment: Environment, policy: Runtime, config: Config, episodes: int, seed: int, sample: bool = False
+        self,
+        environment: Environment,
+        policy: Runtime,
+        config: Config,
+        episodes: int,
+        seed: int,
+        sample: bool = False,
+        lesson: int | None = None,
     ) -> None:
+        """`lesson` is the one to play, if that is not the last."""
         self.outcomes: list[Outcome] = []
+        self.statistics = Statistics()
+        self.steps = 0
+        self.lost = 0
+        """Episodes that the environment's failures cost. Others are played in their place."""
+        self._task = config.evaluation_task(lesson)
         self._environment = environment
         self._policy = policy
         self._wanted = episodes
         self._seed = seed
-        self._in_waves = not config.env.abilities.evaluates_apart
+        self._in_waves = not config.env.abilities.starts_on_demand
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
-        self._lost = 0
         self._most_under_way = 0
         self._tick: Tick
         self._begin_wave()
@@ -40,7 +53,7 @@ class Evaluation:
     @property
     def is_hopeless(self) -> bool:
         """Says whether so many episodes were lost to failures that it should be given up."""
-        return self._lost > 10 + 3 * max(self._wanted, self._most_under_way)
+        return self.lost > 10 + 3 * max(self._wanted, self._most_under_way)
 
     def advance(self) -> Tick:
         """Acts for the agents that are waiting, steps the environment once and returns its tick."""
@@ -54,12 +67,16 @@ class Evaluation:
         actions = self._agents.act(self._policy, rows.episodes, rows.observed) if len(rows.episodes) else {}
         tick = self._environment.step(actions)
         self._tick = tick
-        self.outcomes += [outcome for outcome in tick.outcomes if outcome.episode in self._counting]
+        self.steps += len(rows.episodes)
+        if tick.outcomes or tick.statistics:
+            counted = [outcome for outcome in tick.outcomes if outcome.episode in self._counting]
+            self.outcomes += counted
+            self.statistics.add(tick._replace(outcomes=counted).all_statistics())
         over = [*tick.lost, *(outcome.episode for outcome in tick.outcomes)]
         self._counting.difference_update(over)
         self._under_way.difference_update(over)
         self._agents.forget(over)
-        self._lost += len(tick.lost)
+        self.lost += len(tick.lost)
         self._vacancies += len(over)
         if self._in_waves and over and not (self._counting or self.done):
             self._begin_wave()
@@ -70,7 +87,7 @@ class Evaluation:
         self._under_way: set[int] = set()
         self._vacancies = 0
         self._agents.forget_all()
-        self._tick = self._environment.reset(self._seed, self._wanted)
+        self._tick = self._environment.reset(self._seed, self._wanted, self._task)
 
     def _counts_next(self) -> bool:
         """Decides whether an episode that has just started counts towards the score."""

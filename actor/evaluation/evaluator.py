@@ -8,9 +8,11 @@ import grpc
 
 from actor.environments import open_environment
 from actor.environments.interface import Environment, Outcome, StoppedError
+from actor.environments.recovery import ONE_INSTANCE_ADVICE, ExitedError
 from actor.evaluation.episodes import Evaluation, successes
 from common.config import Config
-from common.errors import InputError
+from common.data.spec import EnvSpec
+from common.errors import CoveyError, InputError
 from common.policy.exported import ExportedPolicy
 from common.policy.runtime import OnnxRuntime
 from common.process.user_modules import describe_error
@@ -32,33 +34,47 @@ def episodes_message(outcomes: list[Outcome], config: Config) -> pb.Episodes:
 class Evaluator:
     """Plays one evaluation job at a time, and leaves its `result` for the heartbeat to report.
 
-    If the environment cannot be started a second time, `borrow` takes it away from training. Training may use it again
-    once `has_borrowed` is false.
+    If the environment cannot be started a second time, `borrow` takes it away from training. Training may go on once
+    `holds_up_training` is false.
     """
 
-    def __init__(self, evolver: EvolverClient, config: Config, borrow: Callable[[], Environment] | None) -> None:
+    def __init__(
+        self, evolver: EvolverClient, config: Config, spec: EnvSpec, borrow: Callable[[], Environment] | None
+    ) -> None:
         self.result: pb.EvaluationResult | None = None
         self._evolver = evolver
         self._config = config
+        self._spec = spec
         self._borrow = borrow
+        self._is_exclusive = borrow is not None or config.env.abilities.real_time
         self._environment: Environment | None = None
         self._evaluation: Evaluation | None = None
         self._job = 0
         self._retry_at = 0.0
 
     @property
-    def has_borrowed(self) -> bool:
-        """Says whether an evaluation is using training's environment now."""
-        return self._borrow is not None and self._evaluation is not None
+    def holds_up_training(self) -> bool:
+        """Says whether an evaluation is under way that uses training's environment, or must not be stalled."""
+        return self._is_exclusive and self._evaluation is not None
 
-    def follow(self, job: pb.EvaluationJob) -> bool:
+    def progress(self) -> dict[str, float]:
+        """Gives the gauges that say how far the current job is. Any thread may call this."""
+        if (evaluation := self._evaluation) is None:
+            return {}
+        return {"evaluation_episodes": len(evaluation.outcomes), "evaluation_steps": evaluation.steps}
+
+    def follow(self, job: pb.EvaluationJob, may_start: bool = True) -> bool:
         """Starts this job, unless it is the current one. An id of 0 means no job.
 
-        Returns False if the job's policy could not be fetched yet, so that the caller tries again.
+        Returns False if the job may not start yet, or its policy could not be fetched, so that the caller tries again.
         """
+        if job.cut_short and not (job.id == self._job and self.result):
+            self._evaluation = self._evaluation if job.id == self._job else None
+            self._job = job.id
+            self._finish(cut_short=True)
         if job.id == self._job:
             return True
-        if job.id and time.monotonic() < self._retry_at:
+        if job.id and (not may_start or time.monotonic() < self._retry_at):
             return False
         self._job = 0
         self._evaluation = None
@@ -72,9 +88,9 @@ class Evaluator:
             self._retry_at = time.monotonic() + 1
             return False
         runtime = OnnxRuntime(ExportedPolicy.of(policy))
-        environment = self._borrow() if self._borrow else self._own_copies()
+        environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
         self._job = job.id
-        self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed)
+        self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, lesson=job.lesson)
         return True
 
     def advance(self) -> bool:
@@ -83,10 +99,10 @@ class Evaluator:
             return False
         try:
             problems = self._evaluation.advance().problems
-        except (InputError, StoppedError):
+        except (InputError, StoppedError, ExitedError):
             raise
         except Exception as error:  # noqa: BLE001 (it may be this policy's doing, so the actor goes on)
-            self._give_up(describe_error(error))
+            self._give_up(str(error) if isinstance(error, CoveyError) else describe_error(error))
             return True
         for problem in problems:
             self._evolver.counters["environment_failures"] += 1
@@ -94,7 +110,7 @@ class Evaluator:
         if self._evaluation.is_hopeless:
             self._give_up("most of its episodes were lost")
         elif self._evaluation.done:
-            self._finish(self._evaluation.outcomes)
+            self._finish()
         return True
 
     def close(self) -> None:
@@ -104,17 +120,30 @@ class Evaluator:
         if environment:
             environment.close()
 
-    def _own_copies(self) -> Environment:
-        section = self._config.evaluation
-        self._environment = self._environment or open_environment(self._config.env, section.copies, section.max_steps)
+    def _own_copies(self, lesson: int) -> Environment:
+        if self._environment is None:
+            section = self._config.evaluation
+            env = self._config.evaluation_task(lesson).env
+            try:
+                self._environment = open_environment(env, section.copies, section.max_steps)
+            except InputError as error:
+                advice = "" if ONE_INSTANCE_ADVICE in str(error) else f"; {ONE_INSTANCE_ADVICE}"
+                raise InputError(f"for an evaluation, {error}{advice}") from error
+            self._spec.require_same(self._environment.spec, "the environment of evaluations differs from training's")
         return self._environment
 
     def _give_up(self, cause: str) -> None:
         self._evolver.report(f"an evaluation was given up: {cause}")
         self.close()
-        self._finish([])
+        self._evaluation = None
+        self._finish()
 
-    def _finish(self, outcomes: list[Outcome]) -> None:
-        self.result = pb.EvaluationResult(job=self._job, episodes=episodes_message(outcomes, self._config))
+    def _finish(self, cut_short: bool = False) -> None:
+        result = pb.EvaluationResult(job=self._job, cut_short=cut_short)
+        if evaluation := self._evaluation:
+            result.episodes.CopyFrom(episodes_message(evaluation.outcomes, self._config))
+            result.statistics.extend(evaluation.statistics.take())
+            result.lost = evaluation.lost
+        self.result = result
         self._evaluation = None
         self._evolver.beat_now()

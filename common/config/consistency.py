@@ -28,6 +28,8 @@ def check_consistency(config: Config, origin: str | None = None) -> None:
 def config_warnings(config: Config) -> Iterator[str]:
     """Yields what the user should be told about a config that can nevertheless be trained."""
     yield from _rollout_warnings(config) if config.needs.on_policy else _target_warnings(config)
+    if config.curriculum and config.curriculum[-1].until:
+        yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
 
 
 def _rollout_warnings(config: Config) -> Iterator[str]:
@@ -75,6 +77,9 @@ def _contradictions(config: Config) -> Iterator[str]:
     yield from _in_search(config)
     yield from _on_policy(config) if config.needs.on_policy else _in_replay(config)
     yield from _in_noise(config)
+    yield from _in_tasks(config)
+    yield from _in_instances(config)
+    yield from _in_evaluation(config)
     if config.network.arguments and config.network.file is None:
         yield "network.arguments needs network.file"
     if config.views.q_agreement and not config.views.is_on:
@@ -98,6 +103,49 @@ def _in_search(config: Config) -> Iterator[str]:
                 type(section).model_validate(section.model_dump(exclude={"name"}) | {name: value})
             except ValidationError as error:
                 yield f"evolution.search: {key} cannot be {value:g}: {error.errors()[0]['msg']}"
+
+
+def _in_tasks(config: Config) -> Iterator[str]:
+    tasks = []
+    for number, lesson in enumerate(config.curriculum):
+        if lesson.until is None and number < config.last_lesson:
+            yield f"curriculum: lesson {number + 1} needs an `until`, or the next would never begin"
+        try:
+            tasks.append(config.training_task(number))
+        except ValueError as error:
+            yield f"curriculum: lesson {number + 1}: {error}"
+    try:
+        tasks = [*(tasks or [config.training_task()]), config.evaluation_task()]
+    except ValueError as error:
+        yield f"evaluation.env: {error}"
+    # A Unity player keeps a parameter until it is sent another value.
+    parameters = [set(getattr(task.env, "parameters", ())) for task in tasks]
+    if sometimes := set.union(*parameters) - set.intersection(*parameters):
+        yield f"the parameter {min(sometimes)} is set in only some lessons or evaluations; add it to env.parameters"
+
+
+def _in_instances(config: Config) -> Iterator[str]:
+    abilities = config.env.abilities
+    counts = {
+        "env.copies": config.env.copies,
+        "actor.count": config.actor.count,
+        "evolution.population": config.evolution.tables,
+    }
+    for key, count in counts.items():
+        if abilities.admits_one_actor and count > 1:
+            yield f"env.one_instance makes exactly one, so {key} cannot be {count}"
+    if abilities.real_time and config.actor.inference == "central":
+        yield "env.real_time needs actor.inference: local, since a call to the learner may stall an episode"
+
+
+def _in_evaluation(config: Config) -> Iterator[str]:
+    evaluation = config.evaluation
+    if evaluation.best_is == "lowest" and not evaluation.best_by.startswith("env/"):
+        yield "evaluation.best_is: lowest needs a metric in evaluation.best_by, such as env/cost"
+    needing_scores = {"stop.return": config.stop.return_ is not None, "evolution": config.evolution.method != "none"}
+    for key, is_set in needing_scores.items():
+        if is_set and not evaluation.episodes:
+            yield f"{key} needs evaluations, but evaluation.episodes is 0"
 
 
 def _in_replay(config: Config) -> Iterator[str]:

@@ -1,18 +1,37 @@
 """The `env` section, whose keys depend on its `kind`."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, JsonValue, Tag, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    JsonValue,
+    Tag,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
-from common.config.keys import Key
+from common.config.keys import Key, keys_of
 from common.config.values import Copies, Count, Name, Number, OneOrMany, Positive, Section
 from common.errors import InputError
 
 BUILT_IN_PLAYERS = ("zero", "random")
 _COPIES = Key(aliases=("num_envs", "n_envs"), derived=True)
+_VARIES = Key(varies=True)
+_CHANGES_SCORES = Key(changes_scores=True)
+_NEW = Key(after_first_release=True)
 _PLATFORMS = {"linux": "linux", "windows": "windows", "win32": "windows", "macos": "macos", "darwin": "macos"}
+
+
+Reading = Literal["vector", "image", "codes", "ignore", "channels_first", "channels_last"]
+Aggregation = Literal["sum", "mean", "last", "min", "max"]
+MAX_METRICS = 128
+MAX_METRIC_NAME = 128
 
 
 class WrapperConfig(Section):
@@ -38,7 +57,15 @@ class Abilities:
     evaluates_apart: bool = True
     """Whether further copies can be started for evaluations. If not, an evaluation borrows the training copies."""
     one_instance: bool = False
-    """Whether there is only one, which a person starts. It then serves one actor, and is never opened to check it."""
+    """Whether there is only one. It then serves one actor, and is never opened just to check it."""
+    admits_one_actor: bool = False
+    """Whether the evolver must turn away a second actor, which would open the same robot or simulator again."""
+    starts_on_demand: bool = True
+    """Whether it can start just the episodes that it is asked for. If not, its agents start again by themselves."""
+    whole_episodes: bool = False
+    """Whether an actor evaluates, and takes up a new lesson, only between training episodes."""
+    real_time: bool = False
+    """Whether an actor must never wait within an episode."""
     steps_in_process: bool = True
     """Whether its steps run the user's Python, which needs a watchdog to notice a hang."""
     gives_frames: bool = True
@@ -55,7 +82,12 @@ class EnvConfig(Section):
     kind: Annotated[str, Key(fixed_on_resume=True)]
     reward_scale: Positive = 1.0
     """The learner multiplies rewards by this. Reported returns stay unscaled."""
-    max_steps: Annotated[Count | None, Key(aliases=("max_episode_steps",))] = None
+    normalize_rewards: Annotated[
+        bool,
+        Key(("norm_reward",), fixed_on_resume=True, derived=True, after_first_release=True, in_first_release=False),
+    ] = True
+    """Scale very small or large rewards by a power of ten. Default: on, unless a key in their unit is set."""
+    max_steps: Annotated[Count | None, Key(aliases=("max_episode_steps",), varies=True)] = None
     """Truncate episodes after this many of the environment's own steps, in place of its registered limit."""
     step_timeout: Positive = 60
     """Seconds after which a step or reset counts as hung, and its environment is rebuilt."""
@@ -66,25 +98,83 @@ class GymnasiumConfig(EnvConfig):
 
     kind: Literal["gymnasium"] = "gymnasium"
     """A Gymnasium environment. This is the default."""
-    id: Annotated[Name, Key(aliases=("env_id",), fixed_on_resume=True)]
-    """Its id. `my_module:MyEnv-v0` first imports the module that registers it."""
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-    """Keyword arguments for `gymnasium.make`."""
+    id: Annotated[Name, Key(aliases=("env_id",), fixed_on_resume=True, varies=True)]
+    """A registered id, or a class, a factory or an id in a module or file, as in `shop:Shop` or `shop.py:Shop-v0`."""
+    import_path: Annotated[list[Name], OneOrMany, Key(path=True, after_first_release=True)] = Field(
+        default_factory=list
+    )
+    """Folders with the modules of `id` and `wrappers`. The config's folder or the current one is added if needed."""
+    kwargs: Annotated[dict[str, JsonValue], _VARIES] = Field(default_factory=dict)
+    """Keyword arguments for the class or factory."""
     copies: Annotated[Copies, _COPIES] = 8
-    """Copies that each actor steps together."""
-    wrappers: Annotated[list[WrapperConfig], OneOrMany] = Field(default_factory=list)
+    """Copies that each actor steps together. With `one_instance` or `real_time` the default is 1."""
+    wrappers: Annotated[list[WrapperConfig], OneOrMany, _VARIES] = Field(default_factory=list)
     """Wrappers to apply, innermost first: each a name, or `{name: ..., kwargs: ...}`."""
-    reset_options: dict[str, JsonValue] | None = None
+    reset_options: Annotated[dict[str, JsonValue] | None, _VARIES] = None
     """The `options` passed to every reset."""
-    action_repeat: Annotated[Count, Field(le=1000)] = 1
+    action_repeat: Annotated[Count, Field(le=1000), _CHANGES_SCORES] = 1
     """Take each action this many times and sum the rewards. That counts as one step."""
     subprocess: bool = False
     """Step each copy in a process of its own, for slow simulators or those with global state."""
+    observations: Annotated[dict[str, Reading], Key(fixed_on_resume=True, after_first_release=True)] = Field(
+        default_factory=dict
+    )
+    """How to read a part, in place of Covey's guess: `vector`, `image`, `codes` or `ignore`, as in `{grid: codes}`."""
+    mask: Annotated[Name, Key(after_first_release=True, in_first_release="info")] = "auto"
+    """Where the action mask comes from: `auto`, `info`, `action_masks`, `none`, or a part of the observation."""
+    keep_normalizers: Annotated[bool, Key(fixed_on_resume=True, after_first_release=True, in_first_release=True)] = (
+        False
+    )
+    """Let wrappers such as NormalizeObservation run, though each copy then has statistics of its own."""
+    metrics: Annotated[
+        dict[Annotated[Name, Field(max_length=MAX_METRIC_NAME)], Aggregation], Field(max_length=MAX_METRICS), _NEW
+    ] = Field(default_factory=dict)
+    """Numbers in `info` to aggregate over an episode by `sum`, `mean`, `last`, `min` or `max`, as in `{cost: sum}`."""
+    one_instance: Annotated[bool, _NEW] = False
+    """Make exactly one instance, as for a robot or a licensed simulator. It evaluates between training episodes."""
+    real_time: Annotated[bool, _NEW] = False
+    """Wait for replay, take a new policy and evaluate only between episodes, so that none is ever stalled."""
 
     @property
     def abilities(self) -> Abilities:
         """What this environment can do."""
-        return Abilities(action_repeat=self.action_repeat)
+        return Abilities(
+            evaluates_apart=not self.one_instance,
+            one_instance=self.one_instance,
+            admits_one_actor=self.one_instance,
+            whole_episodes=self.one_instance or self.real_time,
+            real_time=self.real_time,
+            action_repeat=self.action_repeat,
+        )
+
+    @field_validator("observations", "metrics", mode="before")
+    @classmethod
+    def _by_path(cls, value: Any, info: ValidationInfo) -> Any:
+        """A nested name may be written nested or with slashes. One word alone is for the whole observation."""
+        if isinstance(value, str) and info.field_name == "observations":
+            value = {"observation": value}
+        return dict(_words_by_path(value)) if isinstance(value, Mapping) else value
+
+    @field_validator("mask", mode="before")
+    @classmethod
+    def _from_boolean(cls, value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return "auto" if value else "none"
+        return value
+
+    @model_validator(mode="after")
+    def _one_copy_by_default(self) -> Self:
+        if self.abilities.whole_episodes and "copies" not in self.model_fields_set:
+            self.copies = 1
+        return self
+
+
+def _words_by_path(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from _words_by_path(value, f"{prefix}{key}/")
+        elif value is not None:  # a later layer removes an entry with null
+            yield f"{prefix}{key}", value.strip().lower() if isinstance(value, str) else value
 
 
 def _as_word(value: Any) -> Any:
@@ -106,9 +196,11 @@ class UnityConfig(EnvConfig):
     """The port that the editor dials."""
     copies: Annotated[Copies, _COPIES] = 1
     """Players that each actor steps together."""
-    args: Annotated[list[Annotated[str, BeforeValidator(_as_word)]], OneOrMany] = Field(default_factory=list)
+    args: Annotated[list[Annotated[str, BeforeValidator(_as_word)]], OneOrMany, _CHANGES_SCORES] = Field(
+        default_factory=list
+    )
     """Further arguments for the player."""
-    scene: Name | None = None
+    scene: Annotated[Name | None, _CHANGES_SCORES] = None
     """Passed as `--mlagents-scene-name`, which a script in the build must read, as the examples' Startup does."""
     graphics: bool = False
     """Let the player render, which cameras need."""
@@ -118,17 +210,17 @@ class UnityConfig(EnvConfig):
     """The width and height of the player's window."""
     areas: Copies = 1
     """How many training areas a Training Area Replicator makes."""
-    parameters: dict[str, Annotated[Number, Field(ge=-1e38, le=1e38)]] = Field(default_factory=dict)
+    parameters: Annotated[dict[str, Annotated[Number, Field(ge=-1e38, le=1e38)]], _VARIES] = Field(default_factory=dict)
     """Environment parameters, sent before each reset."""
-    behavior: Name | None = None
+    behavior: Annotated[Name | None, _CHANGES_SCORES] = None
     """The behaviour to train, if there are several. All its teams share the policy, unless it ends in `?team=N`."""
-    others: Annotated[dict[str, Name], Key(path=True)] = Field(default_factory=dict)
+    others: Annotated[dict[str, Name], Key(path=True, changes_scores=True)] = Field(default_factory=dict)
     """How each other behaviour acts: `zero` (the default), `random`, or a run directory or checkpoint."""
-    group_reward: Number = 1.0
+    group_reward: Annotated[Number, _CHANGES_SCORES] = 1.0
     """The weight with which a group's reward is added to each of its agents' own."""
-    rays: dict[str, Count] = Field(default_factory=dict)
+    rays: Annotated[dict[str, Count], Key(fixed_on_resume=True)] = Field(default_factory=dict)
     """Ray sensors to read with a 1-D convolution, each with its values for one ray: its tags + 2."""
-    plain_sensors: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
+    plain_sensors: Annotated[list[Name], OneOrMany, Key(fixed_on_resume=True)] = Field(default_factory=list)
     """Sensors of three dimensions that hold plain numbers, and not an image."""
     raw_order: Literal["channels_last", "as_declared"] = "channels_last"
     """The order of an uncompressed image's values. Unity writes them channels-last, whatever shape it declares."""
@@ -142,6 +234,7 @@ class UnityConfig(EnvConfig):
             agents_per_copy=8,
             evaluates_apart=False,
             one_instance=self.editor,
+            starts_on_demand=False,
             steps_in_process=False,
             gives_frames=False,
             loads_unity_models=True,
@@ -173,6 +266,13 @@ def environment_kind(section: Any) -> str:
     """Gives the kind that an `env` section names, whether or not it has been validated."""
     kind = section.get("kind", "gymnasium") if isinstance(section, dict) else getattr(section, "kind", "gymnasium")
     return str(kind).strip().lower()
+
+
+def as_first_release_meant(section: Mapping[str, Any]) -> dict[str, Any]:
+    """Completes a stored `env` section, which lists every key of its release, so that its run behaves as it did."""
+    facts = keys_of(ENVIRONMENTS.get(environment_kind(section), EnvConfig))
+    earlier = {name: key.in_first_release for name, key in facts.items() if key.in_first_release is not None}
+    return earlier | dict(section)
 
 
 AnyEnvironment = Annotated[

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from common.config.curriculum import Lesson, Until
 from common.config.environments import WrapperConfig
 from common.config.evolution import Normal, Rule
 from common.config.foreign_names import FOREIGN_NAMES, FOREIGN_VALUES
@@ -102,6 +103,9 @@ def _shown(value: object) -> str:
 
 def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> str:
     *parents, name = path
+    if parents[:1] == ["curriculum"]:
+        in_lesson = f"did you mean env: {{{name}: ...}}?" if _has(keys["env"], name) else suggest(name, keys_of(Lesson))
+        return suggest(name, keys_of(Until)) if parents[-1] == "until" else in_lesson
     if len(parents) > 1:
         nested = {"env": WrapperConfig, "evolution": Normal if parents[-1] == "normal" else Rule}.get(parents[0])
         return suggest(name, keys_of(nested)) if nested else "remove it"
@@ -118,7 +122,7 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
     if name == "seed":
         return "did you mean seed, outside any section?"
     if not parents:
-        return suggest(name, [*keys, "seed", "extends"])
+        return suggest(name, [*keys, "curriculum", "seed", "extends"])
     return suggest(name, keys[parents[0]])
 
 

@@ -37,15 +37,14 @@ ADVICE = {
     "policy": "the encoder follows from the observation; set network.cnn or network.memory, or give a network.file",
     "features_extractor_class features_extractor_kwargs": "define make_encoder in a network.file",
     "share_features_extractor": "leave it out, since the policy and the critics always share the encoder",
-    "normalize_images": "leave it out, since images of bytes are always scaled",
+    "normalize_images": "leave it out, since images are always scaled",
     "lstm_hidden_size n_lstm_layers": "set network.memory to lstm, which has one layer of network.memory_size",
     "log_std_init ortho_init": "define make_policy in a network.file to choose the initial weights",
     "optimizer_class optimizer_kwargs use_rms_prop rms_prop_eps": (
         "set algorithm.optimizer to adam, adamw or rmsprop; only an algorithm.file can change its epsilon"
     ),
     "norm_obs normalize_observations": "set network.normalize, which is on by default",
-    "normalize": "observations are normalised by default, but rewards are not; to scale them, set env.reward_scale",
-    "norm_reward normalize_rewards": "values are scaled from the first rewards; for more, set env.reward_scale",
+    "normalize": "leave it out, since network.normalize and env.normalize_rewards are on by default",
     "frame_stack": "add {name: FrameStackObservation, kwargs: {stack_size: N}} to env.wrappers",
     "env_wrapper": "list the wrappers in env.wrappers",
     "env_kwargs": "set env.kwargs",

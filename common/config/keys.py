@@ -34,6 +34,12 @@ class Key:
     """It is a discount, so a mutation scales its horizon, 1 / (1 - value)."""
     after_first_release: bool = False
     """Workers of release 0.1 do not know it, so it is sent to workers only when it is in use."""
+    in_first_release: Any = None
+    """The value that says what release 0.1 did, if the default does not. Runs that it stored keep that value."""
+    varies: bool = False
+    """A lesson or `evaluation.env` may change this key of `env`. Scores depend on it."""
+    changes_scores: bool = False
+    """Scores depend on this key of `env`, though it is the same throughout a run."""
     whole: bool = False
     """It is an integer. This follows from its type."""
 

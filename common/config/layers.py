@@ -144,6 +144,8 @@ def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Val
 
 
 def _absolute(value: Any, folder: Path) -> Any:
+    if isinstance(value, list | tuple):
+        return [_absolute(each, folder) for each in value]
     if isinstance(value, dict):
         return {key: each if each in BUILT_IN_PLAYERS else _absolute(each, folder) for key, each in value.items()}
     if not isinstance(value, str | Path):

@@ -1,7 +1,7 @@
 """The whole config: its sections, and the defaults that depend on several of them."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
@@ -14,6 +14,7 @@ from common.config.auxiliaries import (
     RndConfig,
     ViewsConfig,
 )
+from common.config.curriculum import MAX_LESSONS, Lesson
 from common.config.environments import AnyEnvironment
 from common.config.evolution import EvolutionConfig
 from common.config.keys import Keys
@@ -26,8 +27,11 @@ from common.config.sections import (
     ReplayConfig,
     StopConfig,
 )
-from common.config.values import Section, Whole
+from common.config.tasks import Task
+from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
+
+_IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
 
 
 class Config(Section):
@@ -55,6 +59,8 @@ class Config(Section):
     """How updates are computed."""
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     """How policies are scored, without noise."""
+    curriculum: Annotated[list[Lesson], Field(max_length=MAX_LESSONS), OneOrMany] = Field(default_factory=list)
+    """Lessons, each of which changes the environment until its condition is met."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """What is saved."""
     evolution: EvolutionConfig = Field(default_factory=EvolutionConfig)
@@ -82,7 +88,11 @@ class Config(Section):
         agents = self.env.copies * abilities.agents_per_copy
         algorithm.fill_defaults(Setup(self.network.memory != "none", agents, actor.count))
         needs = algorithm.data_needs()
-        if not abilities.evaluates_apart and "every_steps" not in self.evaluation.model_fields_set:
+        if abilities.real_time and "copies" not in self.evaluation.model_fields_set:
+            self.evaluation.copies = 1
+        if "normalize_rewards" not in self.env.model_fields_set:
+            self.env.normalize_rewards = not self._relies_on_reward_unit()
+        if not abilities.starts_on_demand and "every_steps" not in self.evaluation.model_fields_set:
             self.evaluation.every_steps = 50_000
         if needs.priority_discount is not None and "sampler" not in self.replay.model_fields_set:
             self.replay.sampler = "rank"
@@ -91,6 +101,27 @@ class Config(Section):
         if actor.noise_correlation is None:
             actor.noise_correlation = 0.0 if needs.log_probs or actor.noise_kind == "ou" else 0.75
         return self
+
+    def _relies_on_reward_unit(self) -> bool:
+        """Says whether a key is set whose value means something only beside the rewards as they are."""
+        values = dict(self.algorithm)
+        return self.env.reward_scale != 1 or any(values.get(key) is not None for key in _IN_REWARD_UNITS)
+
+    @property
+    def last_lesson(self) -> int:
+        """The number of the last lesson, counted from 0. A run without a curriculum is always in lesson 0."""
+        return max(0, len(self.curriculum) - 1)
+
+    def training_task(self, lesson: int = 0) -> Task:
+        """Gives the environment as actors play it in a lesson."""
+        return Task.of(self.env, self._changes_in(lesson))
+
+    def evaluation_task(self, lesson: int | None = None) -> Task:
+        """Gives the environment as evaluations play it: a lesson, by default the last, under `evaluation.env`."""
+        return Task.of(self.env, self._changes_in(self.last_lesson if lesson is None else lesson), self.evaluation.env)
+
+    def _changes_in(self, lesson: int) -> dict[str, Any]:
+        return self.curriculum[lesson].env if self.curriculum else {}
 
     @property
     def needs(self) -> DataNeeds:
@@ -149,21 +180,30 @@ class Config(Section):
         """Gives every key with its value, as a config file would hold them."""
         return self.model_dump(mode="json", exclude={"algorithm": {"declaration"}})
 
-    def for_workers(self) -> str:
+    def for_workers(self, first_release: bool = False) -> str:
         """Gives it as JSON, without the newer keys that are not in use, since an older worker would refuse them."""
-        unused: dict[str, set[str]] = {}
-        for section, key, is_used in self._newer_keys():
+        unused: dict[str, Any] = {} if self.curriculum else {"curriculum": True}
+        for section, key, is_used in self._newer_keys(first_release):
             if not is_used:
                 unused.setdefault(section, set()).add(key)
         return self.model_dump_json(exclude=unused)
 
     def newer_keys_in_use(self) -> list[str]:
         """Gives the dotted keys that keep workers of release 0.1 from reading this config."""
-        return [f"{section}.{key}" for section, key, is_used in self._newer_keys() if is_used]
+        keys = [f"{section}.{key}" for section, key, is_used in self._newer_keys(first_release=True) if is_used]
+        return [*keys, "curriculum"] if self.curriculum else keys
 
-    def _newer_keys(self) -> Iterator[tuple[str, str, bool]]:
+    def _newer_keys(self, first_release: bool) -> Iterator[tuple[str, str, bool]]:
+        """Yields each newer key with its section, and says whether a worker needs to be told its value."""
         for name, section in self.sections():
             facts = section.key_facts()
             for key, field in type(section).model_fields.items():
-                if key in facts and facts[key].after_first_release:
-                    yield name, key, getattr(section, key) != field.default
+                if key not in facts or not facts[key].after_first_release:
+                    continue
+                value = getattr(section, key)
+                is_used = value != field.get_default(call_default_factory=True)
+                if key == "normalize_rewards":  # a worker would otherwise derive it again
+                    is_used = not (first_release or value) or (value and self._relies_on_reward_unit())
+                elif first_release and (key == "import_path" or value == facts[key].in_first_release):
+                    is_used = False  # that release does the same without being told
+                yield name, key, is_used

@@ -1,18 +1,21 @@
 """The sections of a config that have no file of their own: each key with its default and its meaning."""
 
+import difflib
 from dataclasses import replace
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from common.config.keys import Key
-from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section
+from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section, Whole
 
 Width = Annotated[Count, Field(le=16_384)]
 Episodes = Annotated[Count, Field(le=100_000)]
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 
 _ARCHITECTURE = Key(changes_shapes=True, fixed_on_resume=True)
+_NEW = Key(after_first_release=True)
+_BUILT_IN_SCORES = ("return", "success")
 
 
 class NetworkConfig(Section):
@@ -131,20 +134,38 @@ class EvaluationConfig(Section):
 
     every_steps: Annotated[Count, Key(derived=True)] = 5000
     """Environment steps between evaluations. In Unity, where each one truncates training's episodes: 50,000."""
-    episodes: Annotated[Episodes, Key(aliases=("n_eval_episodes",))] = 10
-    """Episodes in each."""
-    copies: Copies = 10
-    """Copies of the environment that play them."""
+    episodes: Annotated[Whole, Field(le=100_000), Key(aliases=("n_eval_episodes",))] = 10
+    """Episodes in each. With 0 there are no evaluations, and the latest checkpoint stands for the best."""
+    copies: Annotated[Copies, Key(derived=True)] = 10
+    """Copies of the environment that play them. With `env.real_time` the default is 1."""
+    env: Annotated[dict[str, JsonValue], _NEW] = Field(default_factory=dict)
+    """Changes that are laid over `env` for evaluations, such as `{kwargs: {level: hard}}`. A value may be a range."""
+    lesson: Annotated[Literal["last", "current"], _NEW] = "last"
+    """The lesson of the `curriculum` that evaluations play."""
     max_steps: Count = 10_000
     """Cuts off evaluation episodes in an environment that has no step limit."""
+    final_seconds: Annotated[Positive | None, _NEW] = None
+    """How long the last evaluation may take. Default: a tenth of `stop.seconds`, or else as long as training took."""
     confirm_episodes: Episodes = 100
     """Fresh episodes that must confirm a score that meets `stop.return`."""
     confirm_margin: NonNegative = 1.0
     """Standard errors by which their mean must clear it."""
     success_return: Number | None = None
     """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
-    best_by: Literal["return", "success"] = "return"
-    """What chooses the best checkpoint. Equal success rates are told apart by return."""
+    best_by: Name = "return"
+    """What chooses the best checkpoint: `return`, `success`, or a metric such as `env/profit`. Return breaks ties."""
+    best_is: Annotated[Literal["highest", "lowest"], _NEW] = "highest"
+    """Which end of that metric is the best."""
+
+    @field_validator("best_by")
+    @classmethod
+    def _as_a_metric(cls, name: str) -> str:
+        """A name without `env/` is a metric too, unless it looks like a misspelling of the other two."""
+        if name.lower() in _BUILT_IN_SCORES:
+            return name.lower()
+        if near := difflib.get_close_matches(name.lower(), _BUILT_IN_SCORES, n=1, cutoff=0.7):
+            raise ValueError(f"must be return, success or env/NAME; did you mean {near[0]!r}?")
+        return "env/" + name.removeprefix("eval/").removeprefix("env/")
 
 
 class CheckpointConfig(Section):

@@ -34,8 +34,8 @@ def read_source(source: ConfigSource, folder: Path = Path(), children: tuple[Pat
     path = user_path(folder / user_path(name))
     if path.suffix == ".py":
         raise InputError(
-            f"{name} is Python, and no config; for an environment, name the id that it registers, as in "
-            f"{path.stem}:MyEnv-v0; for an algorithm, add --set algorithm.file={name} to a config"
+            f"{name} is Python, and no config; for an environment, add its class, factory or id, as in "
+            f"{name}:MyEnv; for an algorithm, add --set algorithm.file={name} to a config"
         )
     names_a_file = isinstance(source, Path) or path.suffix.lower() in (".yaml", ".yml", ".json")
     if (path / "config.yaml").is_file() and name.lower() not in preset_names():

@@ -21,10 +21,14 @@ class Space(BaseModel):
     shape: tuple[NonNegativeInt, ...] = ()
     dtype: Dtype = "float32"
     layout: Literal["vector", "channels_last", "channels_first", "grey", "rays"] = "vector"
-    """How an encoder should read an observed Box."""
+    """Where an observed Box has its channels, if a convolution is to read it."""
+    scaled_by: Literal["bounds", "contents"] = "bounds"
+    """Whether an image is brought into 0..1 by `low` and `high`, or by the range that each channel is seen to have."""
+    codes: NonNegativeInt = 0
+    """If an observed Box holds codes: how many places each value's one-hot encoding has, counted from `low`."""
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    """The flattened bounds of a Box of actions."""
+    """The flattened bounds of a Box of actions. An observed image or grid of codes has one of each."""
     sizes: tuple[PositiveInt, ...] = ()
     starts: tuple[int, ...] = ()
     """For each flattened category: how many values it has, and the first of them."""
@@ -42,6 +46,25 @@ class Space(BaseModel):
         """Says whether an encoder should read this Box as an image."""
         return self.layout in ("channels_last", "channels_first", "grey")
 
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """Returns an image's channels, height and width. Stacked frames count as further channels."""
+        height, width = self.shape[-3:-1] if self.layout == "channels_last" else self.shape[-2:]
+        return self.size // (height * width), height, width
+
+    def fits(self, other: "Space") -> bool:
+        """Says whether both hold the same data. How that is read is a guess, in which two processes may differ."""
+        unread: dict[str, Any] = {"layout": "vector", "scaled_by": "bounds", "codes": 0, "parts": ()}
+        if not (self._has_declared_bounds and other._has_declared_bounds):
+            unread |= {"low": (), "high": ()}
+        if self.model_copy(update=unread) != other.model_copy(update=unread):
+            return False
+        return all(part.fits(others) for part, others in zip(self.parts, other.parts, strict=True))
+
+    @property
+    def _has_declared_bounds(self) -> bool:
+        return bool(self.low) and self.scaled_by == "bounds" and not self.codes
+
     def leaves(self, path: Path = ()) -> Iterator["Leaf"]:
         """Yields each Box and block of categories in this space, in order, with its path."""
         if self.kind in ("box", "categories"):
@@ -51,8 +74,8 @@ class Space(BaseModel):
 
     def __str__(self) -> str:
         if self.kind == "box":
-            bounds = f", {_brief(self.low)} to {_brief(self.high)}" if self.low else ""
-            return f"{'Image' if self.is_image else 'Box'}({list(self.shape)}, {self.dtype}{bounds})"
+            bounds = f", {_brief(self.low)} to {_brief(self.high)}" if self._has_declared_bounds else ""
+            return f"{'Image' if self.is_image and not self.codes else 'Box'}({list(self.shape)}, {self.dtype}{bounds})"
         if self.kind == "categories":
             start = f", start {_brief(self.starts)}" if any(self.starts) else ""
             return f"Discrete({list(self.sizes) if self.shape else self.sizes[0]}{start})"

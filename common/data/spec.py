@@ -1,18 +1,23 @@
 """What the rest of a run knows about its environment."""
 
+import json
 from functools import cached_property
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from common.config import Config
 from common.config.algorithms import ALGORITHMS
-from common.data.spaces import Leaf, Space
+from common.data.spaces import Leaf, Path, Space
 from common.errors import InputError, MessageError, suggest
 
 MAX_SPEC_BYTES = 1 << 20
 MAX_OBSERVATION_VALUES = 1 << 24
 MAX_ACTION_VALUES = 1 << 16
+MAX_CODES = 256
+
+MaskSource = Literal["info", "action_masks", "unwrapped"] | Path
+"""A mask is in `info`, or comes from that method, or is in the observation: under its wrappers, or at this path."""
 
 
 class EnvSpec(BaseModel):
@@ -24,6 +29,9 @@ class EnvSpec(BaseModel):
     action: Space
     masked: bool = False
     """Whether each observation comes with a mask of the legal discrete actions."""
+    mask_from: MaskSource = "info"
+    unnormalized: bool = False
+    """Whether a wrapper that would standardise the observations is switched off, so that the policy must do it."""
 
     @cached_property
     def observations(self) -> dict[str, Leaf]:
@@ -52,6 +60,14 @@ class EnvSpec(BaseModel):
             return "hybrid"
         return "continuous" if self.continuous else "discrete"
 
+    @property
+    def mask_name(self) -> str:
+        """The mask's source, as it is written in Python."""
+        if isinstance(self.mask_from, tuple):
+            return "observation" + "".join(f"[{json.dumps(key)}]" for key in self.mask_from)
+        names = {"info": 'info["action_mask"]', "action_masks": "action_masks()"}
+        return names.get(self.mask_from, "the mask in the unwrapped environment's observation")
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         observed, acted = list(self.observation.leaves()), list(self.action.leaves())
@@ -62,6 +78,8 @@ class EnvSpec(BaseModel):
                 raise ValueError(f"a block of shape {space.shape} has {len(space.sizes)} categories")
         if any(space.kind == "box" and not len(space.low) == len(space.high) == space.size for _, space in acted):
             raise ValueError("a Box of actions lacks its bounds")
+        if any(space.codes > MAX_CODES or (space.codes and len(space.low) != 1) for _, space in observed):
+            raise ValueError(f"a Box of codes needs its lowest code, and has at most {MAX_CODES} places")
         if not 0 < sum(sum(space.sizes) or space.size for _, space in observed) <= MAX_OBSERVATION_VALUES:
             raise ValueError(f"an observation must hold 1 to {MAX_OBSERVATION_VALUES:,} values")
         if not 0 < self.action_size <= MAX_ACTION_VALUES:
@@ -86,11 +104,25 @@ class EnvSpec(BaseModel):
 
     def differences(self, other: "EnvSpec") -> list[str]:
         """Describes each way in which `other` differs from this spec."""
+        same = {
+            "observation": self.observation.fits(other.observation),
+            "action": self.action == other.action,
+            "masked": self.masked == other.masked,
+            "unnormalized": self.unnormalized == other.unnormalized,
+        }
         return [
             f"{name} is {getattr(other, name)}, but the run's is {getattr(self, name)}"
-            for name in type(self).model_fields
-            if getattr(other, name) != getattr(self, name)
+            for name in same
+            if not same[name]
         ]
+
+    def readings(self) -> list[str]:
+        """Says how each part of the observation is read, and where the mask comes from."""
+        lines = [
+            f"{name} {list(leaf.space.shape)} is read as {_reading(leaf.space)}"
+            for name, leaf in self.observations.items()
+        ]
+        return [*lines, f"actions are masked by {self.mask_name}"] if self.masked else lines
 
     def require_same(self, other: "EnvSpec", problem: str) -> None:
         """Refuses another spec, with a message that starts with `problem` and lists the differences."""
@@ -125,3 +157,19 @@ class EnvSpec(BaseModel):
                 "prediction trains the encoder and memory, but vectors go straight to the policy and critics; "
                 "it needs an image, network.memory, or an encoder in network.file"
             )
+
+
+def _reading(space: Space) -> str:
+    if space.kind == "categories":
+        return "categories, one-hot"
+    if space.layout == "rays":
+        return "rays, by a 1-D convolution"
+    if not space.is_image:
+        return "codes, one-hot" if space.codes else "a vector of numbers"
+    channels, height, width = space.grid
+    sizes = f"{height} x {width} with {channels} channel{'s' if channels > 1 else ''}"
+    if space.codes:
+        return f"codes, one-hot, in a grid of {sizes}"
+    if space.scaled_by == "contents":
+        return f"an image of {sizes}, each scaled by the range that it holds"
+    return f"an image of {sizes}, from {space.low[0]:g} to {space.high[0]:g}"

@@ -67,6 +67,7 @@ class EvolverClient:
         self.stub = EvolverStub(bulk_channel)
         self._welcome: pb.RegisterReply | None = None
         self._problems: deque[str] = deque(maxlen=16)
+        self._notes: deque[str] = deque(maxlen=16)
         self._beat_now = threading.Event()
         self._leaving = threading.Event()
 
@@ -145,6 +146,12 @@ class EvolverClient:
         self._problems.append(problem[-2000:])
         self.beat_now()
 
+    def note(self, text: str) -> None:
+        """Logs something that Covey has decided for the user, and has the evolver show it once."""
+        log.info("%s", text)
+        self._notes.append(text[-2000:])
+        self.beat_now()
+
     def _stay_connected(self) -> None:
         logged_outage = False
         while not self._leaving.is_set():
@@ -188,6 +195,7 @@ class EvolverClient:
             beat = pb.Heartbeat(incarnation=self.incarnation, leaving=self._leaving.is_set())
             beat.counters.update(dict(self.counters))
             beat.problems.extend(self._problems.popleft() for _ in range(len(self._problems)))
+            beat.notes.extend(self._notes.popleft() for _ in range(len(self._notes)))
             try:
                 self.fill_heartbeat(beat)
             except Exception as error:

@@ -10,6 +10,7 @@ import safetensors.numpy
 from pydantic import BaseModel, ValidationError
 
 from common.config import Config
+from common.config.environments import as_first_release_meant
 from common.data.codec import Columns
 from common.data.spec import EnvSpec
 from common.errors import InputError
@@ -120,8 +121,10 @@ class Checkpoint:
 
 
 def _describe(path: Path, text: str) -> Description:
-    check_format(path, json.loads(text)["format"], FORMAT)
-    return Description.model_validate_json(text)
+    header = json.loads(text)
+    check_format(path, header["format"], FORMAT)
+    header["config"]["env"] = as_first_release_meant(header["config"]["env"])
+    return Description.model_validate(header)
 
 
 def _trained_in_release_0_1(state: Columns) -> dict[str, list[str]]:

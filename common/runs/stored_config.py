@@ -6,6 +6,8 @@ from collections.abc import Collection
 from common.config import Config
 from common.config.algorithms import DeclaredConfig
 from common.config.derived import config_text, derived_keys, without_keys
+from common.config.environments import as_first_release_meant
+from common.config.layers import Layer
 from common.config.loading import validate
 from common.config.sources import read_file
 from common.errors import InputError
@@ -26,9 +28,16 @@ def write_best_config(directory: RunDirectory, winner: Config, searched: Collect
     write_atomically(directory.best_config, config_text(winner, derived))
 
 
+def read_stored_layer(directory: RunDirectory) -> Layer:
+    """Gives what config.yaml says, with the keys that its release lacked set to what that release did."""
+    layer = read_file(directory.config)
+    layer.values["env"] = as_first_release_meant(layer.section("env"))
+    return layer
+
+
 def read_config(directory: RunDirectory) -> Config:
     """Gives the config that the run has, with every value as it was stored."""
-    stored = without_keys(read_file(directory.config), ())
+    stored = without_keys(read_stored_layer(directory), ())
     algorithm = stored.section("algorithm")
     if not algorithm.get("file"):
         return validate([stored])

@@ -1,6 +1,7 @@
 """The summary.json file, which records how a run ended."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 
 from common.files import write_atomically
 from common.runs.directory import RunDirectory
+from common.v1 import evolver_pb2 as pb
 
 Outcome = Literal["solved", "finished", "interrupted", "failed"]
 
@@ -24,6 +26,8 @@ class Summary(BaseModel):
     """The score of the best checkpoint, which is the one that `load_policy` gives."""
     eval_episodes: int | None = None
     success_rate: float | None = None
+    metrics: dict[str, float] = {}
+    """The environment's own metrics in that checkpoint's evaluation, such as `env/cost`."""
     best_env_steps: int | None = None
     error: str | None = None
 
@@ -45,6 +49,11 @@ def has_finished(directory: RunDirectory) -> bool:
     return directory.summary.exists() and Summary.read(directory).status in ("solved", "finished")
 
 
+def metric_values(statistics: Iterable[pb.Statistic]) -> dict[str, float]:
+    """Gives each of an environment's statistics under its name as a metric. A count of 0 marks a sum."""
+    return {f"env/{each.name}": each.total / max(1, each.count) for each in statistics}
+
+
 def show_return(value: float) -> str:
-    """Formats a return for people. Small ones get two decimals, since some tasks' returns all lie in [0, 1]."""
-    return f"{value:,.1f}" if abs(value) >= 10 or not value else f"{value:.2f}"
+    """Formats a return or a metric for people, with at least three significant digits."""
+    return f"{value:,.1f}" if 10 <= abs(value) < 1e15 or not value else f"{value:#.3g}"

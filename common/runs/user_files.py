@@ -4,7 +4,7 @@ import ast
 import hashlib
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -47,16 +47,8 @@ class UserFiles:
     def read(cls, file: Path, part: Part) -> "UserFiles":
         """Reads a file and every module beside it that it imports, directly or through another."""
         folder = import_folder(file)
-        main = _read(file, part)
-        neighbours: dict[str, bytes] = {}
-        unread = list(_imported_files(main, file, folder, folder))
-        while unread:
-            path = unread.pop()
-            name = path.relative_to(folder).as_posix()
-            if name not in neighbours:
-                neighbours[name] = _read(path, part)
-                unread += _imported_files(neighbours[name], path, path.parent, folder)
-        return cls(main, dict(sorted(neighbours.items())))
+        main = _read(file, f"{part}.file")
+        return cls(main, _with_their_imports(list(_imported_files(main, file, folder, folder)), folder, f"{part}.file"))
 
     @property
     def digest(self) -> str:
@@ -97,11 +89,27 @@ def has_changed(original: Path, copy: Path, part: Part) -> bool:
         return True  # it no longer parses, as the run's copy does
 
 
-def _read(path: Path, part: Part) -> bytes:
+def read_modules(names: Iterable[str], folder: Path) -> dict[str, bytes]:
+    """Reads those of an environment's modules that are in a folder, with every module there that they import."""
+    return _with_their_imports([path for name in names for path in _absolute_import(name, folder)], folder, "env.id")
+
+
+def _with_their_imports(unread: list[Path], folder: Path, key: str) -> dict[str, bytes]:
+    sources: dict[str, bytes] = {}
+    while unread:
+        path = unread.pop()
+        name = path.relative_to(folder).as_posix()
+        if name not in sources:
+            sources[name] = _read(path, key)
+            unread += _imported_files(sources[name], path, path.parent, folder)
+    return dict(sorted(sources.items()))
+
+
+def _read(path: Path, key: str) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InputError(f"{part}.file: cannot read {path}: {error.strerror}") from error
+        raise InputError(f"{key}: cannot read {path}: {error.strerror}") from error
 
 
 def _imported_files(source: bytes, path: Path, package: Path, root: Path) -> Iterator[Path]:

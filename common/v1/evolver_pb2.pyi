@@ -204,6 +204,7 @@ class Heartbeat(_message.Message):
     DIVERGENCE_FIELD_NUMBER: _builtins.int
     STATISTICS_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
@@ -245,6 +246,10 @@ class Heartbeat(_message.Message):
     def pictures(self) -> _containers.RepeatedCompositeFieldContainer[Global___Picture]:
         """A learner's newest, each sent once."""
 
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the process has decided for the user since the last heartbeat, such as how to scale rewards."""
+
     def __init__(
         self,
         *,
@@ -260,10 +265,11 @@ class Heartbeat(_message.Message):
         divergence: _builtins.str = ...,
         statistics: _abc.Iterable[Global___Statistic] | None = ...,
         pictures: _abc.Iterable[Global___Picture] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "evaluation", b"evaluation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "pictures", b"pictures", "problems", b"problems", "statistics", b"statistics", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "statistics", b"statistics", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -330,6 +336,7 @@ class Episodes(_message.Message):
     RETURNS_FIELD_NUMBER: _builtins.int
     LENGTHS_FIELD_NUMBER: _builtins.int
     SUCCESSES_FIELD_NUMBER: _builtins.int
+    LESSONS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def returns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
@@ -338,16 +345,21 @@ class Episodes(_message.Message):
     def successes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
         """Empty if nothing says what a success is."""
 
+    @_builtins.property
+    def lessons(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The lesson that each training episode was played in. Empty without a curriculum."""
+
     def __init__(
         self,
         *,
         returns: _abc.Iterable[_builtins.float] | None = ...,
         lengths: _abc.Iterable[_builtins.int] | None = ...,
         successes: _abc.Iterable[_builtins.bool] | None = ...,
+        lessons: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lengths", b"lengths", "returns", b"returns", "successes", b"successes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lengths", b"lengths", "lessons", b"lessons", "returns", b"returns", "successes", b"successes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -359,20 +371,34 @@ class EvaluationResult(_message.Message):
 
     JOB_FIELD_NUMBER: _builtins.int
     EPISODES_FIELD_NUMBER: _builtins.int
+    STATISTICS_FIELD_NUMBER: _builtins.int
+    LOST_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     job: _builtins.int
+    lost: _builtins.int
+    """Episodes that the environment's failures cost, and that others were played in place of."""
+    cut_short: _builtins.bool
+    """Set if the job was cut short. `episodes` then holds those that had ended."""
     @_builtins.property
     def episodes(self) -> Global___Episodes:
         """Empty if the environment kept failing."""
+
+    @_builtins.property
+    def statistics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Statistic]:
+        """The environment's own metrics in those episodes."""
 
     def __init__(
         self,
         *,
         job: _builtins.int = ...,
         episodes: Global___Episodes | None = ...,
+        statistics: _abc.Iterable[Global___Statistic] | None = ...,
+        lost: _builtins.int = ...,
+        cut_short: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "job", b"job"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "statistics", b"statistics"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -505,10 +531,13 @@ class ActorWork(_message.Message):
     SHARD_FIELD_NUMBER: _builtins.int
     NOISE_FIELD_NUMBER: _builtins.int
     EVALUATION_FIELD_NUMBER: _builtins.int
+    LESSON_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     """Unset for an actor that only evaluates."""
     noise: _builtins.float
     """This actor's rung of the noise ladder."""
+    lesson: _builtins.int
+    """The lesson of the curriculum to train in, counted from 0."""
     @_builtins.property
     def learner(self) -> Global___Peer: ...
     @_builtins.property
@@ -523,10 +552,11 @@ class ActorWork(_message.Message):
         shard: Global___Shard | None = ...,
         noise: _builtins.float = ...,
         evaluation: Global___EvaluationJob | None = ...,
+        lesson: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "noise", b"noise", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "lesson", b"lesson", "member", b"member", "noise", b"noise", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
     _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015
@@ -544,10 +574,16 @@ class EvaluationJob(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     EPISODES_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    LESSON_FIELD_NUMBER: _builtins.int
+    CUT_SHORT_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     checkpoint: _builtins.int
     episodes: _builtins.int
     seed: _builtins.int
+    lesson: _builtins.int
+    """The lesson to play, counted from 0."""
+    cut_short: _builtins.bool
+    """The run's time is up, so answer now with what has been played."""
     def __init__(
         self,
         *,
@@ -555,10 +591,12 @@ class EvaluationJob(_message.Message):
         checkpoint: _builtins.int = ...,
         episodes: _builtins.int = ...,
         seed: _builtins.int = ...,
+        lesson: _builtins.int = ...,
+        cut_short: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "episodes", b"episodes", "id", b"id", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "cut_short", b"cut_short", "episodes", b"episodes", "id", b"id", "lesson", b"lesson", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

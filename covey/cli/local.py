@@ -116,6 +116,11 @@ def check(
 
 def evaluate(
     run: flags.Run,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", help="Change a key of env or evaluation. May be repeated.", metavar="KEY=VALUE"),
+    ] = None,
+    lesson: Annotated[int | None, option("--lesson", "The lesson to play, from 1. Default: the last.", min=1)] = None,
     episodes: Annotated[int, option("--episodes", "Episodes to play.", min=1, max=1_000_000)] = 10,
     checkpoint: flags.Which = "best",
     sample: Annotated[bool, option("--sample", "Sample actions, instead of taking the likeliest.")] = False,
@@ -126,40 +131,35 @@ def evaluate(
     editor: flags.Editor = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Play a saved policy and print its returns."""
-    from common.runs.summary import show_return
-    from covey.playback import evaluate
+    """Play a saved policy, and print its returns and the environment's metrics."""
+    from covey import playback
 
-    report = evaluate(run, checkpoint, episodes, seed, sample, render, video, unity_path, editor)
-    if as_json:
-        print(json.dumps(report))
-    else:
-        mean, std, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "std", "min", "max"))
-        text = (
-            f"return {mean} ± {std} over {report['episodes']} episodes (from {low} to {high}; "
-            f"mean length {report['mean_length']:,.0f})"
-        )
-        if report["success_rate"] is not None:
-            text += f"; {report['success_rate']:.0%} were successes"
-        print(text)
+    report = playback.evaluate(
+        run, checkpoint, episodes, seed, sample, render, video, unity_path, editor, _overrides(assignments), lesson
+    )
+    print(json.dumps(report) if as_json else playback.as_text(report))
 
 
 def probe(
     config: flags.Config,
     assignments: flags.Set = None,
     steps: Annotated[int, option("--steps", "Steps to take.", min=1)] = 2000,
+    seconds: Annotated[float, option("--seconds", "Take fewer steps if they would last longer than this.", min=0)] = 30,
     gif: Annotated[Path | None, path_option("--gif", "A folder in which to save what each camera saw.")] = None,
     render: Annotated[bool, option("--render", "Show it in a window.")] = False,
     unity_path: flags.UnityPath = None,
     editor: flags.Editor = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Try an environment with random actions: its spaces, returns, speed, memory and bad values."""
+    """Try an environment with random actions: how it is read, its returns and speed, and any problems."""
+    from actor.environments.watchdog import watchdog
     from common.config.loading import load_config
-    from covey import probing
+    from covey.probe import probing
 
-    overrides = _overrides(assignments, unity_path, editor)
-    report = probing.probe(load_config(config, overrides), steps, gif, render)
+    resolved = load_config(config, _overrides(assignments, unity_path, editor))
+    if resolved.env.abilities.steps_in_process:
+        watchdog.start(resolved.env.step_timeout)
+    report = probing.probe(resolved, steps, gif, render, seconds)
     print(json.dumps(report) if as_json else probing.as_text(report))
     if report["problems"]:
         raise typer.Exit(1)

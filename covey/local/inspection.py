@@ -7,9 +7,13 @@ from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 
 from actor.environments import open_environment
+from actor.environments.gymnasium.process_state import keeping_global_generators
 from common.config import Config
+from common.config.tasks import Task
 from common.data.layout import Layout
 from common.data.sizes import check_batch_fits
+from common.data.spec import EnvSpec
+from common.errors import InputError
 from common.process.learner_call import call_learner, has_torch
 from common.runs.user_files import Part, named_files
 from replay.persistence.dump import check_dump
@@ -18,17 +22,36 @@ from replay.persistence.dump import check_dump
 def check_environment(config: Config) -> Layout | None:
     """Opens one copy of the environment, checks that the config can train on it, and returns its data layout.
 
-    It returns None for an environment that a person must start, such as the Unity editor, so that they start it only
-    once.
+    It returns None for an environment that must be opened only once, such as a robot or the Unity editor.
     """
     if config.env.abilities.one_instance:
         return None
-    with output_to_stderr(), closing(open_environment(config.env, copies=1)) as environment:
-        spec = environment.spec
+    spec = _spec_of(config.training_task())
+    # A Unity scene's tasks differ only in parameters, which are not worth starting a player for.
+    for name, task in other_tasks(config).items() if config.env.abilities.starts_on_demand else ():
+        try:
+            spec.require_same(_spec_of(task), "it must have the same spaces as training begins with")
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
     spec.check_trainable(config)
     layout = Layout.of(config, spec)
     check_batch_fits(config, layout)
     return layout
+
+
+def other_tasks(config: Config) -> dict[str, Task]:
+    """Gives each task that differs from the one that training begins with, under a name for messages."""
+    tasks = {
+        f"curriculum: lesson {number + 1}": config.training_task(number) for number in range(1, config.last_lesson + 1)
+    }
+    if config.evaluation.env:
+        tasks["evaluation.env"] = config.evaluation_task()
+    return tasks
+
+
+def _spec_of(task: Task) -> EnvSpec:
+    with hosting_an_environment(), closing(open_environment(task.env, copies=1)) as environment:
+        return environment.spec
 
 
 def check_start(config: Config, layout: Layout | None) -> None:
@@ -45,13 +68,13 @@ def check_user_code(config: Config, layout: Layout | None, copies: Mapping[Part,
 
 
 @contextmanager
-def output_to_stderr() -> Iterator[None]:
-    """Keeps what a simulator prints, from Python or from C, out of a command's JSON."""
+def hosting_an_environment() -> Iterator[None]:
+    """Keeps what a simulator prints, from Python or C, out of a command's JSON, and the caller's random state whole."""
     sys.stdout.flush()
     original = os.dup(1)
     os.dup2(2, 1)
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), keeping_global_generators():
             yield
     finally:
         os.dup2(original, 1)

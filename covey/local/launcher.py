@@ -7,11 +7,13 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from actor.environments.gymnasium import handover
 from common.errors import CoveyError, InputError, RunError
 from common.process.lifecycle import LIFELINE
 
@@ -76,12 +78,16 @@ class Launcher:
             holder.close()
         return port
 
-    def start(self, name: str, *arguments: object) -> Child:
-        """Starts `covey` with these arguments. Its output goes to the log file `name`.log."""
+    def start(self, name: str, *arguments: object, handed: bytes | None = None) -> Child:
+        """Starts `covey` with these arguments, and its output in the file `name`.log. It gets `handed` by a pipe."""
         log = self._logs / f"{name}.log"
         # Settings meant for this command must not reach the children as their own flags.
         environment = {key: value for key, value in os.environ.items() if key not in _OWN_VARIABLES}
         watched, held = os.pipe()  # the child holds one end, so the other becomes readable when it exits
+        inherited = [held]
+        if handed:
+            inherited.append(_pipe_of(handed))
+            environment[handover.PIPE] = str(inherited[-1])
         with log.open("ab") as file:
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "covey", *map(str, arguments)],
@@ -89,12 +95,13 @@ class Launcher:
                 stdout=file,
                 stderr=file,
                 env=environment | {LIFELINE: "1", "PYTHONUNBUFFERED": "1"},
-                pass_fds=[held],
+                pass_fds=inherited,
                 process_group=0,  # Ctrl-C reaches only this process, which stops the others in order
             )
             child = Child(name, process, log, file.tell())
             self.children.append(child)
-        os.close(held)
+        for descriptor in inherited:
+            os.close(descriptor)
         self._exits.register(watched, selectors.EVENT_READ, child)
         self._cleanup.callback(os.close, watched)
         return child
@@ -120,3 +127,16 @@ class Launcher:
                 child.process.communicate()
             self.children = []
             self._cleanup.close()
+
+
+def _pipe_of(data: bytes) -> int:
+    """Gives the reading end of a pipe that a thread fills, since the data may be more than a pipe holds."""
+    reading, writing = os.pipe()
+
+    def fill() -> None:
+        # If the child dies before it has read it all, its own error says why.
+        with suppress(BrokenPipeError), os.fdopen(writing, "wb") as pipe:
+            pipe.write(data)
+
+    threading.Thread(target=fill, daemon=True).start()
+    return reading

@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from common.errors import CoveyError
+from common.errors import CoveyError, RunError
 from common.runs.summary import Outcome, Summary
 from common.runs.user_files import named_files
 from covey.client import Client, UnreachableError
@@ -28,7 +28,10 @@ class Supervisor:
         device: str,
         dashboard_port: int | None,
         dump: Path | None,
+        handed: bytes | None = None,
     ) -> None:
+        """`handed` is for the actors, and holds what they could not import."""
+        self._handed = handed
         self._dump = ("--dump", dump) if dump else ()
         self._patience = _DUMP_SECONDS if dump else _STOP_SECONDS
         self._plan = plan
@@ -77,7 +80,7 @@ class Supervisor:
         )
         launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state", *self._dump)
         for number in range(max(config.actor.count, config.evolution.tables)):
-            launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs)
+            launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs, handed=self._handed)
         self._progress.say(
             f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
         )
@@ -90,14 +93,19 @@ class Supervisor:
         while True:
             self._launcher.wait(_POLL_SECONDS)
             for child in self._launcher.children:
-                status = child.process.poll()
-                was_interrupted = child is evolver and status == 130
-                if status not in (None, 0) and not was_interrupted:
+                exit_status = child.process.poll()
+                was_interrupted = child is evolver and exit_status == 130
+                if exit_status not in (None, 0) and not was_interrupted:
                     return child.error()
             if evolver.process.poll() is not None:
                 return None
+            gone = [child for child in self._launcher.children if child.process.returncode == 0]
             with suppress(UnreachableError):  # it is starting or ending
-                self._progress.show(self._client.status(timeout=1))
+                status = self._client.status(timeout=1)
+                self._progress.show(status)
+                if gone and status["run"]["state"] in ("waiting", "running", "paused", "finishing"):
+                    cause = ", as when the environment exits" if gone[0].name.startswith("actor") else ""
+                    return RunError(f"{gone[0].name} exited before the run's end{cause}; its log is {gone[0].log}")
 
     def _signal_all(self) -> None:
         for child in self._launcher.children:

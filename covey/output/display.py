@@ -46,7 +46,7 @@ class Progress:
 
     def say(self, text: str, style: str = "") -> None:
         """Prints a line above the progress bar, in a style that Rich knows."""
-        self._console.print(_printable(text), style=style)
+        self._console.print(printable(text), style=style)
 
     def show(self, status: Status) -> None:
         """Prints the new events in a status from the evolver, and updates the progress."""
@@ -63,7 +63,7 @@ class Progress:
             self._live.start()
             bar = ProgressBar(1, run["progress"] or 0, width=60)
             self._live.update(Group(bar, Text(""), Text(headline(status))), refresh=True)
-        elif run["steps_per_second"] and time.monotonic() >= self._next_line:
+        elif (run["steps_per_second"] or run.get("evaluations")) and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self.say(headline(status))
 
@@ -109,6 +109,10 @@ def headline(status: Status) -> str:
     ]
     if run["eval_return"] is not None:
         parts.append(f"return {show_return(run['eval_return'])}")
+    if lesson := run.get("lesson"):
+        parts.append(f"lesson {lesson['number']} of {lesson['lessons']}")
+    for evaluation in run.get("evaluations", [])[:1]:
+        parts.append("evaluating: {episodes} of {wanted} episodes, {steps:,} steps".format(**evaluation))
     if run["generation"]:
         parts.append(f"generation {run['generation']}")
     if run["seconds_left"] is not None:
@@ -125,7 +129,7 @@ def print_status(status: Status) -> None:
     """Prints the output of `covey status`: the run, its members, its processes and its latest warnings."""
     console = Console(markup=False, highlight=False, emoji=False)
     run = status["run"]
-    console.print(_printable(f"{run['algorithm']} on {run['env']}: {run['state']}"), style="bold")
+    console.print(printable(f"{run['algorithm']} on {run['env']}: {run['state']}"), style="bold")
     console.print(headline(status), soft_wrap=True)
     members = [
         [member[key] for key in ("id", "state", "learner", "actors", "updates", "train_return", "eval_return")]
@@ -147,7 +151,7 @@ def print_status(status: Status) -> None:
     console.print(_table("process host pid state member rate/s", processes))
     warnings = [event for event in status["events"] if event["level"] == "warning"]
     for event in warnings[-5:]:
-        console.print(_printable(f"{event['source']}: {event['text']}"), style="yellow")
+        console.print(printable(f"{event['source']}: {event['text']}"), style="yellow")
 
 
 def _table(headings: str, rows: list[list[Any]]) -> Table:
@@ -162,9 +166,9 @@ def _cell(value: Any) -> str:
         return show_return(value)
     if isinstance(value, int):
         return f"{value:,}"
-    return "-" if value is None else _printable(value)
+    return "-" if value is None else printable(value)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Replaces control characters, so that text from other machines cannot drive the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)

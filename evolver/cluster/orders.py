@@ -50,6 +50,7 @@ class OrderWriter:
         work = pb.ActorWork(
             noise=self._noise.get(actor.incarnation, self._config.actor.noise or 0),
             evaluation=self._jobs.get(actor.incarnation),
+            lesson=self._state.lesson,
         )
         if member:
             learner = self._state.learner_of(member)

@@ -137,14 +137,15 @@ def _check_registration(request: pb.RegisterRequest) -> None:
 
 
 def _check_heartbeat(beat: pb.Heartbeat) -> None:
-    reported = (beat.counters, beat.gauges, beat.inserted, beat.problems, beat.statistics)
-    if any(len(values) > MAX_REPORTED for values in reported):
+    reported = (beat.counters, beat.gauges, beat.inserted, beat.problems, beat.notes, beat.statistics)
+    if any(len(values) > MAX_REPORTED for values in (*reported, beat.evaluation.statistics)):
         raise MessageError(f"a heartbeat may hold at most {MAX_REPORTED} values of each kind")
     if not all(name.isidentifier() and name.isascii() and len(name) <= 64 for name in (*beat.counters, *beat.gauges)):
         raise MessageError("counters and gauges are named by identifiers of at most 64 characters")
     if not all(0 <= total < 1e18 for total in (*beat.counters.values(), *beat.inserted.values(), beat.version.update)):
         raise MessageError("a counter is negative, or too large")
-    if not all(len(each.name) <= MAX_NAME and abs(each.total) < 1e100 for each in beat.statistics):
+    statistics = (*beat.statistics, *beat.evaluation.statistics)
+    if not all(len(each.name) <= MAX_NAME and abs(each.total) < 1e100 for each in statistics):
         raise MessageError(f"a statistic must be finite, and named in at most {MAX_NAME} characters")
     if len(beat.pictures) > MAX_PICTURES or any(_is_too_large(picture) for picture in beat.pictures):
         raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
@@ -162,5 +163,7 @@ def _check_episodes(episodes: pb.Episodes) -> None:
         raise MessageError(f"episodes need as many returns as lengths, and at most {MAX_EPISODES:,}")
     if len(episodes.successes) not in (0, len(episodes.returns)):
         raise MessageError("episodes need as many successes as returns, or none")
+    if len(episodes.lessons) not in (0, len(episodes.returns)):
+        raise MessageError("episodes need as many lessons as returns, or none")
     if not all(abs(value) < 1e100 for value in episodes.returns):
         raise MessageError("an episode's return is not finite")

@@ -3,14 +3,17 @@
 import statistics
 from collections import Counter
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from common.config import Config
 from common.runs.directory import SavedCheckpoint
+from common.runs.summary import metric_values, show_return
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.registry import derived_seed
 from evolver.storage.state import Member, Process, RunState, Score
 
 _SEED_PATH = 100  # no role has this number, so no process shares an evaluation's seed
+_MOST_LOST = 0.1  # with more, the episodes that survive may be only the policy's good ones
 
 
 @dataclass
@@ -23,7 +26,15 @@ class Job:
     episodes: int
     confirming: bool
     hyperparameters: dict[str, float]
+    lesson: int
     actor: str | None = None
+    cut_short: bool = False
+
+
+class Unscored(NamedTuple):
+    """An evaluation that was played, but whose episodes cannot stand for the policy."""
+
+    reason: str
 
 
 class Evaluations:
@@ -59,6 +70,7 @@ class Evaluations:
                 episodes=self._config.evaluation.episodes,
                 confirming=False,
                 hyperparameters=member.hyperparameters,
+                lesson=self._state.lesson if self._config.evaluation.lesson == "current" else self._config.last_lesson,
             )
             self._add(job)
 
@@ -73,6 +85,11 @@ class Evaluations:
                 job.actor = chosen.incarnation if chosen else None
                 busy[job.actor] += 1
 
+    def cut_short(self, up_to: int) -> None:
+        """Has the jobs whose ids are at most `up_to` answered at once, with what has been played."""
+        for job in self.jobs.values():
+            job.cut_short |= job.id <= up_to
+
     def orders(self) -> dict[str | None, pb.EvaluationJob]:
         """Returns each job as an order, keyed by its actor's incarnation."""
         return {
@@ -81,11 +98,13 @@ class Evaluations:
                 checkpoint=job.checkpoint.id,
                 episodes=job.episodes,
                 seed=derived_seed(self._config.seed, _SEED_PATH, job.id),
+                lesson=job.lesson,
+                cut_short=job.cut_short,
             )
             for job in self.jobs.values()
         }
 
-    def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | None:
+    def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | Unscored | None:
         """Turns an actor's result into a score, and starts a confirming job if the score meets `stop.return`.
 
         This returns None if no job awaits the result, or if the actor gave the job up.
@@ -95,8 +114,19 @@ class Evaluations:
         if job is None:
             return None
         del self.jobs[job.checkpoint.member]
+        if result.cut_short:
+            return Unscored(
+                f"an evaluation was cut short after {len(returns)} of {job.episodes} episodes, so that the run ends on "
+                "time; give it longer with evaluation.final_seconds, or fewer steps with evaluation.max_steps"
+            )
         if not returns:
             return None
+        if result.lost > _MOST_LOST * (result.lost + len(returns)):
+            return Unscored(
+                f"the evaluation at step {job.checkpoint.env_steps:,} gives no score, since the environment failed in "
+                f"{result.lost} of its {result.lost + len(returns)} episodes; the others had a mean return of "
+                f"{show_return(statistics.fmean(returns))}"
+            )
         score = Score(
             checkpoint=job.checkpoint.id,
             member=job.checkpoint.member,
@@ -108,6 +138,9 @@ class Evaluations:
             success_rate=statistics.fmean(result.episodes.successes) if result.episodes.successes else None,
             confirming=job.confirming,
             hyperparameters=job.hyperparameters,
+            metrics=metric_values(result.statistics),
+            lost=result.lost,
+            lessons_left=self._config.last_lesson - job.lesson,
         )
         if self.needs_confirming(score):
             self._add(replace(job, episodes=self._config.evaluation.confirm_episodes, confirming=True))
@@ -116,7 +149,7 @@ class Evaluations:
     def needs_confirming(self, score: Score) -> bool:
         """Says whether a score meets `stop.return` but has yet to be checked on fresh episodes."""
         target = self._config.stop.return_
-        return target is not None and score.mean >= target and not score.confirming
+        return target is not None and score.mean >= target and not (score.confirming or score.lessons_left)
 
     def solves(self, score: Score | None) -> bool:
         """Says whether a confirming score beats `stop.return` by `confirm_margin` standard errors."""

@@ -7,6 +7,7 @@ import grpc
 
 from common.config import Config
 from common.config.evolution import EvolutionConfig
+from common.errors import shorten, suggest
 from common.policy.exported import Version
 from common.rpc.server import RefusalError
 from common.runs.directory import SavedCheckpoint
@@ -134,12 +135,21 @@ class Population:
         self._announce(score)
         if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
             return
+        ranking = self._config.evaluation.best_by, self._config.evaluation.best_is
+        if state.best is None:
+            self._warn_if_unranked(score)
+        is_best = state.best is None or score.ranking_key(*ranking) >= state.best.ranking_key(*ranking)
+        if is_best or self.evaluations.solves(score):
+            self._make_best(score)
+
+    def _warn_if_unranked(self, score: Score) -> None:
         by = self._config.evaluation.best_by
-        if by == "success" and score.success_rate is None and state.best is None:
+        if by == "success" and score.success_rate is None:
             advice = 'no episode ended with info["is_success"], so the best is by return; set evaluation.success_return'
             self._metrics.event(advice, level="warning")
-        if state.best is None or score.ranking_key(by) >= state.best.ranking_key(by) or self.evaluations.solves(score):
-            self._make_best(score)
+        elif by.startswith("env/") and by not in score.metrics:
+            advice = shorten(suggest(by, score.metrics), 200) if score.metrics else "put it in the episode's last info"
+            self._metrics.event(f"the evaluation has no {by}, so the best is by return; {advice}", level="warning")
 
     def _announce(self, score: Score) -> None:
         kind = "fresh episodes" if score.confirming else "episodes"
@@ -148,6 +158,10 @@ class Population:
             text = f"member {score.member}: {text}"
         if score.success_rate is not None:
             text += f"; {score.success_rate:.0%} were successes"
+        if (by := self._config.evaluation.best_by) in score.metrics:
+            text += f"; {by} {show_return(score.metrics[by])}"
+        if score.lost:
+            text += f"; {score.lost} more failed"
         self._metrics.event(text)
 
     def _make_best(self, score: Score) -> None:

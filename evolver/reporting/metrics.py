@@ -11,6 +11,7 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
+from common.config import Config
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.registry import MAX_REPORTED
 from evolver.storage.database import WHOLE_RUN, Database, Level
@@ -20,7 +21,7 @@ _RATE_SECONDS = 5
 # Points are spaced by this share of the run's age, so a week of training has some ten thousand of each.
 _SPACING = 1 / 2000
 # These gauges of a learner say how it is set up now, so a mean of them would mislead.
-_STATE_GAUGES = ("threads", "compiled", "learning_rate")
+_STATE_GAUGES = ("threads", "compiled", "learning_rate", "reward_factor")
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +60,12 @@ class _WeightedMean:
 class Metrics:
     """The collector of what processes report, which it writes out as points in TensorBoard and the database."""
 
-    def __init__(self, state: RunState, database: Database, folder: Path, one_member: bool) -> None:
+    def __init__(self, state: RunState, database: Database, folder: Path, config: Config) -> None:
         self._state = state
         self._database = database
         self._folder = folder
-        self._one_member = one_member
+        self._one_member = config.evolution.population == 1
+        self._has_lessons = bool(config.curriculum)
         self._writers: dict[Path, EventFileWriter] = {}
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
         self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
@@ -71,6 +73,7 @@ class Metrics:
         self._statistics: defaultdict[int, dict[str, tuple[float, int]]] = defaultdict(dict)
         self._statistic_names: set[str] = set()
         self._learner_means: defaultdict[int, dict[str, _WeightedMean]] = defaultdict(dict)
+        self._notes: deque[str] = deque(maxlen=MAX_REPORTED)
         self._next_point = 0.0
 
     def event(self, text: str, source: str = "evolver", level: Level = "info") -> None:
@@ -78,6 +81,12 @@ class Metrics:
         prefix = "" if source == "evolver" else f"{source}: "
         log.log(logging.WARNING if level == "warning" else logging.INFO, "%s%s", prefix, text)
         self._database.add_event(level, source, text)
+
+    def note(self, text: str) -> None:
+        """Makes an event of something that Covey decided for the user, unless another process has said the same."""
+        if text not in self._notes:
+            self._notes.append(text)
+            self.event(text)
 
     def add_training(self, member: int, episodes: pb.Episodes) -> None:
         """Counts training episodes that have ended towards the member's next point."""
@@ -89,8 +98,7 @@ class Metrics:
     def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
         """Counts the statistics that an environment reported towards the member's next point."""
         for each in reported:
-            if each.name in self._statistic_names or len(self._statistic_names) < MAX_REPORTED:
-                self._statistic_names.add(each.name)
+            if self._admits(f"env/{each.name}"):
                 total, count = self._statistics[member].get(each.name, (0, 0))
                 self._statistics[member][each.name] = (total + each.total, count + each.count)
 
@@ -113,6 +121,7 @@ class Metrics:
         values = returns.series(f"{kind}/return") | lengths.series(f"{kind}/length")
         if score.success_rate is not None:
             values[f"{kind}/success_rate"] = score.success_rate
+        values |= {f"{kind}/{name}": value for name, value in score.metrics.items() if self._admits(name)}
         self._write(values, score.member, score.env_steps)
 
     def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
@@ -168,6 +177,7 @@ class Metrics:
             "speed/updates_per_second": self.rate("updates"),
             "replay/fill": self.replay_fill(),
             "actor/policy_lag": self.policy_lag(),
+            "curriculum/lesson": state.lesson + 1 if self._has_lessons else None,
         }
         self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
         for member in state.members:
@@ -178,6 +188,12 @@ class Metrics:
         """Flushes and closes the TensorBoard files."""
         for writer in self._writers.values():
             writer.close()
+
+    def _admits(self, name: str) -> bool:
+        """Keeps the environment's metrics to a bounded number of names, however many actors come and go."""
+        if len(self._statistic_names) < MAX_REPORTED:
+            self._statistic_names.add(name)
+        return name in self._statistic_names
 
     def _take_learner_values(self, member: Member) -> dict[str, float]:
         """Gives each gauge's mean since the last point, or its latest value if no update has come since."""

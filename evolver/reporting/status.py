@@ -15,6 +15,27 @@ MemberState = Literal["training", "without actors", "without learner", "diverged
 _RECENT_EVENTS = 40
 
 
+class LessonStatus(BaseModel):
+    """Where the run is in its curriculum."""
+
+    number: int
+    """Counted from 1."""
+    lessons: int
+    name: str | None
+    started: int
+    """The environment steps at which it began."""
+
+
+class EvaluationStatus(BaseModel):
+    """How far an evaluation that is under way has come."""
+
+    member: int
+    episodes: int
+    """Those that have ended."""
+    wanted: int
+    steps: int
+
+
 class RunStatus(BaseModel):
     """The state, totals and speed of the run as a whole."""
 
@@ -39,6 +60,8 @@ class RunStatus(BaseModel):
     seconds_left: float | None
     replay_fill: float | None
     bottleneck: Bottleneck | None
+    lesson: LessonStatus | None = None
+    evaluations: list[EvaluationStatus] = []
     counters: dict[str, float]
 
 
@@ -55,6 +78,8 @@ class MemberStatus(WithHyperparameters):
     updates: int
     actors: int
     eval_return: float | None
+    eval_metrics: dict[str, float] = {}
+    """The environment's own metrics in its latest evaluation."""
     train_return: float | None
 
 
@@ -113,6 +138,8 @@ def describe(run: Run) -> Status:
             seconds_left=seconds_left,
             replay_fill=metrics.replay_fill(),
             bottleneck=_bottleneck(run) if run.training and not missing else None,
+            lesson=_lesson(run),
+            evaluations=_evaluations(run),
             counters=state.counters,
         ),
         members=members,
@@ -134,6 +161,25 @@ def member_state(condition: Condition, *, has_learner: bool, gets_data: bool, ru
     return "training"
 
 
+def _lesson(run: Run) -> LessonStatus | None:
+    if not (lessons := run.config.curriculum):
+        return None
+    current = run.state.lesson
+    return LessonStatus(
+        number=current + 1, lessons=len(lessons), name=lessons[current].name, started=run.state.lesson_started
+    )
+
+
+def _evaluations(run: Run) -> list[EvaluationStatus]:
+    found = []
+    for member, job in run.population.evaluations.jobs.items():
+        actor = run.state.processes.get(job.actor or "")
+        if actor and "evaluation_steps" in actor.gauges and run.outcome is None:
+            episodes, steps = (int(actor.gauges.get(f"evaluation_{name}", 0)) for name in ("episodes", "steps"))
+            found.append(EvaluationStatus(member=member, episodes=episodes, wanted=job.episodes, steps=steps))
+    return found
+
+
 def _member(run: Run, member: Member) -> MemberStatus:
     learner = run.state.learner_of(member)
     actors = sum(actor.member == member.number for actor in run.state.live("actor"))
@@ -153,6 +199,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
         updates=member.updates,
         actors=actors,
         eval_return=member.scores[-1].mean if member.scores else None,
+        eval_metrics=member.scores[-1].metrics if member.scores else {},
         train_return=run.metrics.train_return(member.number),
     )
 

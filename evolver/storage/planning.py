@@ -50,6 +50,8 @@ class Plan:
                 known = Checkpoint.read(path, with_state=False).description.spec
             except InputError:
                 return  # the evolver reports a damaged checkpoint, passes over it, and checks the spec itself
+            if self.initial_weights:  # weights do not depend on these
+                known = known.model_copy(update={"masked": spec.masked, "unnormalized": spec.unnormalized})
             known.require_same(spec, f"{path} is for another environment")
 
     def write(self) -> None:

@@ -9,13 +9,15 @@ from common.config import Config
 from common.config.derived import derived_keys, without_keys
 from common.config.layers import Layer, flatten, merge
 from common.config.loading import changes, resolve
-from common.config.sources import override_layer, read_file
+from common.config.sources import override_layer
 from common.errors import InputError
 from common.runs.directory import RunDirectory
-from common.runs.stored_config import read_config
+from common.runs.stored_config import read_config, read_stored_layer
 from common.runs.user_files import has_changed
 
 _SEARCH = "evolution.search"
+# The default limit on steps is only for a run with no other condition, and env.one_instance may be switched on.
+_DERIVED_AGAIN = ("stop.env_steps", "env.copies", "evaluation.copies")
 
 
 class Resolved(NamedTuple):
@@ -44,10 +46,10 @@ def resumed_config(
     if not (directory.config.is_file() and directory.source.is_file()):
         raise InputError(f"cannot resume {directory.path}: it is not a run directory")
     before = read_config(directory)
-    stored = read_file(directory.config)
+    stored = read_stored_layer(directory)
     derived = derived_keys(stored)
-    # The default limit on steps is only for a run with no other condition, and a new algorithm has its own defaults.
-    stale = [key for key in derived if key == "stop.env_steps" or (reload_algorithm and key.startswith("algorithm."))]
+    # A new algorithm has its own defaults.
+    stale = [key for key in derived if key in _DERIVED_AGAIN or (reload_algorithm and key.startswith("algorithm."))]
     stored = without_keys(stored, stale)
 
     old_source = json.loads(directory.source.read_text())

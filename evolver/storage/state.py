@@ -1,5 +1,6 @@
 """All that the evolver must remember across a restart."""
 
+import math
 import uuid
 from typing import Annotated, Literal
 
@@ -75,12 +76,23 @@ class Score(BaseModel):
     confirming: bool = False
     """Whether these are the fresh episodes that check an earlier score, which met `stop.return`."""
     hyperparameters: _StoredHyperparameters = {}
+    metrics: dict[str, float] = {}
+    """The environment's own, by names such as `env/cost`."""
+    lost: int = 0
+    """How many more episodes were begun, and lost to the environment's failures."""
+    lessons_left: int = 0
+    """How many lessons follow the one that was played."""
 
-    def ranking_key(self, best_by: str) -> tuple[float, float]:
-        """Orders scores as `evaluation.best_by` asks: by mean return, or by success rate and then mean return."""
+    def ranking_key(self, best_by: str, best_is: str = "highest") -> tuple[int, float, float]:
+        """Orders scores as `evaluation.best_by` asks, and then by mean return. A later lesson's always ranks higher."""
+        chosen = 0.0
         if best_by == "success":
-            return self.success_rate or 0, self.mean
-        return 0, self.mean
+            chosen = self.success_rate or 0
+        elif best_by in self.metrics:
+            chosen = self.metrics[best_by] if best_is == "highest" else -self.metrics[best_by]
+        elif best_by != "return":
+            chosen = -math.inf
+        return -self.lessons_left, chosen, self.mean
 
 
 class Member(BaseModel):
@@ -152,6 +164,12 @@ class RunState(BaseModel):
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     spec_json: str = ""
+    environment_digest: str = ""
+    """A hash of the user's code for the environment, if the evolver can read it."""
+    lesson: int = 0
+    """The current lesson of the curriculum, counted from 0."""
+    lesson_started: int = 0
+    """The environment steps at which it began."""
     seconds: float = 0
     paused: bool = False
     finished: bool = False

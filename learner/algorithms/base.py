@@ -22,6 +22,7 @@ from learner.networks.inputs import Inputs
 from learner.networks.layers import frozen_copy
 from learner.networks.modes import in_mode, mode_dependent
 from learner.networks.parts import Parts
+from learner.networks.rewards import RewardScaler
 from learner.networks.trunk import Features, Trunk
 from learner.optimization.groups import Group, Losses
 from learner.optimization.hyperparameters import Hyperparameters
@@ -47,7 +48,8 @@ class Algorithm(nn.Module, ABC):
         self.options = self._validated(config.algorithm)
         self.hyperparameters = Hyperparameters(config)
         self.register_buffer("update_count", torch.zeros((), dtype=torch.long), persistent=False)
-        self.inputs = Inputs(spec, config.network.normalize)
+        self.inputs = Inputs(spec, config.network.normalize or spec.unnormalized)
+        self.reward_scaler = RewardScaler() if config.env.normalize_rewards else None
         seen = {name: shape for name, shape in self.inputs.shapes.items() if name not in config.prediction.hidden_parts}
         self.trunk = Trunk(spec, seen, parts, recurrent=config.network.memory != "none")
         self.target_trunk = frozen_copy(self.trunk) if self.has_target_trunk or config.views.is_on else None
@@ -124,6 +126,8 @@ class Algorithm(nn.Module, ABC):
         losses = self.auxiliaries.losses(self, batch, features)
         if self.config.replay.refresh_states and features.refreshed_state is not None:
             losses.replay_updates["state"] = features.refreshed_state
+        if self.reward_scaler and "priority" in losses.replay_updates:  # in the unit of the actors' first ones
+            losses.replay_updates["priority"] = losses.replay_updates["priority"] / self.reward_scaler.factor
         return losses
 
     def act(self, inputs: Mapping[str, Tensor]) -> Tensors:
@@ -131,6 +135,9 @@ class Algorithm(nn.Module, ABC):
         observation = self.inputs(inputs)
         features, state = self.trunk.step(observation, inputs)
         decided = self.auxiliaries.decide(self, observation, features, inputs)
+        if self.reward_scaler and "value" in decided and "value" not in self.needs.extra_columns:
+            # Actors add it to their own rewards, for first priorities.
+            decided = decided | {"value": decided["value"] / self.reward_scaler.factor}
         return decided if state is None else decided | {"next_state": state}
 
     def features(self, batch: Batch) -> Features:
@@ -165,6 +172,12 @@ class Algorithm(nn.Module, ABC):
         for module in self.modules():
             if isinstance(module, Scaled):
                 module.scale.copy_((module.as_learned(likely_return) / 10).clamp(min=1))
+
+    def shrink_values(self, ratio: float) -> None:
+        """Multiplies what the critics have learned by a small ratio, since the rewards have been (as PopArt does)."""
+        for module in self.modules():
+            if isinstance(module, Scaled):
+                module.shrink(ratio)
 
     def _validated(self, section: AlgorithmConfig) -> AlgorithmConfig:
         if not isinstance(section, DeclaredConfig):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from common.data.codec import Columns
 from common.data.layout import observed_columns
 from common.data.spaces import Space
+from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.policy.inputs import memory_columns
 from common.policy.runtime import import_onnxruntime
@@ -35,6 +36,7 @@ class Deployed(nn.Module):
         self.spec = acting.networks.spec
         self._carried = memory_columns(self.spec, acting.networks.config.network.state_size)
         self.memory_size = sum(column.shape[0] for column in self._carried.values())
+        self._mask_parts = _mask_parts(self.spec)
         self.input_names = list(self.example(1, np.random.default_rng(0)))
 
     def example(self, rows: int, random: np.random.Generator) -> Columns:
@@ -42,6 +44,9 @@ class Deployed(nn.Module):
         dummy = self.acting.dummy_inputs(rows, random)
         memory = [dummy[name].astype(np.float32) for name in self._carried]
         observed = {name: dummy[name] for name in observed_columns(self.spec)}
+        if self._mask_parts:
+            del observed["mask"]
+            observed |= {name: np.ones_like(observed[name]) for name in self._mask_parts}
         return observed | {"state": np.concatenate(memory, axis=1)} if memory else observed
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
@@ -58,6 +63,9 @@ class Deployed(nn.Module):
         inputs, sizes = dict(inputs), [column.shape[0] for column in self._carried.values()]
         if sizes:
             inputs |= zip(self._carried, inputs["state"].split(sizes, dim=1), strict=True)
+        if self._mask_parts:
+            masks = [inputs[name].float().reshape(-1, inputs[name][0].numel()) for name in self._mask_parts]
+            inputs["mask"] = torch.cat(masks, dim=1) > 0.5
         if "previous_discrete" in inputs:
             inputs["previous_discrete"] = inputs["previous_discrete"].long() - 1
         # Made from an input, so that the number of rows stays free.
@@ -141,6 +149,14 @@ class ForUnity(Deployed):
                 outputs[f"{kind}_action_output_shape"] = _constant(sizes)
                 outputs[f"deterministic_{kind}_actions"] = likeliest[kind].to(dtype) * 1  # an output has one name
         return outputs | {"recurrent_out": self.pack(taken)[:, None]} if self.memory_size else outputs
+
+
+def _mask_parts(spec: EnvSpec) -> list[str]:
+    """Names the inputs that hold the mask, if it is within the observation. The file then needs no input `mask`."""
+    path = spec.mask_from
+    if isinstance(path, str):
+        return []
+    return [name for name, leaf in spec.observations.items() if leaf.path[: len(path)] == path]
 
 
 def _constant(values: list[int] | list[list[int]]) -> Tensor:

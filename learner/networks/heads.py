@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from common.data.spec import EnvSpec
 from learner.data.batch import Tensors
 from learner.networks.distributions import Categoricals, SquashedGaussian
+from learner.networks.layers import Ensemble, StackedMlp
 from learner.networks.parts import Parts
 
 
@@ -78,7 +79,7 @@ class StochasticPolicy(nn.Module):
 
 
 class Scaled(nn.Module):
-    """A network that predicts returns, in a unit that is set once, from the first rewards."""
+    """A network that predicts returns, in a unit that is set from the first rewards."""
 
     scale: Tensor
 
@@ -89,6 +90,21 @@ class Scaled(nn.Module):
     def as_learned(self, values: Tensor) -> Tensor:
         """Gives what the network is trained to output for these returns."""
         return values
+
+    @torch.no_grad()
+    def shrink(self, ratio: float) -> None:
+        """Multiplies the outputs by scaling the last layer, of each network if they are an ensemble."""
+        for network in self.children():
+            for member in network.members if isinstance(network, Ensemble) else [network]:
+                for parameter in _last_layer(member):
+                    parameter.mul_(ratio)
+
+
+def _last_layer(network: nn.Module) -> list[Tensor]:
+    if isinstance(network, StackedMlp):
+        return [network.weights[-1], network.biases[-1]]
+    layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]
+    return list(layers[-1].parameters()) if layers else []
 
 
 class Values(Scaled):

@@ -11,6 +11,9 @@ from common.data.spec import EnvSpec
 from learner.data.batch import Tensors
 from learner.networks.layers import OneHot
 
+_NOTHING_SEEN = 1e18  # no observation is this large
+_LEAST_SPAN = 1e-15
+
 
 class Normalizer(nn.Module):
     """Standardises vectors by the mean and variance of all that it has observed."""
@@ -47,18 +50,80 @@ class Normalizer(nn.Module):
         return ((values - self.shift) * self.scale).clamp(-5, 5)
 
 
+class RangeScaler(nn.Module):
+    """Brings each channel into 0..1, by the lowest and the highest value that it has observed there."""
+
+    low: Tensor
+    high: Tensor
+    shift: Tensor
+    scale: Tensor
+
+    def __init__(self, channels: int, low: float, high: float) -> None:
+        """Until it has observed anything, it takes every channel to lie between `low` and `high`."""
+        super().__init__()
+        self.register_buffer("low", torch.full((channels,), _NOTHING_SEEN))
+        self.register_buffer("high", torch.full((channels,), -_NOTHING_SEEN))
+        self.register_buffer("shift", torch.full((channels, 1, 1), low))
+        self.register_buffer("scale", torch.full((channels, 1, 1), 1 / ((high - low) or 1)))
+
+    def observe(self, images: Tensor) -> None:
+        """Widens the ranges to hold [N, channels, height, width] more values."""
+        self.low.copy_(self.low.minimum(images.amin((0, 2, 3))))
+        self.high.copy_(self.high.maximum(images.amax((0, 2, 3))))
+        span = (self.high - self.low)[:, None, None]
+        self.shift.copy_(self.low[:, None, None])
+        self.scale.copy_(torch.where(span > _LEAST_SPAN, 1 / span, 1))
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Scales [N, channels, height, width]. A value far outside the ranges is clipped."""
+        return ((images - self.shift) * self.scale).clamp(-5, 5)
+
+
+class _Codes(nn.Module):
+    """Encodes [N, channels, height, width] whole numbers one-hot, along the channels.
+
+    A code beyond the last place shares a place with a lower one. So the values themselves are added as channels too.
+    """
+
+    places: Tensor
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self._lowest = space.low[0]
+        self._count = space.codes
+        self.register_buffer("places", torch.arange(space.codes).view(-1, 1, 1), persistent=False)
+
+    def forward(self, codes: Tensor, scaled: Tensor) -> Tensor:
+        offsets = codes - self._lowest
+        places = (offsets - (offsets / self._count).floor() * self._count).long()
+        one_hot = (places[:, :, None] == self.places).float()
+        return torch.cat([one_hot.reshape(-1, codes.shape[1] * self._count, *codes.shape[2:]), scaled], dim=1)
+
+
 class _Part(nn.Module):
     def __init__(self, space: Space, normalize: bool) -> None:
         super().__init__()
         self._space = space
+        self._grid = space.grid if space.is_image else (space.size, 1, 1)
         self.one_hot = OneHot(space.sizes, space.starts) if space.kind == "categories" else None
-        self.normalizer = Normalizer(space.size) if normalize and not (self.one_hot or space.is_image) else None
-        self.shape: tuple[int, ...] = (sum(space.sizes) or space.size,)
+        self.codes = _Codes(space) if space.codes else None
+        self.normalizer: Normalizer | RangeScaler | None = None
+        if space.codes or space.scaled_by == "contents":
+            self.normalizer = RangeScaler(self._grid[0], space.low[0], space.high[0])
+        elif normalize and not (self.one_hot or space.is_image):
+            self.normalizer = Normalizer(space.size)
+        self.shape: tuple[int, ...] = ((sum(space.sizes) or space.size) * (1 + space.codes),)
         if space.is_image:
-            height, width = space.shape[-3:-1] if space.layout == "channels_last" else space.shape[-2:]
-            self.shape = (space.size // (height * width), height, width)
+            channels, height, width = self._grid
+            self.shape = (channels * (1 + space.codes), height, width)
         elif space.layout == "rays":
             self.shape = (space.shape[-1], math.prod(space.shape[:-1]))
+
+    def observe(self, raw: Tensor) -> None:
+        if isinstance(self.normalizer, RangeScaler):
+            self.normalizer.observe(self._as_grid(raw).float())
+        elif self.normalizer:
+            self.normalizer.observe(raw.reshape(-1, self._space.size))
 
     def forward(self, raw: Tensor) -> Tensor:
         space = self._space
@@ -66,23 +131,30 @@ class _Part(nn.Module):
             encoded: Tensor = self.one_hot(raw.long().reshape(-1, space.size))
             return encoded
         values = raw.float()
+        if isinstance(self.normalizer, RangeScaler):
+            values = self._as_grid(values)
+            scaled = self.normalizer(values)
+            return self.codes(values, scaled).reshape(-1, *self.shape) if self.codes else scaled
         if space.is_image:
-            if space.layout == "channels_last":
-                values = values.transpose(-1, -2).transpose(-2, -3)
             (low,), (high,) = space.low, space.high
-            return (values.reshape(-1, *self.shape) - low) * (1 / ((high - low) or 1))
+            return (self._as_grid(values) - low) * (1 / ((high - low) or 1))
         if len(space.shape) != 1:
             values = values.reshape(-1, space.size)
         if self.normalizer:
             values = self.normalizer(values)
         return values.reshape(-1, *self.shape[::-1]).transpose(1, 2) if space.layout == "rays" else values
 
+    def _as_grid(self, values: Tensor) -> Tensor:
+        if self._space.layout == "channels_last":
+            values = values.transpose(-1, -2).transpose(-2, -3)
+        return values.reshape(-1, *self._grid)
+
 
 class Inputs(nn.Module):
     """Prepares each part of an observation.
 
     Vectors and one-hot categories become [N, size], images [N, channels, height, width] in 0..1, and rays
-    [N, channels, length].
+    [N, channels, length]. Codes become one-hot, as a vector or as the channels of an image.
     """
 
     def __init__(self, spec: EnvSpec, normalize: bool) -> None:
@@ -96,7 +168,7 @@ class Inputs(nn.Module):
         """Adds observations to the normalisers' statistics."""
         for name, part in self._parts.items():
             if part.normalizer:
-                part.normalizer.observe(observed[name].reshape(-1, len(part.normalizer.mean)))
+                part.observe(observed[name])
 
     def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
         """Prepares N raw observations."""

@@ -26,6 +26,7 @@ class Reports:
         self._pictures: list[pb.Picture] = []
         self._next_review = 0.0
         self._warning = ""
+        self._reward_factor = 1.0
 
     def add(self, metrics: Tensors, updates: int) -> None:
         """Adds the mean metrics of some more updates."""
@@ -41,7 +42,16 @@ class Reports:
             self._updates = 0
 
     def review(self, algorithm: Algorithm, batches: Tensors, metrics: Tensors) -> None:
-        """Every few seconds, draws the pictures and lets the algorithm warn of what its metrics show."""
+        """Every few seconds, draws the pictures and lets the algorithm warn of what its metrics show.
+
+        A change in the rewards' factor is told at once.
+        """
+        if algorithm.reward_scaler and (factor := float(algorithm.reward_scaler.factor)) != self._reward_factor:
+            self._reward_factor = factor
+            self._evolver.note(
+                f"the learner multiplies rewards by {factor:.0e}, to suit their size (env.normalize_rewards); "
+                "returns are shown as they are"
+            )
         if time.monotonic() < self._next_review:
             return
         self._next_review = time.monotonic() + _REVIEW_SECONDS
@@ -60,6 +70,8 @@ class Reports:
         if updates:
             self._means = {name: float(total) / updates for name, total in sums.items()}
         beat.gauges.update(self._means)
+        if self._reward_factor != 1:
+            beat.gauges["reward_factor"] = self._reward_factor
         pictures, self._pictures = self._pictures, []
         beat.pictures.extend(pictures)
 

@@ -17,6 +17,7 @@ from learner.networks.modes import in_mode, mode_dependent
 from learner.update.step import Result, UpdateStep
 
 _BATCHES_FOR_STATISTICS = 4
+_REWARD_SCALER = "networks/reward_scaler."
 
 
 class Report(NamedTuple):
@@ -64,16 +65,12 @@ class Engine:
     def prepare(self, delivered: Tensors) -> Tensors:
         """Does what is needed once for all of a message's batches, and gives the batches to update on."""
         algorithm, columns = self.algorithm, dict(delivered)
-        config, needs = algorithm.config, algorithm.needs
+        needs = algorithm.needs
         if not needs.on_policy:
             self._observe(columns)
         algorithm.hyperparameters.anneal(self.updates)
-        if config.env.reward_scale != 1:
-            columns["reward"] = columns["reward"] * config.env.reward_scale
-        if self.untrained:
-            steps = slice(needs.window.burn_in + 1, None)
-            algorithm.calibrate(columns["reward"][..., steps][columns["valid"][..., steps]], columns["terminal"].sum())
-            self.untrained = False
+        columns["reward"] = self._scaled_rewards(columns)
+        self.untrained = False
         if "odds" in columns:  # each window's sampling probability, over the uniform one
             columns["weight"] = self._importance_weights(columns.pop("odds"))
         if needs.table == "rounds":
@@ -97,6 +94,10 @@ class Engine:
         """Says whether the algorithm wants no more updates on this round."""
         return self.algorithm.ends_round(metrics)
 
+    def shrink_values(self, ratio: float) -> None:
+        """Multiplies what the critics have learned by the ratio by which the rewards' factor has just fallen."""
+        self.algorithm.shrink_values(ratio)
+
     def state(self) -> Columns:
         """Gives a copy of all that a checkpoint must hold."""
         tensors = self._weights() | self.step.optimizer_state() | {"random/cpu": torch.get_rng_state()}
@@ -116,7 +117,11 @@ class Engine:
 
     def load_weights(self, state: Columns) -> None:
         """Takes the networks from a state, and leaves the optimisers and counters as they are."""
-        _copy_into(self._weights(), state)
+        weights = self._weights()
+        if (scaler := self.algorithm.reward_scaler) and f"{_REWARD_SCALER}factor" not in state:
+            scaler.take_as_chosen()
+            weights = {name: tensor for name, tensor in weights.items() if not name.startswith(_REWARD_SCALER)}
+        _copy_into(weights, state)
         self.untrained = bool(state["untrained"])
 
     def load(self, state: Columns) -> None:
@@ -132,6 +137,26 @@ class Engine:
 
     def _weights(self) -> Tensors:
         return {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}
+
+    def _scaled_rewards(self, columns: Tensors) -> Tensor:
+        """Gives the rewards to train on. The critics' unit is set from the first, and again if their factor falls."""
+        algorithm = self.algorithm
+        rewards = columns["reward"]
+        if algorithm.config.env.reward_scale != 1:
+            rewards = rewards * algorithm.config.env.reward_scale
+        steps = slice(algorithm.needs.window.burn_in + 1, None)
+        valid = columns["valid"][..., steps]
+        must_calibrate = self.untrained
+        if scaler := algorithm.reward_scaler:
+            had_rewards = bool(scaler.count)
+            ratio = scaler.observe(rewards[..., steps] * valid)
+            rewards = rewards * scaler.factor
+            if had_rewards and ratio != 1:
+                self.shrink_values(ratio)
+                must_calibrate = True
+        if must_calibrate:
+            algorithm.calibrate(rewards[..., steps][valid], columns["terminal"].sum())
+        return rewards
 
     def _observe(self, columns: Tensors) -> None:
         """Shows the normalisers the observation of each trained step."""

@@ -89,6 +89,11 @@ class SharedEngine(Engine):
         super().load_weights(state)
         self._followers_current = False
 
+    def shrink_values(self, ratio: float) -> None:
+        """Also has the followers load the changed weights before the next update."""
+        super().shrink_values(ratio)
+        self._followers_current = False
+
     def run_steps(self, batches: Tensors) -> Result:
         """Updates on this rank's part of the batches. Rank 0 is given them whole, and sends the others their parts."""
         ranks, algorithm = self._ranks, self.algorithm

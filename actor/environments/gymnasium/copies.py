@@ -8,120 +8,146 @@ import itertools
 import logging
 import math
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from actor.environments.gymnasium import factory, spaces
-from actor.environments.gymnasium.wrappers import Env
+from actor.environments.gymnasium import checks, masks
+from actor.environments.gymnasium.checks import PLAIN_FLAGS, PLAIN_REWARDS
+from actor.environments.gymnasium.instances import Instance, Instances
+from actor.environments.gymnasium.metrics import episode_metrics
+from actor.environments.gymnasium.process_state import seed_global_generators
+from actor.environments.gymnasium.wrappers import name_method
 from actor.environments.interface import Outcome, Rows, Tick
-from actor.environments.recovery import Backoff, BadValueError
+from actor.environments.recovery import ONE_INSTANCE_ADVICE, Backoff, BadValueError, ExitedError
 from actor.environments.watchdog import watchdog
 from common.config.environments import GymnasiumConfig
+from common.config.tasks import Task
 from common.data.codec import Array, Columns
 from common.data.layout import LARGEST_VALUE, find_bad_value, observed_columns
-from common.data.observing import check_observation, write_row
+from common.data.observing import MisfitError, write_row
 from common.data.spaces import ActionTranslator
 from common.errors import InputError
 from common.process.user_modules import describe_error
+
+_KEYS_THAT_BUILD = ("id", "kwargs", "wrappers", "max_steps")
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(slots=True)
 class _Copy:
-    env: Env | None
+    instance: Instance | None
     episode: int = -1
     total_reward: float = 0.0
     length: int = 0
-    success: Any = None
     seed: int | None = None
     """The seed for its next reset, or None to go on with its current random stream."""
     backoff: Backoff = field(default_factory=Backoff)
 
 
+class _Ending(NamedTuple):
+    terminated: bool
+    info: Mapping[str, Any]
+
+
 class GymnasiumCopies:
     """Steps copies of a Gymnasium environment in this process, each as one agent.
 
-    A copy that raises, hangs or gives a bad value loses its episode and is rebuilt, while the others go on.
+    A copy that raises, hangs or gives a value that is not finite loses its episode and is rebuilt, while the others go
+    on. A value that does not fit its space is a mistake in the environment's code, and raises MisfitError.
     """
 
     def __init__(
-        self, config: GymnasiumConfig, copies: int, fallback_limit: int | None, render_mode: str | None = None
+        self,
+        config: GymnasiumConfig,
+        copies: int,
+        fallback_limit: int | None,
+        render_mode: str | None = None,
+        seed: int = 0,
     ) -> None:
-        self._config = config
-        self._fallback_limit = fallback_limit
-        self._render_mode = render_mode
-        first = self._make()
-        self.metadata = first.metadata
-        self.spec = spaces.describe(first.observation_space, first.action_space)
-        try:
-            observation, info = first.reset(seed=0, options=config.reset_options)
-        except Exception as error:
-            raise InputError(f"cannot reset {config.id}: {describe_error(error)}") from error
-        check_observation(self.spec, observation)
-        if self.spec.branches and "action_mask" in info:
-            self.spec = self.spec.model_copy(update={"masked": True})
+        seed_global_generators(seed)
+        self._seeds = np.random.default_rng(seed)
+        self._task = Task(env=config)
+        self._instances = Instances(config, fallback_limit, render_mode)
+        self.metadata = self._instances.first.env.metadata
+        self.spec = self._instances.spec
         self._translate = ActionTranslator(self.spec.action)
         self._columns = observed_columns(self.spec)
         self._is_plain = list(self._columns) == ["observation"] and bool(self.spec.observation.shape)
-        self._copies = [_Copy(first), *(_Copy(self._make()) for _ in range(copies - 1))]
+        dtype = np.dtype(self.spec.observation.dtype)
+        self._plain_dtypes = (dtype, np.dtype(np.float64), np.dtype(np.float32)) if dtype.kind == "f" else (dtype,)
+        self._awaits_masks = bool(self.spec.branches) and not self.spec.masked and config.mask in ("auto", "info")
         self._numbers = itertools.count()
         self._proven = False
+        self._copies = [_Copy(self._instances.first)]
+        try:
+            self._copies += (_Copy(self._instances.make(config)) for _ in range(copies - 1))
+        except InputError as error:
+            self.close()
+            raise InputError(f"with one instance open, {error}; {ONE_INSTANCE_ADVICE}") from error
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Starts a new episode in each copy. With `episodes`, no more than that many are ever started."""
+        self._task = task or self._task
         self._seeds = np.random.default_rng(seed)
+        seed_global_generators(seed)
         for copy in self._copies:
             copy.seed = self._new_seed()
         self._starts_left = math.inf if episodes is None else episodes
         self._playing: list[_Copy] = []
         self._idle = list(self._copies)
-        return self._start_idle(Tick(Rows.blank(self.spec)))
+        first = Tick(Rows.blank(self.spec), notes=self._instances.notes, doubts=self._instances.doubts)
+        self._instances.notes = []
+        self._instances.doubts = []
+        return self._start_idle(first)
 
     def step(self, actions: Columns) -> Tick:
         """Steps each playing copy once, and resets those whose episodes end."""
         # The loop is written for speed: with a fast environment, each call in it is a few percent of the actor.
         playing = self._playing
-        spec = self.spec
         dog = watchdog
         observed = {name: column.zeros(len(playing)) for name, column in self._columns.items()}
-        whole = observed["observation"] if self._is_plain else None
+        whole: Any = observed["observation"] if self._is_plain else None
+        plain_type = np.ndarray if self._is_plain else None
+        shape = self.spec.observation.shape
+        dtypes = self._plain_dtypes
         rewards = np.zeros(len(playing))
         total_size = 0.0
-        endings: dict[int, bool | Exception] = {}  # by row: whether it terminated, or why its episode is lost
+        endings: dict[int, _Ending | Exception] = {}  # by row: how its episode ended, or why it is lost
         translated = self._translate(actions) if playing else ()
         for row, action in enumerate(translated):
             copy = playing[row]
             try:
                 dog.calls += 1
-                observation, reward, terminated, truncated, info = copy.env.step(action)  # type: ignore[union-attr]
+                observation, reward, terminated, truncated, info = copy.instance.env.step(action)  # type: ignore[union-attr]
                 dog.calls += 1
-                reward = float(reward if type(reward) is not np.ndarray else reward.item())
-                rewards[row] = reward
-                if whole is None:
-                    write_row(spec, observed, row, observation, info.get("action_mask"))
-                else:
+                reward = float(reward) if type(reward) in PLAIN_REWARDS else checks.checked_reward(reward)
+                if type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS:
+                    terminated = checks.checked_flag("terminated", terminated)
+                    truncated = checks.checked_flag("truncated", truncated)
+                if type(info) is not dict:
+                    info = checks.checked_info(info)
+                if type(observation) is plain_type and observation.shape == shape and observation.dtype in dtypes:
                     whole[row] = observation
-            except InputError:
-                raise
-            except Exception as error:  # noqa: BLE001 (reported, and raised if it persists)
+                else:
+                    self._write(copy, observed, row, observation, info, terminated, truncated)
+                if terminated or truncated:
+                    endings[row] = _Ending(bool(terminated), dict(info))
+                elif self._awaits_masks and not copy.length and masks.in_info(info) is not None:
+                    raise MisfitError('it gives info["action_mask"] but reset() does not; it must give one too')
+            except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
                 dog.leave_call()
-                endings[row] = error
+                endings[row] = self._unless_fatal(error, copy, "step")
                 continue
+            rewards[row] = reward
             total_size += abs(reward)
             copy.total_reward += reward
             copy.length += 1
-            if terminated or truncated:
-                endings[row] = bool(terminated)
-                copy.success = info.get("is_success")
-                if spec.masked and (terminated or find_bad_value({"mask": observed["mask"][row : row + 1]}, spec)):
-                    observed["mask"][row] = True  # with nothing left to choose, an empty mask is no fault
-            elif copy.length == 1 and spec.branches and not spec.masked and "action_mask" in info:
-                raise InputError('step() gives info["action_mask"] but reset() does not; it must give one too')
         rows = Rows(self._episodes, observed, rewards)
-        if not total_size < LARGEST_VALUE or find_bad_value(observed, spec):
+        if not total_size < LARGEST_VALUE or find_bad_value(observed, self.spec):
             bad = self._bad_rows(rows)
             endings |= {row: error for row, error in bad.items() if not isinstance(endings.get(row), Exception)}
         if endings:
@@ -132,20 +158,38 @@ class GymnasiumCopies:
 
     def render(self) -> Any:
         """Returns the first copy's frame, or None while that copy is being rebuilt."""
-        env = self._copies[0].env
-        return None if env is None else env.render()
+        instance = self._copies[0].instance
+        return None if instance is None else instance.env.render()
 
     def close(self) -> None:
         """Closes every copy."""
         for copy in self._copies:
             self._discard(copy)
 
-    def _end(self, rows: Rows, endings: dict[int, bool | Exception]) -> Tick:
+    def _write(
+        self,
+        copy: _Copy,
+        observed: Columns,
+        row: int,
+        observation: Any,
+        info: Mapping[str, Any],
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> None:
+        """Copies an observation and its mask into a row. With nothing left to choose, an empty mask is no fault."""
+        assert copy.instance is not None
+        source = None if terminated else copy.instance.masks
+        write_row(self.spec, observed, row, observation, source.read(observation, info) if source else None)
+        if truncated and source and find_bad_value({"mask": observed["mask"][row : row + 1]}, self.spec):
+            observed["mask"][row] = True
+
+    def _end(self, rows: Rows, endings: dict[int, _Ending | Exception]) -> Tick:
         """Returns a tick without the rows that ended or failed, and makes their copies idle."""
         ended = []
         outcomes = []
         lost = []
         problems = []
+        doubts = []
         for row, ending in sorted(endings.items()):
             copy = self._playing[row]
             if isinstance(ending, Exception):
@@ -153,15 +197,15 @@ class GymnasiumCopies:
                 problems.append(self._fail(copy, ending))
             else:
                 ended.append(row)
-                success = None if copy.success is None else bool(np.all(copy.success))
-                outcomes.append(Outcome(copy.episode, ending, copy.total_reward, copy.length, success))
+                outcomes.append(_outcome(copy, ending))
+                doubts += self._instances.missing_metrics.take_problems(ending.info)
                 copy.backoff.failures = 0
                 self._proven = True
             self._idle.append(copy)
         going_on = [row for row in range(len(self._playing)) if row not in endings]
         self._playing = [self._playing[row] for row in going_on]
         final = rows.select(np.array(ended)) if ended else None
-        return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems)
+        return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems, doubts=doubts)
 
     def _start_idle(self, tick: Tick) -> Tick:
         """Starts an episode in each idle copy that may start one, and adds its row to the tick."""
@@ -175,8 +219,8 @@ class GymnasiumCopies:
             self._starts_left -= 1
             try:
                 started.append(self._start(copy))
-            except Exception as error:  # noqa: BLE001 (reported, and raised if it persists)
-                problems.append(self._fail(copy, error))
+            except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
+                problems.append(self._fail(copy, self._unless_fatal(error, copy, "reset")))
                 continue
             self._idle.remove(copy)
             self._playing.append(copy)
@@ -188,43 +232,72 @@ class GymnasiumCopies:
         copy.episode = next(self._numbers)
         copy.total_reward = 0.0
         copy.length = 0
+        config = self._task.draw(self._seeds)
+        assert isinstance(config, GymnasiumConfig)
+        if copy.instance and not _builds_the_same(copy.instance.config, config):
+            self._discard(copy)
         with watchdog.watching():
-            copy.env = copy.env or self._make()
-            observation, info = copy.env.reset(seed=copy.seed, options=self._config.reset_options)
+            copy.instance = copy.instance or self._instances.make(config)
+            env = copy.instance.env
+            if copy.seed is not None:
+                env.unwrapped.action_space.seed(copy.seed)  # an environment may sample it, as for an opponent
+                env.unwrapped.observation_space.seed(copy.seed)
+            observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=config.reset_options))
         copy.seed = None
         row = Rows.blank(self.spec, 1)
         row.episodes[0] = copy.episode
-        write_row(self.spec, row.observed, 0, observation, info.get("action_mask"))
+        self._write(copy, row.observed, 0, observation, info)
         if problem := find_bad_value(row.observed, self.spec):
-            raise BadValueError(problem)
+            raise BadValueError(f"{_named(copy, 'reset')}{problem}")
         return row
 
     def _bad_rows(self, rows: Rows) -> dict[int, BadValueError]:
-        singles = (rows.select(slice(row, row + 1)) for row in range(len(rows.episodes)))
-        problems = (find_bad_value(single.observed | {"reward": single.reward}, self.spec) for single in singles)
-        return {row: BadValueError(problem) for row, problem in enumerate(problems) if problem}
+        errors = {}
+        for row, copy in enumerate(self._playing):
+            single = rows.select(slice(row, row + 1))
+            if problem := find_bad_value(single.observed | {"reward": single.reward}, self.spec):
+                errors[row] = BadValueError(f"{_named(copy, 'step')}{problem}")
+        return errors
+
+    def _unless_fatal(self, error: BaseException, copy: _Copy, method: str) -> Exception:
+        """Gives back an error that costs only the episode, and raises one that no rebuilding can mend."""
+        if misfit := checks.as_misfit(error):
+            raise MisfitError(f"{_named(copy, method)}{misfit}") from error
+        if not isinstance(error, Exception):
+            raise ExitedError(f"the environment exited in {method}(): {describe_error(error)}") from error
+        return error
 
     def _fail(self, copy: _Copy, error: Exception) -> str:
-        if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
-            raise InputError("step() gives 4 values, as in the old Gym; give terminated and truncated in place of done")
         problem = copy.backoff.note_failure(error, copy.length, self._proven)
         self._discard(copy)
-        copy.seed = self._new_seed()
         self._starts_left += 1
         return problem
 
     def _discard(self, copy: _Copy) -> None:
-        env = copy.env
-        copy.env = None
+        instance = copy.instance
+        copy.instance = None
+        copy.seed = self._new_seed()
         try:
-            if env is not None:
+            if instance is not None:
                 with watchdog.watching():
-                    env.close()
-        except Exception:
+                    instance.env.close()
+        except (Exception, SystemExit):
             log.exception("the environment also failed to close")
-
-    def _make(self) -> Env:
-        return factory.make(self._config, self._fallback_limit, self._render_mode)
 
     def _new_seed(self) -> int:
         return int(self._seeds.integers(2**31))
+
+
+def _builds_the_same(one: GymnasiumConfig, other: GymnasiumConfig) -> bool:
+    return one is other or all(getattr(one, key) == getattr(other, key) for key in _KEYS_THAT_BUILD)
+
+
+def _named(copy: _Copy, method: str) -> str:
+    return f"{name_method(copy.instance.env, method)}: " if copy.instance else ""
+
+
+def _outcome(copy: _Copy, ending: _Ending) -> Outcome:
+    success = ending.info.get("is_success")
+    succeeded = None if success is None else bool(np.all(success))
+    metrics = episode_metrics(ending.info)
+    return Outcome(copy.episode, ending.terminated, copy.total_reward, copy.length, succeeded, metrics)

@@ -1,11 +1,16 @@
 """Makes one Gymnasium environment from the config, or says in one line why it cannot."""
 
-import difflib
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec as Registration
 
-from actor.environments.gymnasium.wrappers import Env, KeepObservations, RepeatAction
+from actor.environments.gymnasium import handover, lookup
+from actor.environments.gymnasium.process_state import without_arguments
+from actor.environments.gymnasium.wrappers import Env, KeepObservations, layers
 from common.config.environments import GymnasiumConfig, WrapperConfig
 from common.errors import InputError, suggest
 from common.process.user_modules import describe_error, import_user_module
@@ -15,66 +20,106 @@ _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
 
 def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
     """Makes the environment with its wrappers. `fallback_limit` is its step limit if it has none of its own."""
-    spec = _find(config.id)
-    kwargs: dict[str, Any] = {"max_episode_steps": config.max_steps or spec.max_episode_steps or fallback_limit}
-    kwargs |= config.kwargs
-    if render_mode:
-        kwargs["render_mode"] = render_mode
+    with without_arguments():
+        env = _construct(config, render_mode)
+        try:
+            _accept_reset_arguments(env.unwrapped, config)
+            if fallback_limit and not any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env)):
+                env = gymnasium.wrappers.TimeLimit(env, fallback_limit)
+            for wrapper in config.wrappers:
+                env = _wrap(env, wrapper, config)
+        except InputError:
+            env.close()
+            raise
+    return env
+
+
+def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
+    found = lookup.find(config.id, config.import_path)
+    kwargs: dict[str, Any] = config.kwargs | ({"render_mode": render_mode} if render_mode else {})
+    if not isinstance(found, Registration):
+        found = Registration("Own-v0", _entry_point(found), kwargs=kwargs)
+        kwargs = {}
+    # Covey checks every step itself, and the checker's warnings would repeat for each copy.
+    kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps} | kwargs
     try:
-        # Covey checks every step itself, and the checker's warnings would repeat for each copy.
-        env = gymnasium.make(spec.id, **{"disable_env_checker": True} | kwargs)
+        return gymnasium.make(found, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
         advice = f"run: pip install 'covey[{extra}]'" if extra else describe_error(error)
         raise InputError(f"{config.id} needs a package that is not installed; {advice}") from error
-    except Exception as error:
-        raise InputError(f"cannot make {config.id}: {describe_error(error)}") from error
-    for wrapper in config.wrappers:
-        env = _wrap(env, wrapper)
-    return RepeatAction(env, config.action_repeat) if config.action_repeat > 1 else env
+    except (Exception, SystemExit) as error:
+        is_reworded = isinstance(error, TypeError) and "raised from the environment creator" in str(error)
+        cause = error.__cause__ if is_reworded and error.__cause__ else error
+        raise InputError(f"cannot make {config.id}: {describe_error(cause)}") from error
 
 
-def _find(full_id: str) -> gymnasium.envs.registration.EnvSpec:
-    module, _, env_id = full_id.rpartition(":")
-    if module:
-        import_user_module(module, "env.id")
-    elif env_id.startswith("dm_control/"):
-        _register_dm_control()
-    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == env_id]
-    if spec := gymnasium.registry.get(env_id) or max(versions, key=lambda spec: spec.version or 0, default=None):
-        return spec
-    by_lower_case = {known.lower(): known for known in gymnasium.registry}
-    if nearest := difflib.get_close_matches(env_id.lower(), by_lower_case, n=1, cutoff=0.7):
-        advice = f"did you mean {by_lower_case[nearest[0]]!r}?"
-    elif module:
-        advice = f"{module} does not register it"
-    else:
-        advice = "name your own as my_module:MyEnv-v0"
-    raise InputError(f"unknown environment id {env_id!r}; {advice}")
+def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:
+    """Calls a class or factory in the way that it was written for."""
+
+    def entry_point(**kwargs: Any) -> Any:
+        names = list(inspect.signature(maker).parameters)
+        takes_one_mapping = names in (["config"], ["env_config"]) and names[0] not in kwargs  # as in RLlib
+        made = maker(kwargs) if takes_one_mapping and _needs_arguments(maker, kwargs) else maker(**kwargs)
+        return made() if inspect.isfunction(made) else made  # as make_env does in CleanRL
+
+    if isinstance(metadata := getattr(maker, "metadata", None), dict):
+        entry_point.metadata = metadata  # type: ignore[attr-defined]
+    return entry_point
 
 
-def _register_dm_control() -> None:
+def _needs_arguments(maker: Callable[..., Any], kwargs: Mapping[str, Any]) -> bool:
+    (parameter,) = inspect.signature(maker).parameters.values()
+    return parameter.kind is not parameter.VAR_KEYWORD and (bool(kwargs) or parameter.default is parameter.empty)
+
+
+def _accept_reset_arguments(env: Any, config: GymnasiumConfig) -> None:
+    """Gymnasium's wrappers always pass `seed` and `options`, which many environments' `reset` does not take."""
+    reset = env.reset
+    parameters = inspect.signature(reset).parameters
+    missing = {"seed", "options"} - parameters.keys()
+    if not missing or any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return
+    if "options" in missing and config.reset_options:
+        raise InputError(f"env.reset_options is set, but the reset() of {config.id} takes no options")
+
+    def lenient_reset(**given: Any) -> Any:
+        if "seed" in missing:
+            gymnasium.Env.reset(env, seed=given.get("seed"))  # seeds its np_random
+        return reset(**{name: value for name, value in given.items() if name not in missing})
+
+    env.reset = lenient_reset
+
+
+def _wrap(env: Env, wrapper: WrapperConfig, config: GymnasiumConfig) -> Env:
+    kind = handover.handed.get(wrapper.name) or find_wrapper(wrapper.name, config)
     try:
-        import dm_control  # noqa: F401
-        import shimmy  # noqa: F401
-    except ImportError as error:
-        raise InputError(f"dm_control tasks need {error.name}; run: pip install 'covey[dm-control]'") from error
+        parameters = inspect.signature(kind).parameters
+        kwargs = {key: _as_annotated(key, value, parameters.get(key)) for key, value in wrapper.kwargs.items()}
+        wrapped = kind(env, **kwargs)
+    except (Exception, SystemExit) as error:
+        raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {describe_error(error)}") from error
+    if not isinstance(wrapped, gymnasium.Env):
+        raise InputError(f"env.wrappers: {wrapper.name} must give an environment, but gives {type(wrapped).__name__}")
+    return wrapped
 
 
-def _wrap(env: Env, wrapper: WrapperConfig) -> Env:
-    module_name, _, name = wrapper.name.replace(":", ".").rpartition(".")
-    module = import_user_module(module_name, "env.wrappers") if module_name else gymnasium.wrappers
-    kind: Any = KeepObservations if wrapper.name == KeepObservations.__name__ else getattr(module, name, None)
+def find_wrapper(full_name: str, config: GymnasiumConfig) -> Any:
+    """Gives the class or function that an entry of `env.wrappers` names."""
+    source, _, name = full_name.rpartition(":" if ":" in full_name else ".")
+    module = import_user_module(source, "env.wrappers", config.import_path) if source else gymnasium.wrappers
+    kind = KeepObservations if full_name == KeepObservations.__name__ else getattr(module, name, None)
     if kind is None:
         classes = [known for known in dir(module) if known[0].isupper()]
         raise InputError(f"env.wrappers: {module.__name__} has no {name!r}; {suggest(name, classes)}")
-    # YAML has no tuples, and Gymnasium's wrappers insist on them for shapes.
-    kwargs = {
-        key: tuple(value) if key == "shape" and isinstance(value, list) else value
-        for key, value in wrapper.kwargs.items()
-    }
-    try:
-        wrapped: Env = kind(env, **kwargs)
-    except Exception as error:
-        raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {describe_error(error)}") from error
-    return wrapped
+    return kind
+
+
+def _as_annotated(key: str, value: Any, parameter: inspect.Parameter | None) -> Any:
+    """YAML has only lists, where a wrapper may insist on a tuple or an array."""
+    annotation = str(parameter.annotation).lower() if parameter else ""
+    if not isinstance(value, list) or "list" in annotation:
+        return value
+    if key == "shape" or "tuple" in annotation:
+        return tuple(value)
+    return np.array(value, np.float32) if "ndarray" in annotation else value

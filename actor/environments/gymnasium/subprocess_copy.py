@@ -15,19 +15,22 @@ import numpy as np
 import safetensors.numpy
 
 from actor.environments.group import SimulatorError
+from actor.environments.gymnasium import handover
 from actor.environments.interface import Outcome, Rows, Tick
 from common.config.environments import GymnasiumConfig
+from common.config.tasks import Task
 from common.data.codec import Columns
 from common.data.spec import EnvSpec
-from common.errors import InputError, RunError
+from common.errors import CoveyError, InputError, RunError
 
 _START_SECONDS = 300
+_PLAIN_FIELDS = ("lost", "problems", "notes", "doubts")
 
 
 class SubprocessCopy:
     """Runs one copy of an environment in a child process. Raises SimulatorError if that dies or hangs."""
 
-    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None) -> None:
+    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None, seed: int = 0) -> None:
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
@@ -35,15 +38,18 @@ class SubprocessCopy:
         self._connection = Connection(ours.detach())
         self._timeout = config.step_timeout
         try:
-            reply, _ = self._call({"config": config.model_dump(), "limit": fallback_limit}, {}, _START_SECONDS)
+            request = {"config": config.model_dump(), "limit": fallback_limit, "seed": seed}
+            handed = {"handed": np.frombuffer(handover.pack(handover.handed), np.uint8)} if handover.handed else {}
+            reply, _ = self._call(request, handed, _START_SECONDS)
         except BaseException:
             self.close()
             raise
         self.spec = EnvSpec.from_json(reply["spec"])
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Resets the copy, and waits for its first observation."""
-        return _unpacked(*self._call({"seed": seed, "episodes": episodes}, {}, self._timeout))
+        request = {"seed": seed, "episodes": episodes, "task": task and task.model_dump()}
+        return _unpacked(*self._call(request, {}, self._timeout))
 
     def step(self, actions: Columns) -> Tick:
         """Steps the copy, and waits for the result."""
@@ -85,7 +91,7 @@ def _receive(connection: Connection) -> tuple[dict[str, Any], Columns]:
 
 def _packed(tick: Tick) -> tuple[dict[str, Any], Columns]:
     rows = Rows.joined([tick.deciding, tick.ended] if tick.ended else [tick.deciding])
-    fields = {"outcomes": tick.outcomes, "lost": tick.lost, "problems": tick.problems}
+    fields = {name: getattr(tick, name) for name in ("outcomes", *_PLAIN_FIELDS)}
     return fields, rows.observed | {"episodes": rows.episodes, "reward": rows.reward}
 
 
@@ -94,19 +100,27 @@ def _unpacked(fields: dict[str, Any], arrays: Columns) -> Tick:
     outcomes = [Outcome(*outcome) for outcome in fields["outcomes"]]
     deciding = len(rows.episodes) - len(outcomes)
     ended = rows.select(slice(deciding, None)) if outcomes else None
-    return Tick(rows.select(slice(deciding)), ended, outcomes, fields["lost"], fields["problems"])
+    return Tick(rows.select(slice(deciding)), ended, outcomes, **{name: fields[name] for name in _PLAIN_FIELDS})
 
 
 def _serve(connection: Connection) -> None:
     from actor.environments.gymnasium.copies import GymnasiumCopies
 
-    request, _ = _receive(connection)
-    copy = GymnasiumCopies(GymnasiumConfig.model_validate(request["config"]), 1, request["limit"])
+    request, arrays = _receive(connection)
+    if arrays:
+        handover.unpack(arrays["handed"].tobytes())
+    config = GymnasiumConfig.model_validate(request["config"])
+    copy = GymnasiumCopies(config, 1, request["limit"], seed=request["seed"])
     _send(connection, {"spec": copy.spec.to_json()}, {})
     try:
         while True:
             request, actions = _receive(connection)
-            _send(connection, *_packed(copy.reset(**request) if request else copy.step(actions)))
+            if request:
+                task = request["task"] and Task.model_validate(request["task"])
+                tick = copy.reset(request["seed"], request["episodes"], task)
+            else:
+                tick = copy.step(actions)
+            _send(connection, *_packed(tick))
     finally:
         copy.close()
 
@@ -120,12 +134,12 @@ def _exit_with_parent() -> None:
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the actor decides when to stop
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    parent = Connection(int(sys.argv[1]))
+    parent = Connection(int(sys.argv.pop()))
     try:
         _serve(parent)
     except (EOFError, ConnectionError):
         sys.exit(0)
-    except InputError as error:
-        _send(parent, {"error": str(error), "bad_input": True}, {})
+    except CoveyError as error:
+        _send(parent, {"error": str(error), "bad_input": isinstance(error, InputError)}, {})
     except Exception:  # noqa: BLE001 (the actor raises it)
         _send(parent, {"error": f"the environment failed:\n{traceback.format_exc()}", "bad_input": False}, {})

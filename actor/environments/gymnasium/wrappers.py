@@ -1,11 +1,34 @@
-"""The wrappers that Gymnasium lacks."""
+"""The wrappers that Gymnasium lacks, and a walk through a stack of them."""
 
+import inspect
 from typing import Any, SupportsFloat
 
 import gymnasium
-import numpy as np
+
+from actor.environments.gymnasium.checks import checked_flag, checked_reward
 
 Env = gymnasium.Env[Any, Any]
+
+_ALWAYS_THERE = ("TimeLimit", "OrderEnforcing")
+
+
+def layers(env: Any) -> list[Any]:
+    """Lists an environment's wrappers, the outermost first, and then the environment itself."""
+    found = [env]
+    while isinstance(found[-1], gymnasium.Wrapper):
+        found.append(found[-1].env)
+    return found
+
+
+def name_method(env: Env, method: str) -> str:
+    """Names the environment's `reset` or `step`, with its file and line, and any wrappers that its values pass."""
+    kind = type(env.unwrapped)
+    name = f"{kind.__name__}.{method}()"
+    if code := getattr(inspect.unwrap(getattr(kind, method)), "__code__", None):
+        name += f" ({code.co_filename}, line {code.co_firstlineno})"
+    others = [type(layer) for layer in layers(env)[:-1] if not type(layer).__module__.startswith("actor.")]
+    wrappers = [each.__name__ for each in reversed(others) if each.__name__ not in _ALWAYS_THERE]
+    return f"{name}, under {', '.join(wrappers)}" if wrappers else name
 
 
 class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -20,8 +43,8 @@ class RepeatAction(gymnasium.Wrapper[Any, Any, Any, Any]):
         total = 0.0
         for _ in range(self._times):
             observation, reward, terminated, truncated, info = self.env.step(action)
-            total += float(np.asarray(reward).item())
-            if terminated or truncated:
+            total += checked_reward(reward)
+            if checked_flag("terminated", terminated) or checked_flag("truncated", truncated):
                 break
         return observation, total, terminated, truncated, info
 

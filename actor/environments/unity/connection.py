@@ -58,10 +58,13 @@ class Connection:
             self.close()
             raise
 
-    def reset(self) -> Any:
-        """Sends the environment parameters, resets the scene and returns its UnityOutputProto."""
-        for name, value in self._config.parameters.items():
+    def set_parameters(self, parameters: Mapping[str, float]) -> None:
+        """Has these environment parameters sent with the next reset or step."""
+        for name, value in parameters.items():
             self._parameters.set_float_parameter(name, value)
+
+    def reset(self) -> Any:
+        """Resets the scene and returns its UnityOutputProto."""
         return self._exchange(RESET, {}, self._config.start_timeout)
 
     def step(self, actions: Mapping[str, Sequence[dict[str, Any]]]) -> Any:

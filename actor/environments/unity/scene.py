@@ -13,6 +13,7 @@ from actor.environments.unity.connection import Connection
 from actor.environments.unity.episodes import Episodes, Report
 from actor.environments.unity.fixed_opponents import Idle, make_fixed_opponent
 from common.config.environments import UnityConfig
+from common.config.tasks import Task
 from common.data.codec import Columns
 from common.errors import InputError, suggest
 
@@ -35,6 +36,7 @@ class Scene:
         log: Path | None,
     ) -> None:
         self._config = config
+        self._task = Task(env=config)
         self._fallback_limit = fallback_limit
         self._random = seeds
         self._behavior_specs: dict[str, BehaviorSpec] = {}
@@ -51,13 +53,15 @@ class Scene:
             raise
         self._episodes = Episodes(self.spec)
 
-    def reset(self, seed: int, episodes: int | None = None) -> Tick:
+    def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Resets the scene. A player takes a seed only as it starts, and all of its agents always play.
 
         `episodes` therefore only marks an evaluation, to which the fallback step limit applies.
         """
         fallback_limit = None if episodes is None else self._fallback_limit
-        self._episodes.reset(self._config.max_steps or fallback_limit)
+        self._task = task or self._task
+        self._episodes.reset(self._task.env.max_steps or fallback_limit)
+        self._send_parameters()
         for opponent in self._fixed_opponents.values():
             opponent.reset()
         return self._tick(self._connection.reset())
@@ -68,15 +72,24 @@ class Scene:
             team = next(iter(self._teams.values()))
             for position, action in zip(self._positions, team.encode(actions, len(self._positions)), strict=True):
                 self._slots[position].update(action)
-        return self._tick(self._connection.step(self._actions))
+        tick = self._tick(self._connection.step(self._actions))
+        if tick.outcomes and self._task.ranges:
+            self._send_parameters()  # they are the whole scene's, and an agent reads them as its episode begins
+        return tick
 
     def close(self) -> None:
         """Ends the player, or disconnects from the editor."""
         self._connection.close()
 
+    def _send_parameters(self) -> None:
+        drawn = self._task.draw(self._random)
+        assert isinstance(drawn, UnityConfig)
+        self._connection.set_parameters(drawn.parameters)
+
     def _survey(self) -> str:
         """Plays idly until the behaviours have shown themselves, and returns the name of the one to train."""
         wanted = self._config.behavior
+        self._send_parameters()
         output = self._connection.reset()
         for tick in range(_LONGEST_SURVEY):
             self._record_behaviors(output)

@@ -15,7 +15,7 @@ export function element(tag, className, ...children) {
 
 export function number(value) {
   if (value === null || value === undefined) return "–";
-  if (value && Math.abs(value) < 0.001) return value.toExponential(1);
+  if (value && Math.abs(value) < 0.001) return value.toExponential(2);
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
   return value.toLocaleString("en", digits);
 }

@@ -20,9 +20,14 @@ export function showFigures({ run, members }) {
   const waiting = run.waiting_for.length ? `waiting for: ${run.waiting_for.join(", ")}` : "nothing is training";
   const left = moving && run.seconds_left !== null ? `at most ${duration(run.seconds_left)} left` : "of training";
   const generation = members.length > 1 ? `, generation ${run.generation}` : "";
+  const [evaluation] = run.evaluations ?? [];
+  const latest = run.eval_return === null ? "no evaluation yet" : `latest ${number(run.eval_return)}${generation}`;
+  const evaluating = evaluation && `evaluating: ${evaluation.episodes} of ${evaluation.wanted}, ${number(evaluation.steps)} steps`;
+  const { lesson } = run;
   fill(
     byId("figures"),
-    figure("Best return", number(run.best_return), run.eval_return === null ? "no evaluation yet" : `latest ${number(run.eval_return)}${generation}`),
+    figure("Best return", number(run.best_return), evaluating ?? latest),
+    ...(lesson ? [figure("Lesson", `${lesson.number} of ${lesson.lessons}`, lesson.name ?? `since step ${number(lesson.started)}`, lesson.number / lesson.lessons)] : []),
     figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "", run.progress),
     figure("Updates", number(run.updates), moving ? `${number(run.updates_per_second)} a second` : ""),
     figure("Time", duration(run.seconds), left),

@@ -1,0 +1,62 @@
+"""Checks what `reset` and `step` give besides the observation, and never casts it to fit."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from common.data.observing import MisfitError
+
+PLAIN_REWARDS = frozenset({float, int, np.float64, np.float32})
+PLAIN_FLAGS = frozenset({bool, np.bool_})
+
+
+def checked_reward(reward: Any) -> float:
+    """Gives a reward as a float. An array of one value passes."""
+    array = np.asarray(reward, object if isinstance(reward, list | tuple) and len(reward) != 1 else None)
+    if array.size != 1:
+        raise MisfitError(
+            f"the reward has {array.size} values, {_brief(reward)}, but must be one number; combine them in a wrapper"
+        )
+    if array.dtype.kind not in "biuf" and not hasattr(array.item(), "__float__"):
+        raise MisfitError(f"the reward is {_brief(reward)}, but must be a number")
+    return float(array.item())
+
+
+def checked_flag(name: str, flag: Any) -> bool:
+    """Gives `terminated` or `truncated` as a bool. A 0 or a 1 passes, and so does an array of one."""
+    array = np.asarray(flag, object if isinstance(flag, list | tuple) else None)
+    if array.size != 1 or array.item() not in (0, 1):
+        raise MisfitError(f"{name} is {_brief(flag)}, but must be True or False")
+    return bool(array.item())
+
+
+def checked_info(info: Any) -> Mapping[str, Any]:
+    """Gives an info as a mapping. None stands for an empty one."""
+    if info is not None and not isinstance(info, Mapping):
+        raise MisfitError(f"info is {_brief(info)}, but must be a dict")
+    return info or {}
+
+
+def checked_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
+    """Gives the observation and the info that a reset returned."""
+    if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
+        raise MisfitError(f"it returns {_brief(result)}, but must return a pair, as in `return observation, {{}}`")
+    return result[0], result[1] or {}
+
+
+def as_misfit(error: BaseException) -> MisfitError | None:
+    """Gives the fault behind an error, if that is one in the form of what `step` returned."""
+    if isinstance(error, MisfitError):
+        return error
+    # Gymnasium's own wrappers unpack the result first, so only Python's message tells of it.
+    if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+        return MisfitError("it gives 4 values, as in the old Gym; give terminated and truncated in place of done")
+    if isinstance(error, ValueError) and "values to unpack (expected 5" in str(error):
+        return MisfitError("it must give 5 values: observation, reward, terminated, truncated and info")
+    return None
+
+
+def _brief(value: Any) -> str:
+    return " ".join(reprlib.repr(value.tolist() if isinstance(value, np.ndarray) else value).split())

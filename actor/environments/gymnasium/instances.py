@@ -1,0 +1,136 @@
+"""Makes instances of one Gymnasium environment, each ready to be stepped, and works out their spec from the first."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import gymnasium
+
+from actor.environments.gymnasium import checks, factory, masks, spaces
+from actor.environments.gymnasium.metrics import AggregateMetrics, MissingNames
+from actor.environments.gymnasium.normalizers import SwitchedOff, switch_off_normalizers
+from actor.environments.gymnasium.process_state import without_arguments
+from actor.environments.gymnasium.wrappers import Env, RepeatAction, layers, name_method
+from common.config.environments import GymnasiumConfig
+from common.data.layout import observed_columns
+from common.data.observing import MisfitError, write_row
+from common.data.spec import EnvSpec
+from common.errors import InputError
+from common.process.user_modules import describe_error
+
+_MOST_SAMPLES = 8
+_SAMPLING_SECONDS = 1.0
+
+
+class Instance(NamedTuple):
+    """One environment with all its wrappers."""
+
+    env: Env
+    config: GymnasiumConfig
+    masks: masks.Masks | None
+
+
+class Instances:
+    """Opens the `first` instance, and then any number more that must be like it."""
+
+    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None, render_mode: str | None) -> None:
+        self._fallback_limit = fallback_limit
+        self._render_mode = render_mode
+        self._masks_in_info = False
+        self.missing_metrics = MissingNames(config.metrics)
+        self.first, switched_off = self._build(config)
+        self._action_space = self.first.env.action_space
+        self.notes = switched_off.notes
+        """What Covey decided for the user about this environment."""
+        self.doubts = switched_off.doubts
+        """What the user should look into."""
+        try:
+            self.spec = self._describe(config).model_copy(update={"unnormalized": switched_off.unnormalized})
+        except BaseException:
+            self.first.env.close()
+            raise
+
+    def make(self, config: GymnasiumConfig) -> Instance:
+        """Makes another instance, perhaps with other kwargs. Raises MisfitError if it takes other actions."""
+        instance, _ = self._build(config)
+        if instance.env.action_space != self._action_space:
+            instance.env.close()
+            raise MisfitError(
+                f"with the kwargs {config.kwargs} the action space is {instance.env.action_space}, but it must stay "
+                f"{self._action_space}"
+            )
+        return instance._replace(masks=masks.INFO) if self._masks_in_info else instance
+
+    def _build(self, config: GymnasiumConfig) -> tuple[Instance, SwitchedOff]:
+        env = factory.make(config, self._fallback_limit, self._render_mode)
+        try:
+            _require_spaces(env, config)
+            switched_off = SwitchedOff(False, [], []) if config.keep_normalizers else switch_off_normalizers(env)
+            _restore_action_bounds(env)
+            choices = spaces.count_choices(env.action_space)
+            found = masks.find_masks(env, config.mask, choices) if choices else None
+        except BaseException:
+            env.close()
+            raise
+        if config.metrics:
+            env = AggregateMetrics(env, config.metrics, self.missing_metrics)
+        if config.action_repeat > 1:
+            env = RepeatAction(env, config.action_repeat)
+        return Instance(env, config, found), switched_off
+
+    def _describe(self, config: GymnasiumConfig) -> EnvSpec:
+        env = self.first.env
+        declared = spaces.Declared(env.observation_space, env.action_space, config.observations)
+        with self._naming_reset():
+            observation, info = self._reset(seed=0)
+            samples = [declared.sample(observation)]
+            # A grid's reading depends on what it holds. A robot is not reset again for that.
+            deadline = time.monotonic() + _SAMPLING_SECONDS
+            wanted = _MOST_SAMPLES if declared.needs_samples and not config.abilities.whole_episodes else 1
+            while len(samples) < wanted and time.monotonic() < deadline:
+                observation, info = self._reset(seed=len(samples))
+                samples.append(declared.sample(observation))
+        spec = declared.describe(samples)
+        self.notes += declared.notes(observation)
+        self._masks_in_info = (
+            bool(spec.branches) and config.mask in ("auto", "info") and masks.in_info(info) is not None
+        )
+        if self._masks_in_info:
+            self.first = self.first._replace(masks=masks.INFO)
+        if self.first.masks:
+            spec = spec.model_copy(update={"masked": True, "mask_from": self.first.masks.source})
+            with self._naming_reset():
+                row = {name: column.zeros(1) for name, column in observed_columns(spec).items()}
+                write_row(spec, row, 0, observation, self.first.masks.read(observation, info))
+        return spec
+
+    def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+        with without_arguments():
+            return checks.checked_reset(self.first.env.reset(seed=seed, options=self.first.config.reset_options))
+
+    @contextmanager
+    def _naming_reset(self) -> Iterator[None]:
+        try:
+            yield
+        except MisfitError as error:
+            raise MisfitError(f"{name_method(self.first.env, 'reset')}: {error}") from None
+        except (Exception, SystemExit) as error:
+            if "values to unpack (expected 2" in str(error):  # a wrapper met it first
+                name = name_method(self.first.env, "reset")
+                raise MisfitError(f"{name}: it must return a pair, as in `return observation, {{}}`") from error
+            raise InputError(f"cannot reset {self.first.config.id}: {describe_error(error)}") from error
+
+
+def _require_spaces(env: Env, config: GymnasiumConfig) -> None:
+    for name in ("observation_space", "action_space"):
+        if not isinstance(space := getattr(env, name, None), gymnasium.Space):
+            found = "none" if space is None else f"a {type(space).__module__}.{type(space).__name__}"
+            raise InputError(f"{config.id} needs an {name} from gymnasium.spaces, but has {found}")
+
+
+def _restore_action_bounds(env: Any) -> None:
+    """ClipAction declares no bounds. Covey scales its actions to the bounds, so it takes those that are clipped to."""
+    for layer in layers(env):
+        if isinstance(layer, gymnasium.wrappers.ClipAction) and layer.action_space == env.action_space:
+            env.action_space = layer.env.action_space

@@ -1,0 +1,100 @@
+"""Lets `covey.train` take an environment as a Python object: it gets a name for the config, and goes to the actors."""
+
+import functools
+import sys
+import sysconfig
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
+
+from actor.environments.gymnasium import factory, handover, lookup
+from common.config import Config
+from common.config.environments import GymnasiumConfig
+from common.errors import InputError
+
+
+class Namer:
+    """Replaces the classes and factories in `covey.train`'s arguments with names such as `shop:Shop`."""
+
+    def __init__(self) -> None:
+        handover.handed.clear()
+        self.folders: list[str] = []
+        """The folders from which later commands can import them."""
+
+    def in_source(self, source: Any) -> Any:
+        """Gives a CONFIG without objects. A class or a factory alone stands for `env.id`."""
+        if isinstance(source, Mapping):
+            return self.in_mapping(source)
+        return source if source is None or isinstance(source, Path) else self._environment(source)
+
+    def in_mapping(self, values: Mapping[Any, Any], path: str = "") -> dict[Any, Any]:
+        """Gives a config or overrides with each object under `env.id` or `env.wrappers` replaced."""
+        return {key: self._replaced(value, f"{path}.{key}") for key, value in values.items()}
+
+    def _replaced(self, value: Any, path: str) -> Any:
+        if path.endswith((".env.id", ".env.env_id")) and value is not None:
+            return self._environment(value)
+        if path.endswith((".env.wrappers", ".env.wrappers.name")) and callable(value):
+            return self._name(value)
+        if isinstance(value, Mapping):
+            return self.in_mapping(value, path)
+        is_searched = isinstance(value, list | tuple) and path.endswith((".wrappers", ".curriculum"))
+        return [self._replaced(each, path) for each in value] if is_searched else value
+
+    def _environment(self, value: Any) -> Any:
+        if isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
+            raise InputError(
+                f"each actor makes its own copies, so give the class {type(value.unwrapped).__name__}, or a function "
+                "that makes the environment, and not an instance"
+            )
+        if isinstance(value, str) and value in gymnasium.registry and not lookup.is_well_known(value):
+            return self._registered(gymnasium.registry[value])
+        return self._name(value) if callable(value) else value
+
+    def _registered(self, registration: Registration) -> str:
+        """An id that the caller's imports have registered gets its module put first, for `covey eval` to find it."""
+        module = lookup.entry_module(registration)
+        if module.partition(".")[0] in ("gymnasium", "__main__", "functools", ""):
+            return registration.id
+        self._remember_folder(module)
+        name = f"{module}:{registration.id}"
+        handover.handed[name] = registration
+        return name
+
+    def _name(self, maker: Any) -> str:
+        function = maker.func if isinstance(maker, functools.partial) else maker
+        module = getattr(function, "__module__", "__main__")
+        qualified = getattr(function, "__qualname__", type(function).__name__)
+        if module != "__main__" and lookup.attribute(sys.modules.get(module), qualified) is maker:
+            self._remember_folder(module)
+            name = f"{module}:{qualified}"
+        else:
+            name = f"__main__:{qualified.rpartition('.')[2]}"
+        while handover.handed.setdefault(name, maker) is not maker:  # as two lambdas would have one name
+            name += "_"
+        return name
+
+    def _remember_folder(self, module: str) -> None:
+        top = sys.modules.get(module.partition(".")[0])
+        places = [*getattr(top, "__path__", ()), getattr(top, "__file__", None)]
+        if places[0] and not places[0].startswith(sysconfig.get_path("purelib")):
+            self.folders.append(str(Path(places[0]).resolve().parent))
+
+
+def pack_for_actors(config: Config) -> bytes | None:
+    """Packs what actors could not import by themselves. Gives None if there is nothing."""
+    tasks = [*map(config.training_task, range(config.last_lesson + 1)), config.evaluation_task()]
+    objects = dict(handover.handed)
+    for env in (task.env for task in tasks if isinstance(task.env, GymnasiumConfig)):
+        if env.id.startswith("__main__:") or env.id in gymnasium.registry:
+            objects[env.id] = lookup.find(env.id)
+        for wrapper in (each for each in env.wrappers if each.name.startswith("__main__") and each.name not in objects):
+            objects[wrapper.name] = factory.find_wrapper(wrapper.name, env)
+    for name, each in objects.items():
+        if isinstance(each, Registration) and str(each.entry_point).startswith("__main__:"):
+            objects[name] = replace(each, entry_point=lookup.find(str(each.entry_point)))
+    return handover.pack(objects) if objects else None

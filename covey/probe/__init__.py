@@ -1,0 +1,1 @@
+"""`covey probe`: trying an environment with random actions, to find what can be found before training."""

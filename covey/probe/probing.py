@@ -1,0 +1,159 @@
+"""Runs a probe, and writes its report."""
+
+import re
+import statistics
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from actor.environments import open_environment
+from actor.environments.interface import Environment, Launch, Rows
+from actor.environments.viewing import open_in_window
+from common.config import Config
+from common.data.layout import Layout
+from common.data.sizes import check_batch_fits, show_bytes, table_bytes, table_capacity
+from common.data.spec import EnvSpec
+from common.errors import InputError
+from common.process.resources import available_memory
+from common.runs.summary import metric_values, show_return
+from covey.local.inspection import hosting_an_environment, other_tasks
+from covey.output.display import printable
+from covey.output.recording import Recording, as_picture
+from covey.probe.independence import check_independence
+from covey.probe.playing import Record, play
+
+_GIF_FRAMES = 300
+_ENOUGH_STEPS = 100  # to say that something never happens
+
+
+def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, seconds: float = 30) -> dict[str, Any]:
+    """Takes `steps` random steps in one copy, and returns the report that `covey probe --json` prints."""
+    task = config.training_task()
+    seed = config.seed
+    with hosting_an_environment(), ExitStack() as cleanup:
+        environment = (
+            open_in_window(task.env, None, seed) if render else open_environment(task.env, 1, None, Launch(seed))
+        )
+        cleanup.enter_context(closing(environment))
+        spec = environment.spec
+        gifs = _gif_paths(spec, gif_folder, task.env.id)
+        recordings = {name: cleanup.enter_context(closing(Recording(path))) for name, path in gifs.items()}
+        frames = iter(range(_GIF_FRAMES))
+
+        def film(rows: Rows) -> None:
+            for name, recording in recordings.items() if next(frames, None) is not None else ():
+                recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
+
+        record = play(environment, task, steps, seconds, seed, film)
+        if not (record.problems or render):
+            _try_other_tasks(environment, config, record, steps, seconds)
+            if task.env.abilities.evaluates_apart:
+                check_independence(environment, task, record)
+    layout = Layout.of(config, spec)
+    try:
+        spec.check_trainable(config)
+        check_batch_fits(config, layout)
+    except InputError as error:
+        record.problems[str(error)] += 1
+    return {
+        "env": task.env.id,
+        "observation_space": str(spec.observation),
+        "action_space": str(spec.action),
+        "action_masks": spec.masked,
+        "readings": spec.readings(),
+        **_figures(record),
+        "notes": [*record.notes, *_remarks(record, spec, config)],
+        "problems": dict(record.problems.most_common(10)),
+        "replay_capacity": table_capacity(config, layout),
+        "replay_bytes": table_bytes(config, layout),
+        "available_bytes": available_memory(),
+        "gifs": [str(path) for path in gifs.values()],
+    }
+
+
+def _gif_paths(spec: EnvSpec, folder: Path | None, env_id: str) -> dict[str, Path]:
+    if folder is None:
+        return {}
+    cameras = [name for name, leaf in spec.observations.items() if leaf.space.is_image]
+    if not cameras:
+        raise InputError(f"--gif saves image observations, but {env_id} has none: {spec.observation}")
+    return {name: folder / (re.sub(r"\W+", "-", name) + ".gif") for name in cameras}
+
+
+def _try_other_tasks(environment: Environment, config: Config, record: Record, steps: int, seconds: float) -> None:
+    """Plays the later lessons and the environment of evaluations, which share as many steps again."""
+    others = other_tasks(config)
+    for name, task in others.items():
+        try:
+            played = play(environment, task, max(1, steps // len(others)), seconds / len(others), config.seed)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from error
+        record.problems.update({f"{name}: {text}": count for text, count in played.problems.items()})
+
+
+def _figures(record: Record) -> dict[str, Any]:
+    outcomes = record.outcomes
+    returns = [outcome.total_reward for outcome in outcomes]
+    has_rewards = record.lowest_reward <= record.highest_reward
+    return {
+        "steps": record.steps,
+        "steps_per_second": record.steps / record.seconds if record.seconds else 0,
+        "episodes": len(outcomes),
+        "truncated_episodes": sum(not outcome.terminated for outcome in outcomes),
+        "mean_return": statistics.fmean(returns) if returns else None,
+        "min_return": min(returns, default=None),
+        "max_return": max(returns, default=None),
+        "mean_length": statistics.fmean(outcome.length for outcome in outcomes) if outcomes else None,
+        "min_reward": record.lowest_reward if has_rewards else None,
+        "max_reward": record.highest_reward if has_rewards else None,
+        "metrics": metric_values(record.statistics.take()),
+    }
+
+
+def _remarks(record: Record, spec: EnvSpec, config: Config) -> Iterator[str]:
+    """Yields what is allowed, but may not be what the author meant."""
+    if record.steps < _ENOUGH_STEPS:
+        return
+    if not record.outcomes:
+        yield (
+            f"no episode ended; if none ever does, evaluations play {config.evaluation.max_steps:,} steps each, "
+            "unless you set env.max_steps or evaluation.max_steps"
+        )
+    if record.lowest_reward == record.highest_reward == 0:
+        yield "every reward was 0, so learning must wait until exploration finds one; a curriculum may help"
+    for name in sorted(spec.observations.keys() - record.changed):
+        yield f"{name} never changed"
+
+
+def as_text(report: dict[str, Any]) -> str:
+    """Formats a probe's report for a person to read."""
+    episodes = "none ended"
+    if report["episodes"]:
+        mean, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "min", "max"))
+        episodes = (
+            f"{report['episodes']} ({report['truncated_episodes']} truncated), of {report['mean_length']:,.0f} steps "
+            f"on average; return {mean}, from {low} to {high}"
+        )
+    needed = show_bytes(report["replay_bytes"])
+    available = show_bytes(report["available_bytes"])
+    lines = [
+        ("environment", report["env"]),
+        ("observation", report["observation_space"]),
+        ("action", report["action_space"] + (", with masks" if report["action_masks"] else "")),
+        *(("reading", text) for text in report["readings"]),
+        ("episodes", episodes),
+    ]
+    if report["min_reward"] is not None:
+        lines.append(("rewards", f"from {show_return(report['min_reward'])} to {show_return(report['max_reward'])}"))
+    lines += [("metric", f"{name} {show_return(value)}") for name, value in sorted(report["metrics"].items())]
+    lines += [
+        ("speed", f"{report['steps_per_second']:,.0f} steps a second, in one copy"),
+        ("replay", f"{needed} for {report['replay_capacity']:,} steps; {available} is available"),
+        *(("note", text) for text in report["notes"]),
+        *(("problem", f"{text} (x{count})") for text, count in report["problems"].items()),
+    ]
+    if not report["problems"]:
+        lines.append(("problems", f"none in {report['steps']:,} steps"))
+    lines += [("saved", path) for path in report["gifs"]]
+    return "\n".join(f"{name:<13}{printable(text)}" for name, text in lines)
