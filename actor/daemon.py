@@ -123,6 +123,7 @@ class Actor:
         self._own_noise = noise
         layout = Layout.of(config, environment.spec)
         self._collector = Collector(environment, config, evolver.welcome.seed, copies)
+        self._collector.begin_lesson(0)
         borrow = None if config.env.abilities.evaluates_apart else self._lend_environment
         self._evaluator = Evaluator(evolver, config, environment.spec, borrow)
         self._environment = environment

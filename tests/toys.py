@@ -293,7 +293,7 @@ class Unbounded(Toy):
 
 
 class Wordy(Toy):
-    observation_space = spaces.Dict(inner=spaces.Tuple([spaces.Discrete(2), spaces.Text(5)]))
+    observation_space = spaces.Dict(inner=spaces.Tuple([spaces.Discrete(2), spaces.Sequence(spaces.Discrete(5))]))
     action_space = spaces.Discrete(2)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from actor.collection.chunker import Chunker
 from actor.environments.interface import Environment, Outcome, Tick
 from common.config import Config
+from common.config.tasks import Task
 from common.data.chunks import Chunks
 from common.data.codec import Columns
 from common.data.layout import Layout, check_shapes, extra_columns
@@ -34,7 +35,7 @@ class Collector:
         """Episodes that have ended, each with its lesson. For curves, the newest of a heartbeat are enough."""
         self.lesson = 0
         self._config = config
-        self._task = config.training_task()
+        self._task: Task | None = None  # until a lesson is begun, the environment is played as it was opened
         # Whole episodes are played in waves, so that none is started until the actor can see it through.
         self._wave = (copies or config.env.copies) if config.env.abilities.whole_episodes else None
         self._environment = environment
@@ -46,7 +47,7 @@ class Collector:
         return self._tick is not None and len(self._tick.deciding.episodes) > 0
 
     def begin_lesson(self, lesson: int) -> None:
-        """Plays another lesson from the next reset on. Call `cut_off` first."""
+        """Plays this lesson from the next reset on. Call `cut_off` first, if episodes are under way."""
         self.lesson = lesson
         self._task = self._config.training_task(lesson)
 

@@ -86,9 +86,11 @@ def describe_error(error: BaseException) -> str:
     user_frames = [frame for frame in frames if not frame.filename.startswith(libraries)]
     text = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
-        text = f"it called sys.exit({'' if error.code is None else repr(error.code)})"
-    if user_frames and not isinstance(error, SyntaxError):  # a SyntaxError names its own line
-        text += f" ({user_frames[-1].filename}, line {user_frames[-1].lineno})"
+        text = f"SystemExit from sys.exit({'' if error.code is None else repr(error.code)})"
+    # An installed environment has no frame of the user's, and an error without a message says little by itself.
+    located = user_frames or ([] if str(error) else frames)
+    if located and not isinstance(error, SyntaxError):  # a SyntaxError names its own line
+        text += f" ({located[-1].filename}, line {located[-1].lineno})"
     if isinstance(error, ImportError | AttributeError):
         folders = {Path.cwd(), *(Path(frame.filename).absolute().parent for frame in user_frames)} - {covey_root}
         for package, folder in itertools.product(OUR_PACKAGES, folders):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 _LARGEST_WANTED = 100
 # Rewards within this factor of the wanted size are left as they are, since the defaults learn them well.
-_TOLERANCE = 100
+_TOLERANCE = 50
 _WIDEST_EXPONENT = 15
 
 

@@ -6,11 +6,10 @@ from gymnasium import spaces
 from offline import toy_config
 
 from actor.environments import open_environment
-from actor.environments.gymnasium import spaces as gymnasium_spaces
 from actor.environments.gymnasium.spaces import describe
 from actor.evaluation.episodes import Evaluation
 from common.data.spaces import ActionTranslator
-from common.errors import CoveyError, InputError
+from common.errors import InputError, RunError
 from common.policy.noise import Noise, random_actions
 
 VECTOR = spaces.Box(-1, 1, (2,))
@@ -57,7 +56,7 @@ def test_every_action_is_legal_even_at_the_edges(space):
     ("toy", "overrides", "message"),
     [
         ("Unbounded", {}, r"action\['thrust'\] has an infinite high bound at index 1"),
-        ("Wordy", {}, r"observation\['inner'\]\[1\] is Text"),
+        ("Wordy", {}, r"observation\['inner'\]\[1\] is Sequence.*{inner/1: ignore}"),
         ("Raech", {}, "did you mean 'Reach-v0'"),
         ("Reach", {"env__kwargs": {"speed": 2}}, "cannot make .*speed"),
         ("Reach", {"env__wrappers": ["FlatenObservation"]}, "did you mean 'FlattenObservation'"),
@@ -90,13 +89,13 @@ def test_the_order_of_a_dicts_keys_does_not_matter():
     ],
 )
 def test_images_are_recognised(shape, layout):
-    assert gymnasium_spaces.describe(spaces.Box(0, 255, shape, np.uint8), VECTOR).observation.layout == layout
+    assert describe(spaces.Box(0, 255, shape, np.uint8), VECTOR).observation.layout == layout
 
 
 def test_action_repeat_sums_rewards_and_the_step_limit_truncates():
     ticks = play("Constant", 3, copies=1, env__action_repeat=3, env__max_steps=7)
     assert [(tick.ended or tick.deciding).reward[0] for tick in ticks[1:]] == [3, 3, 1]
-    assert [outcome[1:] for outcome in ticks[-1].outcomes] == [(False, 7, 3, None)]
+    assert [outcome[1:] for outcome in ticks[-1].outcomes] == [(False, 7, 3, None, {})]
 
 
 def test_wrappers_and_reset_options_reach_the_environment():
@@ -138,9 +137,9 @@ def test_a_fault_costs_only_its_episode(fault, named, in_subprocess):
     assert all((abs(part.observed["observation"]) < 200).all() and np.isfinite(part.reward).all() for part in rows)
 
 
-@pytest.mark.parametrize(("in_subprocess", "error"), [(False, ZeroDivisionError), (True, CoveyError)])
-def test_one_that_always_fails_raises_its_own_error(in_subprocess, error):
-    with pytest.raises(error, match="the simulator broke"):
+@pytest.mark.parametrize("in_subprocess", [False, True])
+def test_one_that_always_fails_ends_in_one_line_that_names_its_code(in_subprocess):
+    with pytest.raises(RunError, match=r"^the environment keeps failing: .*the simulator broke .*toys.py, line \d+\)$"):
         play("Faulty", 10_000, env__kwargs={"fault": "raise"}, env__subprocess=in_subprocess)
 
 

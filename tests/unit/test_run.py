@@ -250,7 +250,7 @@ def test_the_hyperparameters_that_release_0_1_stored_are_read():
     state = database.load()
     members = status.Status.model_validate_json(database.document("status")).members
     assert all(each.hyperparameters for each in [state.best, *state.members, *members, *database.lineage(0, 100)])
-    assert json.loads(state.model_dump_json()) == json.loads(database.document("state"))
+    assert json.loads(state.model_dump_json(exclude_unset=True)) == json.loads(database.document("state"))
 
 
 def restart(stage, overrides):

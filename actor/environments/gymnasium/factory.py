@@ -12,7 +12,7 @@ from actor.environments.gymnasium import handover, lookup
 from actor.environments.gymnasium.process_state import without_arguments
 from actor.environments.gymnasium.wrappers import Env, KeepObservations, layers
 from common.config.environments import GymnasiumConfig, WrapperConfig
-from common.errors import InputError, suggest
+from common.errors import InputError, shorten, suggest
 from common.process.user_modules import describe_error, import_user_module
 
 _EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
@@ -51,7 +51,8 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
     except (Exception, SystemExit) as error:
         is_reworded = isinstance(error, TypeError) and "raised from the environment creator" in str(error)
         cause = error.__cause__ if is_reworded and error.__cause__ else error
-        raise InputError(f"cannot make {config.id}: {describe_error(cause)}") from error
+        given = f" with {shorten(str(config.kwargs))}" if config.kwargs else ""
+        raise InputError(f"cannot make {config.id}{given}: {describe_error(cause)}") from error
 
 
 def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:

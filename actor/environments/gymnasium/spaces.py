@@ -31,7 +31,7 @@ class Declared:
         self._choices = {_full_name(name, keys): choice for name, choice in choices.items()}
         self._names: list[str] = []
         self._texts: list[str] = []
-        self._boxes: dict[str, Any] = {}
+        self.boxes: dict[str, Any] = {}
         observation = self._observed(observation_space, ())
         if name := min(self._choices.keys() - self._names, default=None):
             raise InputError(f"env.observations: there is no {shorten(name)}; {suggest(name, self._names)}")
@@ -42,7 +42,7 @@ class Declared:
     @property
     def needs_samples(self) -> bool:
         """Whether the reading of some part depends on what it holds."""
-        return any(len(box.shape) > 1 or name in self._choices for name, box in self._boxes.items())
+        return any(len(box.shape) > 1 or name in self._choices for name, box in self.boxes.items())
 
     def sample(self, observation: Any) -> Columns:
         """Copies each part of an observation. Raises MisfitError if one does not fit its space."""
@@ -68,7 +68,7 @@ class Declared:
         if choice == "ignore":
             return None
         if isinstance(space, spaces.Box):
-            self._boxes[name] = space
+            self.boxes[name] = space
             return Space(kind="box", shape=space.shape, dtype=space.dtype.name)
         if choice and not (choice == "codes" and _as_categories(space)):
             raise InputError(f"env.observations: {name} is a {type(space).__name__}, but only a Box can be {choice}")
@@ -89,9 +89,16 @@ class Declared:
         name = _name(path)
         if space.kind == "box":
             values = np.stack([sample[name] for sample in samples])
-            return read_box(name, self._boxes[name], values, self._choices.get(name))
+            return read_box(name, self.boxes[name], values, self._choices.get(name))
         parts = (self._read(part, (*path, key), samples) for key, part in zip(space.keys, space.parts, strict=True))
         return space.model_copy(update={"parts": tuple(parts)})
+
+
+def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any], masked: bool = False) -> EnvSpec:
+    """Gives the spec of spaces alone, without an environment. Each Box is taken to hold all that its bounds allow."""
+    declared = Declared(observation_space, action_space, {})
+    bounds = [{name: getattr(box, side) for name, box in declared.boxes.items()} for side in ("low", "high")]
+    return declared.describe(bounds).model_copy(update={"masked": masked})
 
 
 def count_choices(action_space: spaces.Space[Any]) -> int:
