@@ -141,7 +141,7 @@ def _config_to_play(trained: Config, overrides: Mapping[str, Any], lesson: int |
             place = ranges
             for key in path[:-1]:
                 place = place.setdefault(key, {})
-            place[path[-1]] = bounds.model_dump(exclude_none=True)
+            place[path[-1]] = bounds.model_dump(mode="json", exclude_none=True)
     sections = {"env": task.env.model_dump(exclude={"copies"}), "evaluation": trained.evaluation.model_dump()}
     sections["evaluation"]["env"] = ranges
     played = resolve([Layer(sections), given])

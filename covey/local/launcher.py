@@ -50,6 +50,8 @@ class Child:
             last = starts[-1]
             if status == InputError.exit_status:
                 return InputError(tail[last.end() :])
+            if last["message"] and "\n" not in tail[last.end() :]:
+                return RunError(f"{self.name} failed: {tail[last.end() :]}; its log is {self.log}")
             # Chained exceptions print several tracebacks, and the first of them holds the cause.
             start = last.end() if last["message"] else tail.index("Traceback (most")
             tail = tail[start:]
