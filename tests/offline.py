@@ -1,6 +1,12 @@
 """The roles' plain objects joined in one process, for tests of the maths that need no network."""
 
+from contextlib import closing
+
+import numpy as np
+
+from actor.environments import open_environment
 from common.config.loading import load_config
+from common.policy.noise import Noise, random_actions
 from covey.contract.bench import Bench
 from learner.assembly import UserCode
 from learner.data.batch import Batch
@@ -37,10 +43,10 @@ def small(name):
 
 
 def toy_config(toy, **overrides):
-    """Keys are dotted by a double underscore."""
+    """`toy` is one of the toys, or a whole id. Keys are dotted by a double underscore."""
     overrides = {key.replace("__", "."): value for key, value in overrides.items()}
     defaults = SMALL if "algorithm.file" in overrides else small(overrides.get("algorithm.name", "sac"))
-    return load_config(f"toys:{toy}-v0", defaults | overrides)
+    return load_config(toy if ":" in toy else f"toys:{toy}-v0", defaults | overrides)
 
 
 class Offline(Bench):
@@ -50,3 +56,21 @@ class Offline(Bench):
 
     def first_batch(self):
         return Batch({name: column[0] for name, column in self.batches().items()}, self.config.needs.window)
+
+
+def random_ticks(toy, ticks, copies=2, **overrides):
+    """The tick of a reset, and then those of random steps."""
+    config = toy_config(toy, **overrides)
+    with closing(open_environment(config.env, copies)) as environment:
+        played = [environment.reset(1, task=config.training_task())]
+        noise = Noise(environment.spec, np.random.default_rng(0))
+        for _ in range(ticks):
+            rows = played[-1].deciding
+            actions = random_actions(environment.spec, noise.draw(len(rows.episodes)), rows.observed.get("mask"))
+            played.append(environment.step(actions))
+    return played
+
+
+def spec_of(toy, **overrides):
+    with closing(open_environment(toy_config(toy, **overrides).env, 1)) as environment:
+        return environment.spec

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from actor.environments import open_environment
 from actor.environments.gymnasium.process_state import keeping_global_generators
+from actor.environments.interface import Environment
 from common.config import Config
 from common.config.tasks import Task
 from common.data.layout import Layout
@@ -26,13 +27,11 @@ def check_environment(config: Config) -> Layout | None:
     """
     if config.env.abilities.one_instance:
         return None
-    spec = _spec_of(config.training_task())
-    # A Unity scene's tasks differ only in parameters, which are not worth starting a player for.
-    for name, task in other_tasks(config).items() if config.env.abilities.starts_on_demand else ():
-        try:
-            spec.require_same(_spec_of(task), "it must have the same spaces as training begins with")
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
+    with hosting_an_environment(), closing(open_environment(config.training_task().env, copies=1)) as environment:
+        spec = environment.spec
+    for name, task in other_tasks(config).items():
+        with opening_other_task(name, task, spec):
+            pass
     spec.check_trainable(config)
     layout = Layout.of(config, spec)
     check_batch_fits(config, layout)
@@ -41,17 +40,24 @@ def check_environment(config: Config) -> Layout | None:
 
 def other_tasks(config: Config) -> dict[str, Task]:
     """Gives each task that differs from the one that training begins with, under a name for messages."""
-    tasks = {
-        f"curriculum: lesson {number + 1}": config.training_task(number) for number in range(1, config.last_lesson + 1)
-    }
+    if not config.env.abilities.starts_on_demand:
+        return {}  # a Unity scene's tasks differ only in parameters, which are not worth starting a player for
+    later = range(1, config.last_lesson + 1)
+    tasks = {f"curriculum: lesson {number + 1}": config.training_task(number) for number in later}
     if config.evaluation.env:
         tasks["evaluation.env"] = config.evaluation_task()
     return tasks
 
 
-def _spec_of(task: Task) -> EnvSpec:
-    with hosting_an_environment(), closing(open_environment(task.env, copies=1)) as environment:
-        return environment.spec
+@contextmanager
+def opening_other_task(name: str, task: Task, spec: EnvSpec) -> Iterator[Environment]:
+    """Opens one copy, which must have this spec. An InputError, in the block too, gets the task's name."""
+    try:
+        with hosting_an_environment(), closing(open_environment(task.env, copies=1)) as environment:
+            spec.require_same(environment.spec, "it must have the spaces that training begins with")
+            yield environment
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 def check_start(config: Config, layout: Layout | None) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from actor.environments import open_environment
-from actor.environments.interface import Environment, Launch, Rows
+from actor.environments.interface import Launch, Rows
 from actor.environments.viewing import open_in_window
 from common.config import Config
 from common.data.layout import Layout
@@ -17,7 +17,7 @@ from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.process.resources import available_memory
 from common.runs.summary import metric_values, show_return
-from covey.local.inspection import hosting_an_environment, other_tasks
+from covey.local.inspection import hosting_an_environment, opening_other_task, other_tasks
 from covey.output.display import printable
 from covey.output.recording import Recording, as_picture
 from covey.probe.independence import check_independence
@@ -46,10 +46,10 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, sec
                 recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
 
         record = play(environment, task, steps, seconds, seed, film)
-        if not (record.problems or render):
-            _try_other_tasks(environment, config, record, steps, seconds)
-            if task.env.abilities.evaluates_apart:
-                check_independence(environment, task, record)
+        if task.env.abilities.evaluates_apart and not (record.problems or render):
+            check_independence(environment, task, record)
+    if not record.problems:
+        _try_other_tasks(config, spec, record, steps, seconds)
     layout = Layout.of(config, spec)
     try:
         spec.check_trainable(config)
@@ -81,14 +81,12 @@ def _gif_paths(spec: EnvSpec, folder: Path | None, env_id: str) -> dict[str, Pat
     return {name: folder / (re.sub(r"\W+", "-", name) + ".gif") for name in cameras}
 
 
-def _try_other_tasks(environment: Environment, config: Config, record: Record, steps: int, seconds: float) -> None:
+def _try_other_tasks(config: Config, spec: EnvSpec, record: Record, steps: int, seconds: float) -> None:
     """Plays the later lessons and the environment of evaluations, which share as many steps again."""
     others = other_tasks(config)
     for name, task in others.items():
-        try:
+        with opening_other_task(name, task, spec) as environment:
             played = play(environment, task, max(1, steps // len(others)), seconds / len(others), config.seed)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from error
         record.problems.update({f"{name}: {text}": count for text, count in played.problems.items()})
 
 

@@ -20,7 +20,8 @@ from actor.environments import open_environment
 from common.config.loading import load_config
 from common.data.layout import Layout
 from common.runs.checkpoint import Checkpoint
-from common.runs.directory import find_checkpoint
+from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.stored_config import read_config
 from learner.assembly import UserCode
 from learner.training.member import Member
 from replay.buffer.table import Table
@@ -66,12 +67,19 @@ def test_a_learner_takes_in_its_whole_state_and_then_gives_the_same_actions(stor
     assert_acts_as_recorded(covey.Policy(saved_again), stored)
 
 
+@each_run
+def test_its_environment_is_read_as_it_was_then(stored):
+    for env in (read_config(RunDirectory(stored)).env, covey.load_policy(stored).config.env):
+        assert (env.mask, env.keep_normalizers, env.normalize_rewards) == ("info", True, False)
+
+
 @pytest.mark.slow
 @each_run
 def test_it_resumes_with_its_config_and_its_replay(stored):
     before = json.loads((shutil.copytree(stored, Path("run")) / "summary.json").read_text())
     after = covey.train("run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 600}, quiet=True)
     assert after.status == "finished"
+    assert not list(Path("run/checkpoints").glob("best-until-*")), "the environment was taken to have changed"
     assert after.updates > before["updates"] > 0
     old, new = (covey.load_policy(run, "latest").config for run in (stored, "run"))
     assert (new.network, new.actor, new.replay) == (old.network, old.actor, old.replay)

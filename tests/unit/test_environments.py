@@ -1,9 +1,7 @@
-from contextlib import closing
-
 import numpy as np
 import pytest
 from gymnasium import spaces
-from offline import toy_config
+from offline import random_ticks, toy_config
 
 from actor.environments import open_environment
 from actor.environments.gymnasium.spaces import describe
@@ -13,19 +11,6 @@ from common.errors import InputError, RunError
 from common.policy.noise import Noise, random_actions
 
 VECTOR = spaces.Box(-1, 1, (2,))
-
-
-def play(toy, ticks, copies=2, **overrides):
-    with closing(open_environment(toy_config(toy, **overrides).env, copies)) as environment:
-        played, noise = [environment.reset(seed=1)], Noise(environment.spec, np.random.default_rng(0))
-        for _ in range(ticks):
-            rows = played[-1].deciding
-            played.append(
-                environment.step(
-                    random_actions(environment.spec, noise.draw(len(rows.episodes)), rows.observed.get("mask"))
-                )
-            )
-    return played
 
 
 @pytest.mark.parametrize(
@@ -67,7 +52,7 @@ def test_every_action_is_legal_even_at_the_edges(space):
 )
 def test_what_cannot_work_is_refused_by_name(toy, overrides, message):
     with pytest.raises(InputError, match=message):
-        play(toy, 0, **overrides)
+        random_ticks(toy, 0, **overrides)
 
 
 def test_the_order_of_a_dicts_keys_does_not_matter():
@@ -93,7 +78,7 @@ def test_images_are_recognised(shape, layout):
 
 
 def test_action_repeat_sums_rewards_and_the_step_limit_truncates():
-    ticks = play("Constant", 3, copies=1, env__action_repeat=3, env__max_steps=7)
+    ticks = random_ticks("Constant", 3, copies=1, env__action_repeat=3, env__max_steps=7)
     assert [(tick.ended or tick.deciding).reward[0] for tick in ticks[1:]] == [3, 3, 1]
     assert [outcome[1:] for outcome in ticks[-1].outcomes] == [(False, 7, 3, None, {})]
 
@@ -127,7 +112,7 @@ def test_copies_and_seeds_share_no_stream():
 )
 def test_a_fault_costs_only_its_episode(fault, named, in_subprocess):
     chance = 0.02 if fault == "crash" else 0.1
-    ticks = play("Faulty", 300, env__kwargs={"fault": fault, "chance": chance}, env__subprocess=in_subprocess)
+    ticks = random_ticks("Faulty", 300, env__kwargs={"fault": fault, "chance": chance}, env__subprocess=in_subprocess)
     lost, problems = [each for tick in ticks for each in tick.lost], [each for tick in ticks for each in tick.problems]
     assert len(lost) == len(problems) > 0
     assert all(named in problem for problem in problems)
@@ -140,7 +125,7 @@ def test_a_fault_costs_only_its_episode(fault, named, in_subprocess):
 @pytest.mark.parametrize("in_subprocess", [False, True])
 def test_one_that_always_fails_ends_in_one_line_that_names_its_code(in_subprocess):
     with pytest.raises(RunError, match=r"^the environment keeps failing: .*the simulator broke .*toys.py, line \d+\)$"):
-        play("Faulty", 10_000, env__kwargs={"fault": "raise"}, env__subprocess=in_subprocess)
+        random_ticks("Faulty", 10_000, env__kwargs={"fault": "raise"}, env__subprocess=in_subprocess)
 
 
 class Idle:
@@ -162,6 +147,6 @@ def test_evaluation_plays_just_its_episodes_and_cuts_off_endless_ones():
 def test_arrays_of_one_value_pass_for_scalars(monkeypatch):
     monkeypatch.setattr("toys.Offsets.observe", lambda self: np.array([self.shown]))
     monkeypatch.setattr("toys.Offsets.reward", lambda self, action: np.ones(1))
-    tick = play("Offsets", 1, env__action_repeat=2)[-1]
+    tick = random_ticks("Offsets", 1, env__action_repeat=2)[-1]
     assert (tick.problems, tick.ended.reward.tolist()) == ([], [2, 2])
     assert set(tick.ended.observed["observation"]) <= {10, 11}
