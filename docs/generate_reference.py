@@ -10,6 +10,7 @@ from common.config import Config
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import PolicyConfig, QLearningConfig, SoftConfig
 from common.config.algorithms.on_policy import OnPolicyConfig
+from common.config.curriculum import Lesson, Until
 from common.config.foreign_names import ADVICE
 from common.config.keys import Key, keys_of
 from common.config.sources import PRESETS, preset_names
@@ -82,6 +83,8 @@ def config_lines() -> Iterator[str]:
             for kind, section in kinds.items():
                 yield f"\n#### {key}: {kind}\n\n{section.model_fields[key].description}\n"
                 yield from key_rows(section, frozenset({key}))
+        elif name == "curriculum":
+            yield from ("", *key_rows(Lesson), "\n#### until\n", *key_rows(Until))
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield ""
             yield from key_rows(field.annotation)

@@ -1,7 +1,7 @@
 """A network of your own: covey train examples/residual_network.yaml
 
 Define any of make_encoder, make_memory, make_policy and make_critic; Covey builds the rest. Each gets the
-`network.arguments` that it names. docs/environments.md gives their shapes.
+`network.arguments` that it names. docs/networks.md gives their shapes.
 """
 
 from torch import Tensor, nn

@@ -118,10 +118,10 @@ class EnvSpec(BaseModel):
 
     def readings(self) -> list[str]:
         """Says how each part of the observation is read, and where the mask comes from."""
-        lines = [
-            f"{name} {list(leaf.space.shape)} is read as {_reading(leaf.space)}"
-            for name, leaf in self.observations.items()
-        ]
+        lines = []
+        for name, (_, space) in self.observations.items():
+            shape = f" {list(space.shape)}" if space.shape else ""
+            lines.append(f"{name}{shape} is read as {_reading(space)}")
         return [*lines, f"actions are masked by {self.mask_name}"] if self.masked else lines
 
     def require_same(self, other: "EnvSpec", problem: str) -> None:

@@ -56,4 +56,4 @@ def metric_values(statistics: Iterable[pb.Statistic]) -> dict[str, float]:
 
 def show_return(value: float) -> str:
     """Formats a return or a metric for people, with at least three significant digits."""
-    return f"{value:,.1f}" if 10 <= abs(value) < 1e15 or not value else f"{value:#.3g}"
+    return f"{value:z,.1f}" if 10 <= abs(value) < 1e15 or not value else f"{value:#.3g}"

@@ -91,7 +91,8 @@ def test_the_page_follows_a_run_from_empty_to_ended(cluster, page):
         "scores": 1,
         "search": {"learning_rate": {"log_uniform": [1e-5, 1e-2]}},
     }
-    evolver = cluster.evolver("toys:Reach-v0", {"evolution": evolution})
+    lessons = [{"until": {"steps": 300}}, {"name": MARKUP}]
+    evolver = cluster.evolver("toys:Reach-v0", {"evolution": evolution, "curriculum": lessons})
     wait_for(lambda: answers(cluster.url))
     page.goto(cluster.url)
     expect(page.locator("#state")).to_have_text("waiting")
@@ -112,6 +113,9 @@ def test_the_page_follows_a_run_from_empty_to_ended(cluster, page):
     expect(page.locator("#evolution .js-plotly-plot")).to_have_count(2)
     expect(page.locator("#topology")).to_contain_text("silent")
     expect(page.locator("#figures")).to_contain_text("generation")
+    expect(page.locator("#figures")).to_contain_text(f"Lesson2 of 2{MARKUP}")
+    page.select_option("#metric", "eval/env/is_success")
+    expect(page.locator("#metrics .trace")).to_have_count(2)
     assert page.evaluate("window.ran ?? document.querySelectorAll('main img, main b').length") == 0
 
     page.select_option("#axis", "seconds")

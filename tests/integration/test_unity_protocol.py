@@ -19,6 +19,7 @@ from actor.environments.unity import episodes
 from actor.environments.unity.scene import Scene
 from actor.evaluation.episodes import Evaluation
 from common.config.loading import load_config
+from common.config.tasks import Task
 from common.errors import InputError
 from common.policy.noise import Noise, random_actions
 
@@ -89,6 +90,16 @@ def test_a_player_gets_its_settings_and_quits_when_told(monkeypatch):
     reset = [{"parameter": "gravity", "value": 9.5}, {"reset": True}]
     assert heard == [{"resolution": [100, 50]}, {"time_scale": 7}, *reset, *reset, {"quit": True}]
     assert played[1].statistics == [("Beam/Friction", 0.25, "mean"), ("Beam/Ticks", 1, "sum")]
+
+
+def test_a_tasks_parameters_are_sent_and_drawn_again_as_episodes_end():
+    task = Task.of(unity_config().env, {"parameters": {"gravity": {"uniform": [5, 6]}}})
+    with opened(parameters={"gravity": 9.5}) as environment:
+        environment.reset(0, task=task)
+        endings = sum(bool(tick.outcomes) for tick in first(200, environment)[:-1])
+    at_start, *drawn = (each["value"] for each in standin.heard(LOG) if "parameter" in each)
+    assert at_start == 9.5
+    assert len({value for value in drawn if 5 <= value <= 6}) == 2 + endings > 2
 
 
 @pytest.mark.parametrize("package", ["2.0.1", "3.0.0"])

@@ -297,7 +297,7 @@ def _named(copy: _Copy, method: str) -> str:
 
 
 def _outcome(copy: _Copy, ending: _Ending) -> Outcome:
-    success = ending.info.get("is_success")
+    success = ending.info.get("is_success", ending.info.get("success"))
     succeeded = None if success is None else bool(np.all(success))
     metrics = episode_metrics(ending.info)
     return Outcome(copy.episode, ending.terminated, copy.total_reward, copy.length, succeeded, metrics)

@@ -59,7 +59,7 @@ def find(full_id: str, folders: Sequence[str] = ()) -> Any:
         )
     own = [each.id for each in gymnasium.registry.values() if _package(entry_module(each)) == _package(module.__name__)]
     own += [key for key, value in vars(module).items() if isinstance(value, type) and issubclass(value, gymnasium.Env)]
-    advice = shorten(suggest(name, own), 400) if own else f"{source} neither defines nor registers it"
+    advice = shorten(suggest(name, own), 400) if own else f"{source} does not define or register it; does a submodule?"
     raise InputError(f"unknown environment id {shorten(name)!r}; {advice}")
 
 
