@@ -24,6 +24,10 @@ class Curriculum:
         self._latest: defaultdict[int, deque[tuple[float, bool | None]]] = defaultdict(self._new_window)
         self._has_warned = False
         state.lesson = min(state.lesson, config.last_lesson)  # a resume may have shortened the curriculum
+        if not config.curriculum:
+            state.lesson_started = None
+        elif state.lesson_started is None:
+            state.lesson_started = state.env_steps
         if config.curriculum:
             metrics.event(f"training in {self.title}")
 
@@ -72,7 +76,7 @@ class Curriculum:
 
     def _reason_to_end(self) -> str | None:
         until = self._until
-        steps = self._state.env_steps - self._state.lesson_started
+        steps = self._state.env_steps - (self._state.lesson_started or 0)
         if until.steps and steps >= until.steps:
             return f"after {steps:,} steps in the last"
         for window in self._latest.values():

@@ -14,7 +14,7 @@ from common.runs.summary import Outcome, Summary
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster import placement
 from evolver.cluster.orders import Mode, OrderWriter
-from evolver.cluster.registry import LEASE_SECONDS, Registry
+from evolver.cluster.registry import Registry
 from evolver.curriculum import Curriculum
 from evolver.phases import Phase, RunPhases
 from evolver.population.deadline import FinalDeadline
@@ -89,7 +89,7 @@ class Run:
         """Admits a process, or recognises one that has registered before."""
         known = request.incarnation in self.state.processes
         if not known and request.role == pb.ROLE_ACTOR and self.config.env.abilities.admits_one_actor:
-            self._refuse_a_second_actor()
+            self._hold_off_a_second_actor()
         process = self.registry.register(request, now)
         if not known:
             self.metrics.event(f"joined from {process.host}", process.id)
@@ -207,13 +207,12 @@ class Run:
             error=self.phases.failure,
         ).write()
 
-    def _refuse_a_second_actor(self) -> None:
+    def _hold_off_a_second_actor(self) -> None:
+        """It tries again, and is admitted once the first has left or its lease has ended."""
         if holders := self.state.live("actor"):
-            raise RefusalError(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                f"the run has env.one_instance, and {holders[0].id} holds it; if that has died, its lease ends within "
-                f"{LEASE_SECONDS:g} s",
-            )
+            reason = f"the run has env.one_instance, and {holders[0].id} holds it"
+            self.metrics.note(f"another actor is waiting, since {reason}")
+            raise RefusalError(grpc.StatusCode.ALREADY_EXISTS, reason)
 
     def _as_initial_weights_read(self, spec: EnvSpec) -> EnvSpec:
         """A run that starts from a checkpoint must read observations as that did, unless the user has said how."""
@@ -221,7 +220,7 @@ class Run:
             initial = Checkpoint.read(path, with_state=False).description
             choices = [getattr(config.env, "observations", None) for config in (initial.config, self.config)]
             if initial.spec.observation.fits(spec.observation) and choices[1] in (choices[0], {}):
-                return EnvSpec(**dict(spec) | {"observation": initial.spec.observation})
+                return EnvSpec.model_validate(spec.model_dump() | {"observation": initial.spec.observation})
         return spec
 
     def _is_collecting(self) -> bool:

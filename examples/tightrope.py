@@ -11,7 +11,7 @@ Observation = NDArray[np.float32]
 DIRECTIONS = 4
 
 
-class Tightrope(gymnasium.Env[Observation, int]):
+class Tightrope(gymnasium.Env[Observation, np.int64]):
     """At each step a gust comes from one of four directions, and the walker must lean into it or fall.
 
     The only reward is 1 at the far end. On a rope of 20 steps, random actions get there once in 10^12 tries.
@@ -32,7 +32,7 @@ class Tightrope(gymnasium.Env[Observation, int]):
         self._walked = 0
         return self._gust(), {}
 
-    def step(self, action: int) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Takes one step if the walker leans the right way."""
         fell = bool(action != self._direction)
         if not fell:

@@ -131,6 +131,24 @@ class Ledger(Side):
         return table
 
 
+class Gauges(Side):
+    """It starts with whole numbers, as a grid of codes would."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (4, 3))
+
+    def __init__(self, whole_steps=1):
+        self.whole_steps = whole_steps
+
+    def observe(self):
+        self.whole_steps -= self.t > 0
+        return np.full((4, 3), 1 if self.whole_steps > 0 else self.light, np.float32)
+
+
+class Reversed(gymnasium.ActionWrapper):
+    def action(self, action):
+        return 3 - action
+
+
 class Labelled(Side):
     observation_space = spaces.Dict(light=Side.observation_space, goal=spaces.Text(20), noise=spaces.Box(0, 1, (3,)))
 
@@ -139,7 +157,7 @@ class Labelled(Side):
 
 
 class Doors(Side):
-    """Two of four doors are open, and only the mask says which. A shut one ends the process."""
+    """Two of four doors are open, and only the mask says which."""
 
     action_space = spaces.Discrete(4)
 
@@ -148,7 +166,9 @@ class Doors(Side):
         self.open = np.arange(4) // 2 == self.np_random.integers(2)
 
     def pay(self, action):
-        return super().pay(action % 2) if self.open[action] else os._exit(9)
+        if not self.open[action]:
+            raise ValueError("that door is shut")
+        return super().pay(action % 2)
 
 
 class DoorsInInfo(Doors):

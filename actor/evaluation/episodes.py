@@ -33,7 +33,7 @@ class Evaluation:
         self.statistics = Statistics()
         self.steps = 0
         self.lost = 0
-        """Episodes that the environment's failures cost. Others are played in their place."""
+        """Episodes that would have counted, had the environment not failed. Others are played in their place."""
         self._task = config.evaluation_task(lesson)
         self._environment = environment
         self._policy = policy
@@ -41,6 +41,7 @@ class Evaluation:
         self._seed = seed
         self._in_waves = not config.env.abilities.starts_on_demand
         self._agents = Agents.of(config, environment.spec, np.random.default_rng([seed, 1]), sample)
+        self._all_lost = 0
         self._most_under_way = 0
         self._tick: Tick
         self._begin_wave()
@@ -53,7 +54,7 @@ class Evaluation:
     @property
     def is_hopeless(self) -> bool:
         """Says whether so many episodes were lost to failures that it should be given up."""
-        return self.lost > 10 + 3 * max(self._wanted, self._most_under_way)
+        return self._all_lost > 10 + 3 * max(self._wanted, self._most_under_way)
 
     def advance(self) -> Tick:
         """Acts for the agents that are waiting, steps the environment once and returns its tick."""
@@ -72,11 +73,13 @@ class Evaluation:
             counted = [outcome for outcome in tick.outcomes if outcome.episode in self._counting]
             self.outcomes += counted
             self.statistics.add(tick._replace(outcomes=counted).all_statistics())
+        if tick.problems:  # without one, the lost are agents that have left a Unity scene
+            self.lost += len(self._counting.intersection(tick.lost))
         over = [*tick.lost, *(outcome.episode for outcome in tick.outcomes)]
         self._counting.difference_update(over)
         self._under_way.difference_update(over)
         self._agents.forget(over)
-        self.lost += len(tick.lost)
+        self._all_lost += len(tick.lost)
         self._vacancies += len(over)
         if self._in_waves and over and not (self._counting or self.done):
             self._begin_wave()

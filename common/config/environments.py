@@ -59,7 +59,7 @@ class Abilities:
     one_instance: bool = False
     """Whether there is only one. It then serves one actor, and is never opened just to check it."""
     admits_one_actor: bool = False
-    """Whether the evolver must turn away a second actor, which would open the same robot or simulator again."""
+    """Whether the evolver must hold off a second actor, which would open the same robot or simulator again."""
     starts_on_demand: bool = True
     """Whether it can start just the episodes that it is asked for. If not, its agents start again by themselves."""
     whole_episodes: bool = False

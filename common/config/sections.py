@@ -163,7 +163,7 @@ class EvaluationConfig(Section):
         """A name without `env/` is a metric too, unless it looks like a misspelling of the other two."""
         if name.lower() in _BUILT_IN_SCORES:
             return name.lower()
-        if near := difflib.get_close_matches(name.lower(), _BUILT_IN_SCORES, n=1, cutoff=0.7):
+        if "/" not in name and (near := difflib.get_close_matches(name.lower(), _BUILT_IN_SCORES, n=1, cutoff=0.7)):
             raise ValueError(f"must be return, success or env/NAME; did you mean {near[0]!r}?")
         return "env/" + name.removeprefix("eval/").removeprefix("env/")
 

@@ -63,7 +63,7 @@ def flat_mask(spec: EnvSpec, mask: Any) -> Array:
     if len(flat) != sum(spec.branches):
         raise MisfitError(
             f"the action mask has {len(flat)} entries, but the discrete branches {list(spec.branches)} "
-            f"need {sum(spec.branches)}"
+            f"need {sum(spec.branches)}; if it is no mask of actions, set env.mask: none"
         )
     legal = flat != 0
     if flat.dtype != bool and (odd := flat != legal).any():

@@ -139,7 +139,10 @@ class EnvSpec(BaseModel):
             )
         self._check_representation(config)
         if self.masked and config.env.abilities.action_repeat > 1:
-            raise InputError("env.action_repeat cannot be used with action masks: a repeat may be an illegal action")
+            raise InputError(
+                "env.action_repeat cannot be used with action masks: a repeat may be an illegal action; to ignore the "
+                "masks, set env.mask: none"
+            )
 
     def _check_representation(self, config: Config) -> None:
         hidden = config.prediction.hidden_parts

@@ -170,7 +170,9 @@ class EvolverClient:
                     ) from None
                 if not logged_outage and not self._leaving.is_set():
                     hint = ""
-                    if self._welcome is None:
+                    if error.code() == grpc.StatusCode.ALREADY_EXISTS:
+                        hint = f": {error.details()}"
+                    elif self._welcome is None:
                         hint = _tls_hint(error) or advice_on_port(self._address)
                     log.info("waiting for the evolver at %s%s", self._address, hint)
                 logged_outage = True

@@ -166,7 +166,7 @@ def _lesson(run: Run) -> LessonStatus | None:
         return None
     current = run.state.lesson
     return LessonStatus(
-        number=current + 1, lessons=len(lessons), name=lessons[current].name, started=run.state.lesson_started
+        number=current + 1, lessons=len(lessons), name=lessons[current].name, started=run.state.lesson_started or 0
     )
 
 

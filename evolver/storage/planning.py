@@ -14,6 +14,7 @@ import filelock
 from common.config import Config
 from common.config.consistency import config_warnings
 from common.config.derived import derivable_values
+from common.config.environments import GymnasiumConfig
 from common.config.loading import resolve
 from common.config.sources import ConfigSource, override_layer, read_source
 from common.data.spec import EnvSpec
@@ -50,8 +51,8 @@ class Plan:
                 known = Checkpoint.read(path, with_state=False).description.spec
             except InputError:
                 return  # the evolver reports a damaged checkpoint, passes over it, and checks the spec itself
-            if self.initial_weights:  # weights do not depend on these
-                known = known.model_copy(update={"masked": spec.masked, "unnormalized": spec.unnormalized})
+            if self.initial_weights:  # weights do not depend on masks
+                known = known.model_copy(update={"masked": spec.masked})
             known.require_same(spec, f"{path} is for another environment")
 
     def write(self) -> None:
@@ -120,7 +121,12 @@ def plan_run(
         advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"
         raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
     resolved = Resolved(config, given_values(given, config), set(given_values(layers, config)))
-    return Plan(directory, resolved, read_user_files(config), find_initial_weights(config))
+    initial_weights = find_initial_weights(config)
+    if initial_weights and isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in resolved.chosen:
+        # The weights expect observations as their own run's wrappers gave them.
+        trained_on = Checkpoint.read(initial_weights, with_state=False).description.config.env
+        config.env.keep_normalizers = getattr(trained_on, "keep_normalizers", False)
+    return Plan(directory, resolved, read_user_files(config), initial_weights)
 
 
 def read_user_files(config: Config) -> dict[Part, UserFiles]:

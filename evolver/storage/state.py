@@ -168,8 +168,8 @@ class RunState(BaseModel):
     """A hash of the user's code for the environment, if the evolver can read it."""
     lesson: int = 0
     """The current lesson of the curriculum, counted from 0."""
-    lesson_started: int = 0
-    """The environment steps at which it began."""
+    lesson_started: int | None = None
+    """The environment steps at which it began, or None without a curriculum."""
     seconds: float = 0
     paused: bool = False
     finished: bool = False

@@ -30,7 +30,7 @@ def test_check_prints_only_json_though_the_environment_prints():
         (["train", "pendulum", "--set", "network.file=absent.py"], "network.file: cannot read"),
         (["train", "pendulum", "--resume", "--run-dir", "wrong"], "wrong: it is not a run directory"),
         (["train", "--resume"], "give the run to resume as --run-dir"),
-        (["train", "corridor.py"], "as in corridor:MyEnv-v0"),
+        (["train", "corridor.py"], "as in corridor.py:MyEnv"),
         (["eval", "wrong"], "wrong is not a run directory"),
         (["probe", "pendulum", "--gif", "out"], "has none"),
     ],

@@ -9,6 +9,8 @@ from harness import covey, refusal, sets, wait_for
 from offline import SMALL
 from PIL import Image
 
+from common.runs.summary import show_return
+
 SETTINGS = SMALL | {"stop.env_steps": 1500, "evaluation.every_steps": 300}
 COMMAND = ["score", "toys:Reach-v0", "--seeds", 2, "--first-seed", 4, "--episodes", 30, *sets(SETTINGS)]
 
@@ -30,7 +32,7 @@ def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes
     assert results["mean_return"] == pytest.approx(
         sum(each["final"]["mean"] for each in results["seeds"]) / 2, abs=0.01
     )
-    assert f"Mean return {results['mean_return']:.2f}, over 30 new episodes" in output
+    assert f"Mean return {show_return(results['mean_return'])}, over 30 new episodes" in output
 
     last = results["seeds"][1]
     replayed = covey(

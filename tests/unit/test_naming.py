@@ -118,6 +118,13 @@ def test_wrappers_of_actions_work(wrappers, low, high):
     assert not any(tick.problems for tick in random_ticks("Reach", 5, env__id="Pendulum-v1", env__wrappers=wrappers))
 
 
+def test_max_steps_replaces_a_factorys_own_limit():
+    Path("shop.py").write_text(
+        "import gymnasium\ndef make(): return gymnasium.make('Pendulum-v1', max_episode_steps=3)"
+    )
+    assert random_ticks("shop:make", 5, copies=1, env__max_steps=5)[-1].outcomes[0].length == 5
+
+
 def test_objects_get_names_and_reach_a_process_of_their_own():
     class Local(quirks.Side):
         action_space = gymnasium.spaces.Discrete(5)

@@ -25,7 +25,11 @@ from learner.networks.inputs import Inputs
 from learner.networks.rewards import RewardScaler
 
 RANDOM = np.random.default_rng(0)
-FIELDS = np.array([0.01, 500, 50_000])
+FIELDS = np.array([1, 500, 50_000])
+
+
+def up_to(highest):
+    return lambda shape: RANDOM.integers(highest + 1, size=shape)
 
 
 def trained(toy, updates=150, **overrides):
@@ -42,21 +46,21 @@ def exported(offline, **inputs):
 @pytest.mark.parametrize(
     ("box", "held", "expected"),
     [
-        (spaces.Box(0, 255, (64, 48, 3), np.uint8), lambda shape: RANDOM.integers(256, size=shape), "64 x 48 with 3 channels, from 0"),
+        (spaces.Box(0, 255, (64, 48, 3), np.uint8), up_to(255), "64 x 48 with 3 channels, from 0"),
         (spaces.Box(0, 255, (3, 84, 84), np.uint8), np.zeros, "84 x 84 with 3 channels, each scaled"),
         (spaces.Box(0, 255, (20, 20, 3)), RANDOM.random, "20 x 20 with 3 channels, each scaled"),
         (spaces.Box(-np.inf, np.inf, (64, 64, 1)), RANDOM.random, "64 x 64 with 1 channel, each scaled"),
-        (spaces.Box(0, 255, (7, 7, 3), np.uint8), lambda shape: RANDOM.integers(11, size=shape), "codes.* 7 x 7 with 3"),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), up_to(10), "codes.* 7 x 7 with 3"),
         (spaces.Box(-1, 1, (6, 7), np.int8), np.zeros, "codes.* 6 x 7 with 1"),
-        (spaces.Box(0, 9, (10, 10)), lambda shape: RANDOM.integers(4, size=shape), "codes.* 10 x 10 with 1"),
+        (spaces.Box(0, 9, (10, 10)), up_to(3), "codes.* 10 x 10 with 1"),
         (spaces.Box(0, 1, (8, 8, 111), bool), np.zeros, "image of 8 x 8 with 111 channels"),
-        (spaces.Box(0, 1, (17, 6, 7)), lambda shape: RANDOM.integers(2, size=shape), "image of 6 x 7 with 17 channels"),
-        (spaces.Box(0, np.ones((5, 6, 3)) * FIELDS, dtype=float), lambda shape: RANDOM.random(shape) * FIELDS, "a vector"),
+        (spaces.Box(0, 1, (17, 6, 7)), up_to(1), "image of 6 x 7 with 17 channels"),
+        (spaces.Box(0, np.ones((5, 6, 3)) * FIELDS, dtype=float), up_to(FIELDS), "a vector"),
         (spaces.Box(-np.inf, np.inf, (8, 30, 5)), RANDOM.random, "a vector"),
         (spaces.Box(0, 1, (5, 5)), np.zeros, "a vector"),
         (spaces.Box(0, 255, (128,), np.uint8), np.zeros, "a vector"),
     ],
-)  # fmt: skip
+)
 def test_a_box_is_read_by_what_it_holds(box, held, expected):
     space = read_box("observation", box, held((4, *box.shape)), None)
     (reading,) = EnvSpec(observation=space, action=describe(box, spaces.Discrete(2)).action).readings()
@@ -80,6 +84,12 @@ def test_each_kind_of_grid_is_learned_and_exported(toy, kwargs):
     env = getattr(quirks, toy)(**kwargs)
     observations, sides = zip(*((env.reset(seed=seed)[0], env.side) for seed in range(20)), strict=True)
     assert (exported(offline, observation=np.array(observations)) == sides).mean() >= 0.9
+
+
+def test_floats_that_only_start_whole_are_no_codes_or_else_the_user_is_told():
+    assert "a vector" in spec_of("quirks:Gauges").readings()[0]
+    ticks = random_ticks("quirks:Gauges", 100, copies=1, env__kwargs={"whole_steps": 70})
+    assert ["read as codes, but holds fractions" in each for tick in ticks for each in tick.doubts] == [True]
 
 
 def test_codes_that_were_not_seen_at_first_stay_apart():
@@ -133,11 +143,17 @@ def test_an_integer_box_of_actions_is_discrete():
     ],
 )
 def test_a_mask_is_obeyed_wherever_it_is(toy, wrapper, source):
-    """A shut door would end this process."""
     assert spec_of(f"quirks:{toy}", env__wrappers=wrapper).mask_from == source
     ticks = random_ticks(f"quirks:{toy}", 25, env__wrappers=wrapper)
+    assert not any(tick.problems for tick in ticks)
     assert {mask.sum() for tick in ticks for mask in tick.deciding.observed["mask"]} == {2}
     assert not spec_of(f"quirks:{toy}", env__wrappers=wrapper, env__mask="none").masked
+
+
+def test_a_mask_of_other_actions_than_the_policys_is_not_used_in_silence():
+    (tick,) = random_ticks("quirks:DoorsByMethod", 0, env__wrappers="quirks:Reversed")
+    assert "mask" not in tick.deciding.observed
+    assert "Reversed changes the actions" in tick.doubts[0]
 
 
 def test_a_policy_and_its_export_take_the_mask_from_the_observation():

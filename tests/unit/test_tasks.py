@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from offline import Offline, random_ticks, toy_config
+from offline import Offline, random_ticks, spec_of, toy_config
 from stage import Stage
 
 from actor.collection.statistics import Statistics
@@ -15,6 +15,7 @@ from common.rpc.server import RefusalError
 from common.v1 import evolver_pb2 as pb
 from covey import playback
 from evolver.reporting import status
+from evolver.storage.planning import plan_run
 
 LESSONS = [
     {"env": {"kwargs": {"level": 1}}, "until": {"return": 5, "episodes": 3}},
@@ -161,6 +162,30 @@ def test_lessons_advance_by_return_success_and_steps_for_all_actors_and_survive_
     assert lessons_after(2, []) == {3}
 
 
+def test_a_curriculum_that_a_resume_adds_counts_its_steps_from_then():
+    stage = Stage({})
+    for _ in range(2):
+        stage.train()
+    stage.resume({"curriculum": LESSONS[2:]})
+    assert stage.run.state.lesson == 0
+
+
+def test_a_run_that_starts_from_weights_keeps_their_normalising_wrappers():
+    wrapped = {"env__wrappers": "NormalizeObservation", "env__keep_normalizers": True}
+    Path("old.safetensors").write_bytes(Offline("quirks:Pressure", **wrapped).member.checkpoint().to_bytes())
+    settings = {"env.wrappers": "NormalizeObservation", "checkpoint.start_from": "old.safetensors"}
+    assert plan_run("quirks:Pressure", settings, None).config.env.keep_normalizers
+    plan = plan_run("quirks:Pressure", settings | {"env.keep_normalizers": False}, None)
+    with pytest.raises(InputError, match="unnormalized"):
+        plan.check_spec(spec_of("quirks:Pressure", env__wrappers="NormalizeObservation"))
+
+
+@pytest.mark.parametrize(("value", "success"), [("True", True), ("0.0", False), ("0.4", None), ("'no'", None)])
+def test_success_counts_only_if_it_is_a_yes_or_a_no(value, success):
+    kwargs = {"what": "info", "value": f"{{'success': {value}}}", "at": 10}
+    assert random_ticks("quirks:Gives", 10, env__kwargs=kwargs)[-1].outcomes[0].success is success
+
+
 @pytest.mark.parametrize(("which", "played", "outcome"), [("last", 3, "solved"), ("current", 0, None)])
 def test_only_the_last_lesson_can_solve_a_run(which, played, outcome):
     stage = Stage(OFTEN | {"curriculum": LESSONS, "evaluation.lesson": which, "stop.return": 10})
@@ -244,6 +269,9 @@ def test_one_instance_admits_one_actor_and_may_never_evaluate():
     stage = Stage(OFTEN | {"env.one_instance": True, "evaluation.episodes": 0, "stop.env_steps": 200})
     with pytest.raises(RefusalError, match="actor-0 holds it"):
         stage.join("actor")
+    stage.beating.remove("actor-0")
+    stage.wait(7)
+    stage.join("actor")
     for _ in range(2):
         stage.train()
     assert (stage.run.outcome, stage.run.state.last_job) == ("finished", 0)

@@ -17,7 +17,7 @@ def checked_reward(reward: Any) -> float:
     array = np.asarray(reward, object if isinstance(reward, list | tuple) and len(reward) != 1 else None)
     if array.size != 1:
         raise MisfitError(
-            f"the reward has {array.size} values, {_brief(reward)}, but must be one number; combine them in env.wrappers"
+            f"the reward has {array.size} values, {_brief(reward)}, but must be one; combine them in env.wrappers"
         )
     if array.dtype.kind not in "biuf" and not hasattr(array.item(), "__float__"):
         raise MisfitError(f"the reward is {_brief(reward)}, but must be a number")

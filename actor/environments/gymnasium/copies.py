@@ -79,7 +79,11 @@ class GymnasiumCopies:
         self._is_plain = list(self._columns) == ["observation"] and bool(self.spec.observation.shape)
         dtype = np.dtype(self.spec.observation.dtype)
         self._plain_dtypes = (dtype, np.dtype(np.float64), np.dtype(np.float32)) if dtype.kind == "f" else (dtype,)
-        self._awaits_masks = bool(self.spec.branches) and not self.spec.masked and config.mask in ("auto", "info")
+        self._awaits_masks = bool(self.spec.branches) and not self.spec.masked
+        self._mask_choice = config.mask
+        self._float_codes = [
+            name for name, (_, space) in self.spec.observations.items() if space.codes and "float" in space.dtype
+        ]
         self._numbers = itertools.count()
         self._proven = False
         self._copies = [_Copy(self._instances.first)]
@@ -136,7 +140,7 @@ class GymnasiumCopies:
                     self._write(copy, observed, row, observation, info, terminated, truncated)
                 if terminated or truncated:
                     endings[row] = _Ending(bool(terminated), dict(info))
-                elif self._awaits_masks and not copy.length and masks.in_info(info) is not None:
+                elif self._awaits_masks and not copy.length and masks.find_in_info(info, self._mask_choice):
                     raise MisfitError('it gives info["action_mask"] but reset() does not; it must give one too')
             except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
                 dog.leave_call()
@@ -205,6 +209,9 @@ class GymnasiumCopies:
         going_on = [row for row in range(len(self._playing)) if row not in endings]
         self._playing = [self._playing[row] for row in going_on]
         final = rows.select(np.array(ended)) if ended else None
+        for name in [name for name in self._float_codes if final and (final.observed[name] % 1).any()]:
+            self._float_codes.remove(name)
+            doubts.append(f"{name} is read as codes, but holds fractions; set env.observations to read it as a vector")
         return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems, doubts=doubts)
 
     def _start_idle(self, tick: Tick) -> Tick:
@@ -240,8 +247,7 @@ class GymnasiumCopies:
             copy.instance = copy.instance or self._instances.make(config)
             env = copy.instance.env
             if copy.seed is not None:
-                env.unwrapped.action_space.seed(copy.seed)  # an environment may sample it, as for an opponent
-                env.unwrapped.observation_space.seed(copy.seed)
+                _seed_spaces(env.unwrapped, copy.seed)
             observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=config.reset_options))
         copy.seed = None
         row = Rows.blank(self.spec, 1)
@@ -292,12 +298,21 @@ def _builds_the_same(one: GymnasiumConfig, other: GymnasiumConfig) -> bool:
     return one is other or all(getattr(one, key) == getattr(other, key) for key in _KEYS_THAT_BUILD)
 
 
+def _seed_spaces(env: Any, seed: int) -> None:
+    """An environment may sample its own spaces, as for an opponent's move."""
+    for name in ("action_space", "observation_space"):
+        if space := getattr(env, name, None):
+            space.seed(seed)
+
+
 def _named(copy: _Copy, method: str) -> str:
     return f"{name_method(copy.instance.env, method)}: " if copy.instance else ""
 
 
 def _outcome(copy: _Copy, ending: _Ending) -> Outcome:
-    success = ending.info.get("is_success", ending.info.get("success"))
-    succeeded = None if success is None else bool(np.all(success))
+    success = ending.info.get("is_success")
     metrics = episode_metrics(ending.info)
+    if success is None and metrics.get("success") in (0, 1):
+        success = metrics["success"]
+    succeeded = None if success is None else bool(np.all(success))
     return Outcome(copy.episode, ending.terminated, copy.total_reward, copy.length, succeeded, metrics)

@@ -37,13 +37,14 @@ def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode
 def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
     found = lookup.find(config.id, config.import_path)
     kwargs: dict[str, Any] = config.kwargs | ({"render_mode": render_mode} if render_mode else {})
-    if not isinstance(found, Registration):
+    is_registered = isinstance(found, Registration)
+    if not is_registered:
         found = Registration("Own-v0", _entry_point(found), kwargs=kwargs)
         kwargs = {}
     # Covey checks every step itself, and the checker's warnings would repeat for each copy.
     kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps} | kwargs
     try:
-        return gymnasium.make(found, **kwargs)
+        env = gymnasium.make(found, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
         advice = f"run: pip install 'covey[{extra}]'" if extra else describe_error(error)
@@ -53,6 +54,11 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
         cause = error.__cause__ if is_reworded and error.__cause__ else error
         given = f" with {shorten(str(config.kwargs))}" if config.kwargs else ""
         raise InputError(f"cannot make {config.id}{given}: {describe_error(cause)}") from error
+    if config.max_steps and not is_registered:
+        for layer in layers(env):
+            if isinstance(layer, gymnasium.wrappers.TimeLimit):  # a factory's own limit would otherwise come first
+                layer._max_episode_steps = config.max_steps
+    return env
 
 
 def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,11 +1,13 @@
 """Makes instances of one Gymnasium environment, each ready to be stepped, and works out their spec from the first."""
 
+import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
 from actor.environments.gymnasium import checks, factory, masks, spaces
 from actor.environments.gymnasium.metrics import AggregateMetrics, MissingNames
@@ -13,14 +15,19 @@ from actor.environments.gymnasium.normalizers import SwitchedOff, switch_off_nor
 from actor.environments.gymnasium.process_state import without_arguments
 from actor.environments.gymnasium.wrappers import Env, RepeatAction, layers, name_method
 from common.config.environments import GymnasiumConfig
-from common.data.layout import observed_columns
-from common.data.observing import MisfitError, write_row
+from common.data.codec import Array, Columns
+from common.data.observing import MisfitError, flat_mask
+from common.data.spaces import ActionTranslator
 from common.data.spec import EnvSpec
 from common.errors import InputError
+from common.policy.noise import Noise, random_actions
 from common.process.user_modules import describe_error
 
-_MOST_SAMPLES = 8
+_SAMPLED_STEPS = 48
+_STEPS_BETWEEN_RESETS = 16
 _SAMPLING_SECONDS = 1.0
+
+log = logging.getLogger(__name__)
 
 
 class Instance(NamedTuple):
@@ -37,7 +44,7 @@ class Instances:
     def __init__(self, config: GymnasiumConfig, fallback_limit: int | None, render_mode: str | None) -> None:
         self._fallback_limit = fallback_limit
         self._render_mode = render_mode
-        self._masks_in_info = False
+        self._masks_in_info: masks.Masks | None = None
         self.missing_metrics = MissingNames(config.metrics)
         self.first, switched_off = self._build(config)
         self._action_space = self.first.env.action_space
@@ -60,7 +67,7 @@ class Instances:
                 f"with the kwargs {config.kwargs} the action space is {instance.env.action_space}, but it must stay "
                 f"{self._action_space}"
             )
-        return instance._replace(masks=masks.INFO) if self._masks_in_info else instance
+        return instance._replace(masks=self._masks_in_info or instance.masks)
 
     def _build(self, config: GymnasiumConfig) -> tuple[Instance, SwitchedOff]:
         env = factory.make(config, self._fallback_limit, self._render_mode)
@@ -69,7 +76,7 @@ class Instances:
             switched_off = SwitchedOff(False, [], []) if config.keep_normalizers else switch_off_normalizers(env)
             _restore_action_bounds(env)
             choices = spaces.count_choices(env.action_space)
-            found = masks.find_masks(env, config.mask, choices) if choices else None
+            found = masks.find_masks(env, config.mask, choices, switched_off.doubts) if choices else None
         except BaseException:
             env.close()
             raise
@@ -85,25 +92,46 @@ class Instances:
         with self._naming_reset():
             observation, info = self._reset(seed=0)
             samples = [declared.sample(observation)]
-            # A grid's reading depends on what it holds. A robot is not reset again for that.
-            deadline = time.monotonic() + _SAMPLING_SECONDS
-            wanted = _MOST_SAMPLES if declared.needs_samples and not config.abilities.whole_episodes else 1
-            while len(samples) < wanted and time.monotonic() < deadline:
-                observation, info = self._reset(seed=len(samples))
-                samples.append(declared.sample(observation))
         spec = declared.describe(samples)
         self.notes += declared.notes(observation)
-        self._masks_in_info = (
-            bool(spec.branches) and config.mask in ("auto", "info") and masks.in_info(info) is not None
-        )
-        if self._masks_in_info:
-            self.first = self.first._replace(masks=masks.INFO)
-        if self.first.masks:
-            spec = spec.model_copy(update={"masked": True, "mask_from": self.first.masks.source})
-            with self._naming_reset():
-                row = {name: column.zeros(1) for name, column in observed_columns(spec).items()}
-                write_row(spec, row, 0, observation, self.first.masks.read(observation, info))
-        return spec
+        self._masks_in_info = masks.find_in_info(info, config.mask) if spec.branches else None
+        self.first = self.first._replace(masks=self._masks_in_info or self.first.masks)
+        masking = {"masked": True, "mask_from": self.first.masks.source} if self.first.masks else {}
+        spec = spec.model_copy(update=masking)
+        with self._naming_reset():
+            mask = self._mask(spec, observation, info)
+        # A grid's reading depends on what it holds. A robot is not moved for that.
+        if declared.needs_samples and not config.abilities.whole_episodes:
+            samples += self._sample(declared, spec, mask)
+        return declared.describe(samples).model_copy(update=masking)
+
+    def _sample(self, declared: spaces.Declared, spec: EnvSpec, mask: Array | None) -> Iterator[Columns]:
+        """Yields the observations of a few random steps, since a first one is often empty."""
+        info: Mapping[str, Any]
+        translate = ActionTranslator(spec.action)
+        noise = Noise(spec, np.random.default_rng(0))
+        deadline = time.monotonic() + _SAMPLING_SECONDS
+        for step in range(1, _SAMPLED_STEPS + 1):
+            try:
+                (action,) = translate(random_actions(spec, noise.draw(1), mask))
+                observation, _, terminated, truncated, info = self.first.env.step(action)
+                sampled = [declared.sample(observation)]
+                if terminated or truncated or step % _STEPS_BETWEEN_RESETS == 0:
+                    observation, info = self._reset(seed=step)
+                    sampled.append(declared.sample(observation))
+                mask = self._mask(spec, observation, info or {})
+            except (Exception, SystemExit) as error:  # noqa: BLE001 (playing meets it again, and deals with it)
+                log.info("sampling the observations ended early: %s", describe_error(error))
+                return
+            yield from sampled
+            if time.monotonic() > deadline:
+                return
+
+    def _mask(self, spec: EnvSpec, observation: Any, info: Mapping[str, Any]) -> Array | None:
+        """Gives the mask as a batch of one row."""
+        source = self.first.masks
+        mask = source.read(observation, info) if source else None
+        return None if mask is None else flat_mask(spec, mask)[None]
 
     def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         with without_arguments():

@@ -22,19 +22,18 @@ class Masks(NamedTuple):
     read: MaskReader
 
 
-def in_info(info: Mapping[str, Any]) -> Any:
-    """Gives the mask in an info, or None."""
-    mask = info.get("action_mask")
-    return info.get("action_masks") if mask is None else mask
+def find_in_info(info: Mapping[str, Any], choice: str) -> Masks | None:
+    """Finds the mask in an info, if `env.mask` allows that. It takes precedence over what `find_masks` finds."""
+    for key in {"auto": KEYS, "info": KEYS[:1]}.get(choice, ()):
+        if info.get(key) is not None:
+            return Masks("info", lambda _, later: later.get(key))  # noqa: B023 (the loop ends here)
+    return None
 
 
-INFO = Masks("info", lambda _, info: in_info(info))
+def find_masks(env: Env, choice: str, choices: int, doubts: list[str]) -> Masks | None:
+    """Finds the mask in the observation or a method, as `env.mask` asks. Call this before the first reset.
 
-
-def find_masks(env: Env, choice: str, choices: int) -> Masks | None:
-    """Finds the source that `env.mask` names. With `auto`, the caller must also look in the first reset's info.
-
-    `choices` is the number of entries in a mask. Call this before the first reset.
+    `choices` is the number of entries in a mask. What the user should look into is added to `doubts`.
     """
     if choice in ("none", "info"):
         return None
@@ -43,9 +42,16 @@ def find_masks(env: Env, choice: str, choices: int) -> Masks | None:
         for name in names:
             if masks := _in_observation(env, tuple(name.split("/")), choices):
                 return masks
-    if choice in ("auto", "action_masks") and env.has_wrapper_attr("action_masks"):
-        owner = next(layer for layer in layers(env) if "action_masks" in dir(layer))
-        return Masks("action_masks", lambda *_: _called(owner.action_masks))
+    stack = layers(env)
+    depth = next((depth for depth, layer in enumerate(stack) if hasattr(layer, "action_masks")), None)
+    if depth is not None and choice in ("auto", "action_masks"):
+        changers = [layer for layer in stack[:depth] if isinstance(layer, gymnasium.ActionWrapper)]
+        if choice == "action_masks" or not changers:
+            return Masks("action_masks", lambda *_: _called(stack[depth].action_masks))
+        doubts.append(
+            f"action_masks() is not used, since {type(changers[0]).__name__} changes the actions that it speaks of; "
+            "give that wrapper the method too, or set env.mask to action_masks or none"
+        )
     if choice == "auto":
         return None
     parts = [str(key) for key in getattr(env.observation_space, "spaces", ()) if isinstance(key, str)]

@@ -15,6 +15,10 @@ from gymnasium import wrappers
 from actor.environments.gymnasium.wrappers import Env, layers
 
 _SPREADS = ("var", "std", "m2")
+_INSTEAD = {
+    "observation": "the policy standardises observations itself",
+    "reward": "it would change the scores; env.normalize_rewards scales rewards in the learner alone",
+}
 
 
 class SwitchedOff(NamedTuple):
@@ -38,8 +42,7 @@ def switch_off_normalizers(env: Env) -> SwitchedOff:
         if kind and _is_normalizer(layer, kind):
             _pass_through(layer, kind)
             off[kind] = name
-            doer = "the policy standardises observations" if kind == "observation" else "the learner scales rewards"
-            notes.append(f"{name} is switched off, since {doer} itself (env.keep_normalizers)")
+            notes.append(f"{name} is switched off (env.keep_normalizers), since {_INSTEAD[kind]}")
         elif kind in off and _is_clip(layer, kind):
             _pass_through(layer, kind)
             notes.append(f"the clip after {off[kind]} is switched off with it")

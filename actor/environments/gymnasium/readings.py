@@ -21,6 +21,7 @@ _MOST_CODE_CHANNELS = 16
 _LARGEST_CODE_GRID = 64 * 64 - 1
 _PICTURE_CHANNELS = 4
 _LARGEST_PIXEL = 65_535
+_ENOUGH_SAMPLES = 4  # to say that floats are whole numbers
 
 
 def read_box(name: str, box: Any, samples: Array, choice: Reading | None) -> Space:
@@ -61,13 +62,13 @@ def _guess(grid: Space, box: Any, samples: Array) -> Reading:
     channels, *sides = grid.grid
     side = min(sides)
     is_integer = box.dtype.kind != "f"
-    is_whole = is_integer or (_are_whole(samples) and samples.any())
+    is_whole = is_integer or (len(samples) >= _ENOUGH_SAMPLES and _are_whole(samples) and samples.any())
     if is_whole and side >= _SMALLEST_GRID and _may_be_codes(grid, box, samples):
         return "codes"
     if grid.layout == "grey":
         is_plane = is_whole and box.high.max() <= 255 and side > 2 * _SMALLEST_IMAGE
         return "image" if is_plane or (side >= _LARGE_IMAGE and _has_picture_bounds(box)) else "vector"
-    if side < _SMALLEST_IMAGE or (not is_whole and _mixes_scales(grid, samples) and side < _LARGE_IMAGE):
+    if side < _SMALLEST_IMAGE or (side < _LARGE_IMAGE and _mixes_scales(grid, samples)):
         return "vector"
     is_board = is_whole and channels > _PICTURE_CHANNELS and np.abs(samples).max() <= 255
     return "image" if side >= _LARGE_IMAGE or is_board or _has_picture_bounds(box) else "vector"
