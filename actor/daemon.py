@@ -9,7 +9,7 @@ import grpc
 from actor.collection.collector import Collector
 from actor.collection.pace import RealTime, Rollouts, Stream
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
-from actor.collection.statistics import LEFT_OUT, Statistics
+from actor.collection.statistics import Statistics
 from actor.collection.writer import Writer
 from actor.environments import open_environment
 from actor.environments.gymnasium import handover
@@ -199,7 +199,7 @@ class Actor:
             self._evolver.report(problem)
         if left_out := self._statistics.add(tick.all_statistics()):
             if not counters["discarded_statistics"]:
-                self._evolver.report(LEFT_OUT)
+                self._evolver.report(self._statistics.first_left_out)
             counters["discarded_statistics"] += left_out
 
     def _send(self, writer: Writer, chunks: Chunks | None) -> None:

@@ -102,6 +102,11 @@ class OldStep(Side):
         return observation, reward, terminated, info
 
 
+class NoStep(Side):
+    def step(self, action):
+        return super().step(action) if self.t < 5 else None
+
+
 class NoInfo(Side):
     def info(self):
         return None
@@ -181,6 +186,18 @@ class DoorsByMethod(Doors):
         return self.open.tolist()
 
 
+class DoorsByProperty(Doors):
+    action_masks = property(lambda self: self.open)
+
+
+class DoorsAtFirst(Doors):
+    def info(self):
+        return {} if self.t else {"action_mask": self.open}
+
+    def pay(self, action):
+        return 0
+
+
 class DoorsInObservation(Doors):
     observation_space = spaces.Dict(light=Side.observation_space, action_mask=spaces.MultiBinary(4))
 
@@ -220,6 +237,52 @@ class OwnNormalizer(gymnasium.ObservationWrapper):
     def observation(self, observation):
         self.mean = self.mean + self.rate * (observation - self.mean)
         return (observation - self.mean) / self.std
+
+
+class RunningRange(gymnasium.ObservationWrapper):
+    low, high = np.inf, -np.inf
+
+    def observation(self, observation):
+        self.low, self.high = np.minimum(self.low, observation), np.maximum(self.high, observation)
+        return (observation - self.low) / (self.high - self.low + 1e-8)
+
+
+class Smoothed(gymnasium.ObservationWrapper):
+    """It holds a moving mean and a spread, but normalises nothing."""
+
+    mean, std = 0.0, 1.0
+
+    def observation(self, observation):
+        self.mean = 0.1 * self.mean + 0.9 * observation
+        return self.mean
+
+
+class OwnClip(gymnasium.ObservationWrapper):
+    def observation(self, observation):
+        return observation.clip(-5, 5)
+
+
+class Clock(Side):
+    """The light is in the last digits of a timestamp."""
+
+    observation_space = spaces.Box(0, 2e9, (1,), np.float64)
+
+    def observe(self):
+        return np.array([1.7e9 + self.light])
+
+
+class Consumes(Side):
+    """It takes entries out of what it is given."""
+
+    def __init__(self, rules):
+        self.wage = rules.pop("wage")
+
+    def reset(self, *, seed=None, options=None):
+        self.bonus = options.pop("bonus", 0)
+        return super().reset(seed=seed)
+
+    def pay(self, action):
+        return self.wage + self.bonus
 
 
 class Configured(Side):

@@ -7,9 +7,6 @@ from actor.environments.interface import Statistic
 from common.config.environments import MAX_METRIC_NAME, MAX_METRICS
 from common.v1 import evolver_pb2 as pb
 
-LEFT_OUT = (
-    f"some of the environment's metrics are left out: there may be {MAX_METRICS} names, and their values must be finite"
-)
 _LARGEST = 1e90
 
 
@@ -17,6 +14,8 @@ class Statistics:
     """Combines a simulator's statistics by name. The acting thread adds, and the heartbeat's thread takes."""
 
     def __init__(self) -> None:
+        self.first_left_out = ""
+        """Says which value was the first to be left out, and why."""
         self._gathered: dict[str, pb.Statistic] = {}
         self._names: set[str] = set()
         self._lock = threading.Lock()
@@ -31,6 +30,8 @@ class Statistics:
                     name = "".join(each if each.isprintable() else "?" for each in name)
                 if not abs(value) < _LARGEST or (name not in self._names and len(self._names) >= MAX_METRICS):
                     left_out += 1
+                    cause = f"there may be {MAX_METRICS} names" if abs(value) < _LARGEST else f"it was {value}"
+                    self.first_left_out = self.first_left_out or f"the metric env/{name} was left out, since {cause}"
                     continue
                 self._names.add(name)
                 entry = self._gathered.setdefault(name, pb.Statistic(name=name))

@@ -8,6 +8,7 @@ from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import OffPolicyConfig
 from common.config.auxiliaries import AUXILIARIES
 from common.config.schema import Config
+from common.config.tasks import Range
 from common.errors import InputError, suggest
 
 # Few people want this many windows in a minibatch, but it is a usual number of steps.
@@ -28,6 +29,10 @@ def check_consistency(config: Config, origin: str | None = None) -> None:
 def config_warnings(config: Config) -> Iterator[str]:
     """Yields what the user should be told about a config that can nevertheless be trained."""
     yield from _rollout_warnings(config) if config.needs.on_policy else _target_warnings(config)
+    for section in ("kwargs", "reset_options"):
+        for key, value in (getattr(config.env, section, None) or {}).items():
+            if isinstance(value, dict) and len(value) == 1 and value.keys() <= Range.model_fields.keys():
+                yield f"env.{section}.{key} is passed on as it is; a range is drawn only in a lesson or evaluation.env"
     if config.curriculum and config.curriculum[-1].until:
         yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
 

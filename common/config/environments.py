@@ -34,6 +34,10 @@ MAX_METRICS = 128
 MAX_METRIC_NAME = 128
 
 
+def _as_word(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float) else value
+
+
 class WrapperConfig(Section):
     """One entry of `env.wrappers`."""
 
@@ -104,6 +108,10 @@ class GymnasiumConfig(EnvConfig):
         default_factory=list
     )
     """Folders with the modules of `id` and `wrappers`. The config's folder or the current one is added if needed."""
+    version: Annotated[Name | None, BeforeValidator(_as_word), Key(changes_scores=True, after_first_release=True)] = (
+        None
+    )
+    """Any text. Change it when the task changes where Covey cannot see, as in its data, to forget the old best."""
     kwargs: Annotated[dict[str, JsonValue], _VARIES] = Field(default_factory=dict)
     """Keyword arguments for the class or factory."""
     copies: Annotated[Copies, _COPIES] = 8
@@ -175,10 +183,6 @@ def _words_by_path(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tupl
             yield from _words_by_path(value, f"{prefix}{key}/")
         elif value is not None:  # a later layer removes an entry with null
             yield f"{prefix}{key}", value.strip().lower() if isinstance(value, str) else value
-
-
-def _as_word(value: Any) -> Any:
-    return str(value) if isinstance(value, int | float) else value
 
 
 class UnityConfig(EnvConfig):

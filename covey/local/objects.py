@@ -15,6 +15,9 @@ from actor.environments.gymnasium import factory, handover, lookup
 from common.config import Config
 from common.config.environments import GymnasiumConfig
 from common.errors import InputError
+from covey.local.fingerprint import fingerprint
+
+_HASHED = "script-"
 
 
 class Namer:
@@ -86,7 +89,10 @@ class Namer:
 
 
 def pack_for_actors(config: Config) -> bytes | None:
-    """Packs what actors could not import by themselves. Gives None if there is nothing."""
+    """Packs what actors could not import by themselves, or gives None if there is nothing.
+
+    Unless the user has set `env.version`, it becomes a hash of what the script defines.
+    """
     tasks = [*map(config.training_task, range(config.last_lesson + 1)), config.evaluation_task()]
     objects = dict(handover.handed)
     for env in (task.env for task in tasks if isinstance(task.env, GymnasiumConfig)):
@@ -97,4 +103,11 @@ def pack_for_actors(config: Config) -> bytes | None:
     for name, each in objects.items():
         if isinstance(each, Registration) and str(each.entry_point).startswith("__main__:"):
             objects[name] = replace(each, entry_point=lookup.find(str(each.entry_point)))
+    own = {name: each for name, each in sorted(objects.items()) if _is_from_the_script(name, each)}
+    if own and isinstance(config.env, GymnasiumConfig) and (config.env.version or _HASHED).startswith(_HASHED):
+        config.env.version = _HASHED + fingerprint(own)
     return handover.pack(objects) if objects else None
+
+
+def _is_from_the_script(name: str, value: Any) -> bool:
+    return name.startswith("__main__") or (isinstance(value, Registration) and lookup.entry_module(value) == "__main__")

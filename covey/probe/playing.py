@@ -1,19 +1,23 @@
 """Plays an environment with random actions, and keeps a record of what it did."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from actor.collection.statistics import LEFT_OUT, Statistics
+from actor.collection.statistics import Statistics
 from actor.environments.interface import Environment, Outcome, Rows, Tick
 from common.config.tasks import Task
-from common.data.codec import Columns
+from common.data.codec import Array, Columns
 from common.errors import CoveyError, InputError
 from common.policy.noise import Noise, random_actions
 from common.process.user_modules import describe_error
+
+_KEPT_REWARDS = 100_000
+_KEPT_ROWS = 2000
+_LARGEST_KEPT_PART = 1024
 
 
 @dataclass
@@ -27,8 +31,11 @@ class Record:
     statistics: Statistics = field(default_factory=Statistics)
     problems: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
-    lowest_reward: float = np.inf
-    highest_reward: float = -np.inf
+    rewards: deque[float] = field(default_factory=lambda: deque(maxlen=_KEPT_REWARDS))
+    vectors: defaultdict[str, deque[Array]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=_KEPT_ROWS))
+    )
+    """The latest values of each small part of the observation."""
     first_observed: Columns = field(default_factory=dict)
     changed: set[str] = field(default_factory=set)
     """The parts of the observation that were seen to take another value than their first."""
@@ -38,18 +45,19 @@ class Record:
         self.outcomes += tick.outcomes
         self.problems.update([*tick.problems, *tick.doubts])
         self.notes += tick.notes
-        if self.statistics.add(tick.all_statistics()) and LEFT_OUT not in self.notes:
-            self.notes.append(LEFT_OUT)
+        self.statistics.add(tick.all_statistics())
         for rows in (tick.deciding, tick.ended):
             if rows and len(rows.episodes):
                 self._add_observations(rows)
         # The row of an episode that has just begun holds no reward, so only endings are sure to in such a tick.
         rewarded = tick.ended or tick.deciding
-        if not (is_reset or tick.lost) and len(rewarded.reward):
-            self.lowest_reward = min(self.lowest_reward, float(rewarded.reward.min()))
-            self.highest_reward = max(self.highest_reward, float(rewarded.reward.max()))
+        if not (is_reset or tick.lost):
+            self.rewards.extend(rewarded.reward.tolist())
 
     def _add_observations(self, rows: Rows) -> None:
+        for name, column in rows.observed.items():
+            if column[0].size <= _LARGEST_KEPT_PART:
+                self.vectors[name].extend(column.reshape(len(column), -1))
         for name in rows.observed.keys() - self.changed:
             if (rows.observed[name] != self.first_observed.setdefault(name, rows.observed[name][0])).any():
                 self.changed.add(name)

@@ -2,7 +2,6 @@
 
 import re
 import statistics
-from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
@@ -22,9 +21,9 @@ from covey.output.display import printable
 from covey.output.recording import Recording, as_picture
 from covey.probe.independence import check_independence
 from covey.probe.playing import Record, play
+from covey.probe.remarks import remarks
 
 _GIF_FRAMES = 300
-_ENOUGH_STEPS = 100  # to say that something never happens
 
 
 def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, seconds: float = 30) -> dict[str, Any]:
@@ -50,6 +49,7 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, sec
             check_independence(environment, task, record)
     if not record.problems:
         _try_other_tasks(config, spec, record, steps, seconds)
+    metrics = metric_values(record.statistics.take())
     layout = Layout.of(config, spec)
     try:
         spec.check_trainable(config)
@@ -63,7 +63,8 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, sec
         "action_masks": spec.masked,
         "readings": spec.readings(),
         **_figures(record),
-        "notes": [*record.notes, *_remarks(record, spec, config)],
+        "metrics": metrics,
+        "notes": [*record.notes, *remarks(record, metrics, spec, config)],
         "problems": dict(record.problems.most_common(10)),
         "replay_capacity": table_capacity(config, layout),
         "replay_bytes": table_bytes(config, layout),
@@ -93,7 +94,6 @@ def _try_other_tasks(config: Config, spec: EnvSpec, record: Record, steps: int, 
 def _figures(record: Record) -> dict[str, Any]:
     outcomes = record.outcomes
     returns = [outcome.total_reward for outcome in outcomes]
-    has_rewards = record.lowest_reward <= record.highest_reward
     return {
         "steps": record.steps,
         "steps_per_second": record.steps / record.seconds if record.seconds else 0,
@@ -103,25 +103,9 @@ def _figures(record: Record) -> dict[str, Any]:
         "min_return": min(returns, default=None),
         "max_return": max(returns, default=None),
         "mean_length": statistics.fmean(outcome.length for outcome in outcomes) if outcomes else None,
-        "min_reward": record.lowest_reward if has_rewards else None,
-        "max_reward": record.highest_reward if has_rewards else None,
-        "metrics": metric_values(record.statistics.take()),
+        "min_reward": min(record.rewards, default=None),
+        "max_reward": max(record.rewards, default=None),
     }
-
-
-def _remarks(record: Record, spec: EnvSpec, config: Config) -> Iterator[str]:
-    """Yields what is allowed, but may not be what the author meant."""
-    if record.steps < _ENOUGH_STEPS:
-        return
-    if not record.outcomes:
-        yield (
-            f"no episode ended; if none ever does, evaluations play {config.evaluation.max_steps:,} steps each, "
-            "unless you set env.max_steps or evaluation.max_steps"
-        )
-    if record.lowest_reward == record.highest_reward == 0:
-        yield "every reward was 0, so learning must wait until exploration finds one; a curriculum may help"
-    for name in sorted(spec.observations.keys() - record.changed):
-        yield f"{name} never changed"
 
 
 def as_text(report: dict[str, Any]) -> str:

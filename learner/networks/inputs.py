@@ -13,6 +13,7 @@ from learner.networks.layers import OneHot
 
 _NOTHING_SEEN = 1e18  # no observation is this large
 _LEAST_SPAN = 1e-15
+_WIDE_DTYPES = ("float64", "int32", "int64", "uint32", "uint64")
 
 
 class Normalizer(nn.Module):
@@ -24,8 +25,10 @@ class Normalizer(nn.Module):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, is_wide: bool = False) -> None:
+        """`is_wide` says that values come with more digits than float32 has, as a timestamp may need."""
         super().__init__()
+        self.is_wide = is_wide
         self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("variance", torch.zeros(size, dtype=torch.float64))
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
@@ -42,12 +45,14 @@ class Normalizer(nn.Module):
         self.mean += share * gap
         self.variance.lerp_((values - mean).square().mean(0) + (1 - share) * gap.square(), share)
         self.shift.copy_(self.mean)
-        # The floor keeps float32's rounding of a constant input from being blown up into a signal.
-        self.scale.copy_((self.variance + 1e-12 * (1 + self.mean.square())).rsqrt())
+        # The floor keeps the rounding of a constant input from being blown up into a signal.
+        floor = 1e-12 + (1e-24 if self.is_wide else 1e-12) * self.mean.square()
+        self.scale.copy_((self.variance + floor).rsqrt())
 
     def forward(self, values: Tensor) -> Tensor:
         """Standardises [N, size] values, and clips them to [-5, 5]."""
-        return ((values - self.shift) * self.scale).clamp(-5, 5)
+        centred = (values.double() - self.mean).float() if self.is_wide else values.float() - self.shift
+        return (centred * self.scale).clamp(-5, 5)
 
 
 class RangeScaler(nn.Module):
@@ -111,7 +116,7 @@ class _Part(nn.Module):
         if space.codes or space.scaled_by == "contents":
             self.normalizer = RangeScaler(self._grid[0], space.low[0], space.high[0])
         elif normalize and not (self.one_hot or space.is_image):
-            self.normalizer = Normalizer(space.size)
+            self.normalizer = Normalizer(space.size, is_wide=space.dtype in _WIDE_DTYPES)
         self.shape: tuple[int, ...] = ((sum(space.sizes) or space.size) * (1 + space.codes),)
         if space.is_image:
             channels, height, width = self._grid
@@ -130,18 +135,15 @@ class _Part(nn.Module):
         if self.one_hot:
             encoded: Tensor = self.one_hot(raw.long().reshape(-1, space.size))
             return encoded
-        values = raw.float()
         if isinstance(self.normalizer, RangeScaler):
-            values = self._as_grid(values)
+            values = self._as_grid(raw.float())
             scaled = self.normalizer(values)
             return self.codes(values, scaled).reshape(-1, *self.shape) if self.codes else scaled
         if space.is_image:
             (low,), (high,) = space.low, space.high
-            return (self._as_grid(values) - low) * (1 / ((high - low) or 1))
-        if len(space.shape) != 1:
-            values = values.reshape(-1, space.size)
-        if self.normalizer:
-            values = self.normalizer(values)
+            return (self._as_grid(raw.float()) - low) * (1 / ((high - low) or 1))
+        flat = raw if len(space.shape) == 1 else raw.reshape(-1, space.size)
+        values = self.normalizer(flat) if self.normalizer else flat.float()
         return values.reshape(-1, *self.shape[::-1]).transpose(1, 2) if space.layout == "rays" else values
 
     def _as_grid(self, values: Tensor) -> Tensor:

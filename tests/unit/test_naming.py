@@ -118,6 +118,25 @@ def test_wrappers_of_actions_work(wrappers, low, high):
     assert not any(tick.problems for tick in random_ticks("Reach", 5, env__id="Pendulum-v1", env__wrappers=wrappers))
 
 
+def test_an_environment_cannot_change_its_own_config():
+    given = {"env__kwargs": {"rules": {"wage": 1}}, "env__reset_options": {"bonus": 2}}
+    ticks = random_ticks("quirks:Consumes", 20, **given)
+    assert [outcome.total_reward for tick in ticks for outcome in tick.outcomes] == [30] * 4
+
+
+def test_a_change_in_a_scripts_object_changes_the_environments_version():
+    def version(script):
+        names = {"__name__": "__main__", "quirks": quirks}
+        exec(script, names)
+        config = load_config(Namer().in_source(names["make"]))
+        pack_for_actors(config)
+        return config.env.version
+
+    script = "WAGE = 1\nclass Mine(quirks.Side):\n    def pay(self, action): return WAGE + 5\nmake = lambda: Mine()"
+    assert version(script) == version(f"# a comment\n{script}")
+    assert len({version(script.replace(*edit)) for edit in (("", ""), ("= 1", "= 2"), ("+ 5", "- 5"))}) == 3
+
+
 def test_max_steps_replaces_a_factorys_own_limit():
     Path("shop.py").write_text(
         "import gymnasium\ndef make(): return gymnasium.make('Pendulum-v1', max_episode_steps=3)"

@@ -63,6 +63,7 @@ def test_a_value_that_loses_nothing_passes(given):
         ("BareReset", {}, r"BareReset.reset\(\).* must return a pair"),
         ("Shop", {"curriculum": [{"until": {"steps": 5}}, {"env": {"kwargs": {"prize": 1}}}]}, "lesson 2: .*prize"),
         ("Grid", {"evaluation__env": {"kwargs": {"shape": [5, 5]}}}, "evaluation.env: it must have the spaces"),
+        ("NoStep", {}, r"NoStep.step\(\).* must give observation, reward"),
         ("OldStep", {}, r"OldStep.step\(\).* 4 values"),
         ("OldStep", {"env__max_steps": 5}, r"OldStep.step\(\).* 4 values"),
         ("Gives", {"env__subprocess": True}, r"Gives.step\(\).* observation is None"),
@@ -86,6 +87,7 @@ def test_an_environment_that_exits_fails_at_once(in_subprocess):
     [
         ("Robot", {}, "with one instance open, cannot make .*env.one_instance"),
         ("SharedWorld", {}, "its instances share state"),
+        ("DoorsAtFirst", {}, r'info\["action_mask"\] is missing at some steps'),
         ("Quits", {}, "the environment exited"),
         ("Gives", {"env__kwargs": {"value": "[np.nan, 0]"}}, r"Gives.step\(\).*observation holds nan"),
         ("Side", {"algorithm__name": "ddpg"}, "ddpg takes only continuous actions"),
@@ -111,6 +113,9 @@ def test_a_probe_shows_readings_metrics_small_returns_and_what_looks_odd():
     assert "metric       env/cost 1.00e-05" in text
     assert "rewards      from 0.0 to 1.00e-06" in text
     assert "observation/noise never changed" in probed("Labelled")["notes"]
+    assert "reaches 999" in probed("Gives", env__kwargs={"value": "[999, 1]"})["notes"][0]
+    assert "drown" in probed("Gives", env__kwargs={"what": "reward", "value": "-1e4"})["notes"][0]
+    assert "did you mean 'env/cost'" in probed("Shop", evaluation__best_by="cots")["notes"][0]
     assert "every reward was 0" in probed("Wages", env__kwargs={"wage": 0})["notes"][0]
 
 

@@ -75,8 +75,9 @@ def test_a_box_is_read_by_what_it_holds(box, held, expected):
         ("Grid", {"shape": [6, 6, 20], "floor": 0, "lit": 1}),
         ("Grid", {"shape": [6, 6, 1], "dtype": "float32", "floor": 0.001, "lit": 0.002}),
         ("Ledger", {}),
+        ("Clock", {}),
     ],
-    ids=["codes", "wide codes", "board", "dim picture", "table"],
+    ids=["codes", "wide codes", "board", "dim picture", "table", "timestamp"],
 )
 def test_each_kind_of_grid_is_learned_and_exported(toy, kwargs):
     offline = trained(toy, env__kwargs=kwargs, algorithm__name="dqn", algorithm__gamma=0, algorithm__learning_rate=1e-3)
@@ -136,6 +137,7 @@ def test_an_integer_box_of_actions_is_discrete():
     [
         ("DoorsInInfo", None, "info"),
         ("DoorsByMethod", None, "action_masks"),
+        ("DoorsByProperty", None, "action_masks"),
         ("DoorsByMethod", "RecordEpisodeStatistics", "action_masks"),
         ("DoorsInObservation", None, ("action_mask",)),
         ("DoorsInObservation", "FlattenObservation", "unwrapped"),
@@ -177,7 +179,8 @@ def test_a_policy_that_is_not_given_its_mask_names_it(toy, name):
     ("toy", "wrapped"),
     [
         ("Pressure", ["NormalizeObservation", "NormalizeReward"]),
-        ("Pressure", ["quirks:OwnNormalizer"]),
+        ("Pressure", ["quirks:OwnNormalizer", "quirks:OwnClip"]),
+        ("Pressure", ["quirks:RunningRange"]),
         ("normalized_and_clipped", []),
     ],
 )
@@ -189,6 +192,7 @@ def test_running_statistics_give_one_policy_in_training_evaluation_and_export(to
 
 def test_only_wrappers_whose_statistics_move_are_switched_off_and_doubts_are_told():
     assert switch_off_normalizers(quirks.OwnNormalizer(quirks.Pressure(), moving=False)) == (False, [], [])
+    assert switch_off_normalizers(quirks.Smoothed(quirks.Pressure())) == (False, [], [])
     squashed = wrappers.TransformObservation(wrappers.NormalizeObservation(quirks.Pressure()), np.tanh, None)
     assert "TransformObservation gets raw observations" in switch_off_normalizers(squashed).doubts[0]
     (tick,) = random_ticks("quirks:Pressure", 0, env__wrappers="NormalizeObservation", env__keep_normalizers=True)

@@ -1,6 +1,7 @@
 """Checks what `reset` and `step` give besides the observation, and never casts it to fit."""
 
 import reprlib
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -50,12 +51,13 @@ def as_misfit(error: BaseException) -> MisfitError | None:
     """Gives the fault behind an error, if that is one in the form of what `step` returned."""
     if isinstance(error, MisfitError):
         return error
-    # Gymnasium's own wrappers unpack the result first, so only Python's message tells of it.
-    if isinstance(error, ValueError) and "(expected 5, got 4)" in str(error):
+    # A wrapper may unpack the result before Covey sees it, so only Python's message tells of the fault.
+    unpacking = traceback.extract_tb(error.__traceback__)[-1].line or ""
+    if not (isinstance(error, ValueError | TypeError) and "unpack" in str(error) and ".step(" in unpacking):
+        return None
+    if "(expected 5, got 4)" in str(error):
         return MisfitError("it gives 4 values, as in the old Gym; give terminated and truncated in place of done")
-    if isinstance(error, ValueError) and "values to unpack (expected 5" in str(error):
-        return MisfitError("it must give 5 values: observation, reward, terminated, truncated and info")
-    return None
+    return MisfitError(f"it must give observation, reward, terminated, truncated and info ({error})")
 
 
 def _brief(value: Any) -> str:

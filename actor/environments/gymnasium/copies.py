@@ -9,6 +9,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -85,6 +86,8 @@ class GymnasiumCopies:
             name for name, (_, space) in self.spec.observations.items() if space.codes and "float" in space.dtype
         ]
         self._numbers = itertools.count()
+        self._doubted: set[str] = set()
+        self._new_doubts: list[str] = []
         self._proven = False
         self._copies = [_Copy(self._instances.first)]
         try:
@@ -183,9 +186,18 @@ class GymnasiumCopies:
         """Copies an observation and its mask into a row. With nothing left to choose, an empty mask is no fault."""
         assert copy.instance is not None
         source = None if terminated else copy.instance.masks
-        write_row(self.spec, observed, row, observation, source.read(observation, info) if source else None)
+        mask = source.read(observation, info) if source else None
+        write_row(self.spec, observed, row, observation, mask)
+        if source and mask is None and not truncated:
+            self._doubt(f"{self.spec.mask_name} is missing at some steps, and there every action counts as legal")
         if truncated and source and find_bad_value({"mask": observed["mask"][row : row + 1]}, self.spec):
             observed["mask"][row] = True
+
+    def _doubt(self, text: str) -> None:
+        """Has the user told something, once, when an episode next ends."""
+        if text not in self._doubted:
+            self._doubted.add(text)
+            self._new_doubts.append(text)
 
     def _end(self, rows: Rows, endings: dict[int, _Ending | Exception]) -> Tick:
         """Returns a tick without the rows that ended or failed, and makes their copies idle."""
@@ -193,7 +205,6 @@ class GymnasiumCopies:
         outcomes = []
         lost = []
         problems = []
-        doubts = []
         for row, ending in sorted(endings.items()):
             copy = self._playing[row]
             if isinstance(ending, Exception):
@@ -202,16 +213,17 @@ class GymnasiumCopies:
             else:
                 ended.append(row)
                 outcomes.append(_outcome(copy, ending))
-                doubts += self._instances.missing_metrics.take_problems(ending.info)
+                self._new_doubts += self._instances.missing_metrics.take_problems(ending.info)
                 copy.backoff.failures = 0
                 self._proven = True
             self._idle.append(copy)
         going_on = [row for row in range(len(self._playing)) if row not in endings]
         self._playing = [self._playing[row] for row in going_on]
         final = rows.select(np.array(ended)) if ended else None
-        for name in [name for name in self._float_codes if final and (final.observed[name] % 1).any()]:
-            self._float_codes.remove(name)
-            doubts.append(f"{name} is read as codes, but holds fractions; set env.observations to read it as a vector")
+        for name in self._float_codes:
+            if final and (final.observed[name] % 1).any():
+                self._doubt(f"{name} is read as codes, but holds fractions; make it a vector in env.observations")
+        doubts, self._new_doubts = self._new_doubts, []
         return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems, doubts=doubts)
 
     def _start_idle(self, tick: Tick) -> Tick:
@@ -248,7 +260,8 @@ class GymnasiumCopies:
             env = copy.instance.env
             if copy.seed is not None:
                 _seed_spaces(env.unwrapped, copy.seed)
-            observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=config.reset_options))
+            options = deepcopy(config.reset_options)  # the environment may take entries out of them
+            observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=options))
         copy.seed = None
         row = Rows.blank(self.spec, 1)
         row.episodes[0] = copy.episode

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any
 
 import gymnasium
@@ -36,7 +37,7 @@ def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode
 
 def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
     found = lookup.find(config.id, config.import_path)
-    kwargs: dict[str, Any] = config.kwargs | ({"render_mode": render_mode} if render_mode else {})
+    kwargs: dict[str, Any] = deepcopy(config.kwargs) | ({"render_mode": render_mode} if render_mode else {})
     is_registered = isinstance(found, Registration)
     if not is_registered:
         found = Registration("Own-v0", _entry_point(found), kwargs=kwargs)
@@ -102,7 +103,9 @@ def _wrap(env: Env, wrapper: WrapperConfig, config: GymnasiumConfig) -> Env:
     kind = handover.handed.get(wrapper.name) or find_wrapper(wrapper.name, config)
     try:
         parameters = inspect.signature(kind).parameters
-        kwargs = {key: _as_annotated(key, value, parameters.get(key)) for key, value in wrapper.kwargs.items()}
+        kwargs = {
+            key: _as_annotated(key, value, parameters.get(key)) for key, value in deepcopy(wrapper.kwargs).items()
+        }
         wrapped = kind(env, **kwargs)
     except (Exception, SystemExit) as error:
         raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {describe_error(error)}") from error

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -134,8 +135,9 @@ class Instances:
         return None if mask is None else flat_mask(spec, mask)[None]
 
     def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+        options = deepcopy(self.first.config.reset_options)
         with without_arguments():
-            return checks.checked_reset(self.first.env.reset(seed=seed, options=self.first.config.reset_options))
+            return checks.checked_reset(self.first.env.reset(seed=seed, options=options))
 
     @contextmanager
     def _naming_reset(self) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Finds where an environment gives its mask of legal actions."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -43,11 +44,12 @@ def find_masks(env: Env, choice: str, choices: int, doubts: list[str]) -> Masks 
             if masks := _in_observation(env, tuple(name.split("/")), choices):
                 return masks
     stack = layers(env)
-    depth = next((depth for depth, layer in enumerate(stack) if hasattr(layer, "action_masks")), None)
-    if depth is not None and choice in ("auto", "action_masks"):
+    offers = ((depth, name) for name in reversed(KEYS) for depth, layer in enumerate(stack) if _offers(layer, name))
+    if choice in ("auto", "action_masks") and (offer := next(offers, None)):
+        depth, method = offer
         changers = [layer for layer in stack[:depth] if isinstance(layer, gymnasium.ActionWrapper)]
         if choice == "action_masks" or not changers:
-            return Masks("action_masks", lambda *_: _called(stack[depth].action_masks))
+            return Masks("action_masks", lambda *_: _called(getattr(stack[depth], method)))
         doubts.append(
             f"action_masks() is not used, since {type(changers[0]).__name__} changes the actions that it speaks of; "
             "give that wrapper the method too, or set env.mask to action_masks or none"
@@ -57,6 +59,19 @@ def find_masks(env: Env, choice: str, choices: int, doubts: list[str]) -> Masks 
     parts = [str(key) for key in getattr(env.observation_space, "spaces", ()) if isinstance(key, str)]
     advice = suggest(choice, ["auto", "info", "none", *parts])
     raise InputError(f"env.mask: the environment has no {choice!r} to take masks from; {advice}")
+
+
+def _offers(layer: Any, name: str) -> bool:
+    """Says whether it has a property or attribute of that name, or a method that needs no argument."""
+    if isinstance(getattr(type(layer), name, None), property):
+        return True  # it may fail until the first reset
+    found = getattr(layer, name, None)
+    if not callable(found):
+        return found is not None and name == "action_masks"
+    kinds = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    return not any(
+        each.default is each.empty and each.kind in kinds for each in inspect.signature(found).parameters.values()
+    )
 
 
 def _called(method: Any) -> Any:

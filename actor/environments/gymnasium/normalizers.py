@@ -4,14 +4,13 @@ Each copy of such a wrapper would have statistics of its own, and none would be 
 policy would see other numbers than training did.
 """
 
-import copy
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
 
+from actor.environments.gymnasium.wrapper_trials import is_clip, is_running_normalizer
 from actor.environments.gymnasium.wrappers import Env, layers
 
 _SPREADS = ("var", "std", "m2")
@@ -36,22 +35,22 @@ def switch_off_normalizers(env: Env) -> SwitchedOff:
     off: dict[str, str] = {}  # by what it changes: the name of the wrapper that is off
     notes = []
     doubts = []
-    for layer in reversed(layers(env)[:-1]):
+    for layer in reversed(layers(env)):
         name = type(layer).__name__
         kind = _what_it_changes(layer)
         if kind and _is_normalizer(layer, kind):
             _pass_through(layer, kind)
             off[kind] = name
             notes.append(f"{name} is switched off (env.keep_normalizers), since {_INSTEAD[kind]}")
-        elif kind in off and _is_clip(layer, kind):
+        elif kind in off and is_clip(layer, kind):
             _pass_through(layer, kind)
             notes.append(f"the clip after {off[kind]} is switched off with it")
         elif kind in off and _may_expect_standard_values(layer):
             doubts.append(f"{name} gets raw {kind}s, since {off[kind]} is switched off; check that it suits them")
-        elif not kind and _statistics(layer, nested_only=True):
+        elif not _is_gymnasiums(layer) and _holds_running_statistics(layer):
             doubts.append(
                 f"{name} seems to keep running statistics, which evaluations and exported policies will not share; "
-                "if it standardises observations or rewards, remove it, since Covey does that itself"
+                "if it standardises observations or rewards, remove that, since Covey does it itself"
             )
     return SwitchedOff("observation" in off, notes, doubts)
 
@@ -63,54 +62,37 @@ def _what_it_changes(layer: Any) -> str:
 
 
 def _is_normalizer(layer: Any, kind: str) -> bool:
-    """One of the user's own is known by holding a mean and a spread, which move when it is shown a value."""
     if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward):
         return getattr(layer, "update_running_mean", True)
-    shape = layer.env.observation_space.shape
-    if kind == "observation" and (shape is None or shape != layer.observation_space.shape):
-        return False
-    if not (before := copy.deepcopy(_statistics(layer))):
-        return False
-    getattr(layer, kind)(np.full(shape, 3, layer.env.observation_space.dtype) if kind == "observation" else 3.0)
-    return not all(map(np.array_equal, before, _statistics(layer)))
+    # One with a reset of its own starts afresh in each episode, and so is the same in every copy.
+    has_own_reset = type(layer).reset not in (gymnasium.ObservationWrapper.reset, gymnasium.RewardWrapper.reset)
+    return not (_is_gymnasiums(layer) or has_own_reset) and is_running_normalizer(layer, kind)
 
 
-def _statistics(layer: Any, nested_only: bool = False) -> list[Any]:
-    """Gives the means and spreads that a wrapper holds, in its own attributes or in those of a helper object."""
-    helpers = [
-        each for each in vars(layer).values() if hasattr(each, "__dict__") and not isinstance(each, gymnasium.Env)
-    ]
-    found = []
+def _is_gymnasiums(layer: Any) -> bool:
+    return type(layer).__module__.startswith("gymnasium.")
+
+
+def _holds_running_statistics(layer: Any) -> bool:
+    """Says whether it has a mean, a spread and a count, in its own attributes or in those of a helper object."""
+    helpers = [each for each in vars(layer).values() if not isinstance(each, gymnasium.Env)]
     for owner in [layer, *helpers]:
-        numbers = {key.lower(): each for key, each in vars(owner).items() if isinstance(each, np.ndarray | float | int)}
-        means = [each for key, each in numbers.items() if "mean" in key]
-        spreads = [each for key, each in numbers.items() if any(word in key for word in _SPREADS)]
-        is_counting = any("count" in key or key.strip("_") == "n" for key in numbers)
-        if means and spreads and (is_counting or not nested_only):
-            found += [*means, *spreads]
-    return found
-
-
-def _is_clip(layer: Any, kind: str) -> bool:
-    """A clip is known by leaving small values as they are, and giving the same for all large ones."""
-    if not isinstance(layer, wrappers.TransformObservation | wrappers.TransformReward):
-        return False
-    shape = layer.env.observation_space.shape if kind == "observation" else ()
-    if shape is None:
-        return False
-    small, large, larger = (np.asarray(layer.func(np.full(shape, value, np.float32))) for value in (0.5, 1e6, 1e7))
-    return small.shape == shape and bool((small == 0.5).all() and (large == larger).all())
+        attributes = getattr(owner, "__dict__", {})
+        names = [str(key).lower() for key, each in attributes.items() if isinstance(each, np.ndarray | float | int)]
+        has_mean = any("mean" in name for name in names)
+        has_spread = any(word in name.split("_") for name in names for word in _SPREADS)
+        if has_mean and has_spread and any(name.strip("_") in ("count", "n") for name in names):
+            return True
+    return False
 
 
 def _may_expect_standard_values(layer: Any) -> bool:
     """Gymnasium's other wrappers only rearrange values."""
-    kind = type(layer)
-    return kind in (wrappers.TransformObservation, wrappers.TransformReward) or "gymnasium." not in kind.__module__
+    return type(layer) in (wrappers.TransformObservation, wrappers.TransformReward) or not _is_gymnasiums(layer)
 
 
 def _pass_through(layer: Any, kind: str) -> None:
     if kind == "reward":
         layer.step = lambda action: layer.env.step(action)
-        return
-    as_declared: Callable[[Any], Any] = lambda observation: np.asarray(observation, layer.observation_space.dtype)  # noqa: E731
-    layer.observation = as_declared
+    else:
+        layer.observation = lambda observation: np.asarray(observation, layer.observation_space.dtype)
