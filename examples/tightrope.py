@@ -15,6 +15,7 @@ class Tightrope(gymnasium.Env[Observation, np.int64]):
     """At each step a gust comes from one of four directions, and the walker must lean into it or fall.
 
     The only reward is 1 at the far end. On a rope of 20 steps, random actions get there once in 10^12 tries.
+    A walker who falls lies in the net until the time is up, so an episode's length gives no hint either.
     """
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
@@ -29,16 +30,21 @@ class Tightrope(gymnasium.Env[Observation, np.int64]):
         """Starts at the near end. The option `wind` is the strength of the gusts."""
         super().reset(seed=seed)
         self._wind = (options or {}).get("wind", 1.0)
-        self._walked = 0
+        self._steps = self._walked = 0
         return self._gust(), {}
 
     def step(self, action: np.int64) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         """Takes one step if the walker leans the right way."""
-        fell = bool(action != self._direction)
-        if not fell:
+        if self._on_rope() and action == self._direction:
             self._walked += 1
+        self._steps += 1
         arrived = self._walked == self._length
-        return self._gust(), float(arrived), fell or arrived, False, {"is_success": arrived, "walked": self._walked}
+        observation = self._gust() if self._on_rope() else np.zeros(2, np.float32)
+        info = {"is_success": arrived, "walked": self._walked}
+        return observation, float(arrived), self._steps == self._length, False, info
+
+    def _on_rope(self) -> bool:
+        return self._walked == self._steps
 
     def _gust(self) -> Observation:
         self._direction = int(self.np_random.integers(DIRECTIONS))
