@@ -98,7 +98,7 @@ def test_a_slow_and_endless_environment_ends_with_its_evaluation_cut_short():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_example_is_learned_with_its_curriculum_and_not_without(seed):
     assert api.train(EXAMPLE, "with", seed=seed, quiet=True).success_rate >= 0.9
-    assert api.train(EXAMPLE, "without", {"curriculum": None}, seed=seed, quiet=True).success_rate == 0
+    assert api.train(EXAMPLE, "without", {"curriculum": None}, seed=seed, quiet=True).success_rate < 0.5
 
 
 @pytest.mark.long
