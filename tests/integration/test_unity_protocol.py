@@ -143,7 +143,8 @@ def test_agents_that_come_go_and_change_id(monkeypatch):
         dict(zip(t.deciding.episodes.tolist(), t.deciding.observed["observation/0"].flat, strict=True)) for t in played
     ]
     assert seen == [{0: 10, 1: 20, 2: 50}, {}, {3: 30}, {4: 40}, {}]
-    assert [list(tick.outcomes) for tick in played] == [[], [], [(0, False, 3, 1, None)], [(1, True, 2, 1, None)], []]
+    outcomes = [list(tick.outcomes) for tick in played]
+    assert outcomes == [[], [], [(0, False, 3, 1, None, {})], [(1, True, 2, 1, None, {})], []]
     assert played[2].ended.observed["observation/0"].tolist() == [[11]]
     assert [list(tick.lost) for tick in played] == [[], [], [], [3], [2]]
     assert played[3].problems == ["an episode was lost: observation/0 holds nan"]
