@@ -3,7 +3,7 @@ CONFIG ?= pendulum
 BIN := .venv/bin
 STUBS ?= common/v1
 
-.PHONY: install train test test-slow test-long test-floors bench lint format stubs reference constraints
+.PHONY: install bytecode train test test-slow test-long test-floors bench lint format stubs reference constraints
 
 install: .venv/installed
 
@@ -14,16 +14,20 @@ install: .venv/installed
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint requirements/constraints.txt --editable '.[dev]'
 	touch $@
 
+# The tests start hundreds of processes. Where Python is told to write no bytecode, each would compile the source again.
+bytecode: install
+	$(BIN)/python -m compileall -q actor common covey evolver learner replay
+
 train: install
 	$(BIN)/covey train $(CONFIG)
 
-test: install
+test: bytecode
 	$(BIN)/pytest --numprocesses 2
 
-test-slow: install
+test-slow: bytecode
 	$(BIN)/pytest --numprocesses 2 -m slow
 
-test-long: install
+test-long: bytecode
 	$(BIN)/pytest -m long --timeout 3600
 
 # The tests on the oldest versions that pyproject.toml allows.

@@ -109,7 +109,7 @@ def test_only_learners_need_the_file_and_a_population_evolves_its_hyperparameter
         assert message in cluster.log(stranger)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_td3_example_solves_pendulum_compiled():
     for name in ("td3.py", "td3.yaml"):
         shutil.copy(EXAMPLES / name, name)

@@ -30,6 +30,7 @@ covey.train(Mine, "run", settings)
 """
 
 
+@pytest.mark.slow
 def test_a_class_and_an_id_from_main_train_with_tiny_rewards_and_no_pickle_is_stored():
     done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
