@@ -38,7 +38,7 @@ def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes
     replayed = covey(
         "eval", folder / "seed-5", "--checkpoint", "latest", "--episodes", 30, "--seed", 1_000_005, "--json"
     )
-    assert last["final"]["mean"] == pytest.approx(json.loads(replayed.stdout)["mean_return"], rel=1e-3)
+    assert last["final"]["mean"] == float(f"{json.loads(replayed.stdout)['mean_return']:.4g}")
     steps, seconds, _ = zip(*last["curve"], strict=True)
     assert (list(steps), list(seconds)) == (sorted(steps), sorted(seconds))
     assert steps[0] < 1500 <= steps[-1]
