@@ -13,12 +13,24 @@ if TYPE_CHECKING:
     from common.errors import CoveyError, InputError, RunError
     from common.runs.summary import Summary
     from covey.contract.suite import check_algorithm
+    from covey.events import CheckpointEvent, EndEvent, EvaluationEvent, Event, LessonEvent, ProgressEvent
     from covey.policy import Policy, load_policy
     from covey.scoring import Results, score
     from covey.training import train
 
 __all__ = [
+    "CheckpointEvent",
     "CoveyError",
+    "EndEvent",
+    "EvaluationEvent",
+    "Event",
+    "LessonEvent",
+    "ProgressEvent",
+    "compare",
+    "evaluate",
+    "export",
+    "open_run",
+    "sweep",
     "InputError",
     "Policy",
     "Results",
@@ -32,6 +44,17 @@ __all__ = [
 
 _MODULES = {
     "check_algorithm": "covey.contract.suite",
+    "CheckpointEvent": "covey.events",
+    "EndEvent": "covey.events",
+    "EvaluationEvent": "covey.events",
+    "Event": "covey.events",
+    "LessonEvent": "covey.events",
+    "ProgressEvent": "covey.events",
+    "compare": "covey.comparing",
+    "evaluate": "covey.playback",
+    "export": "covey.exporting",
+    "open_run": "covey.saved_run",
+    "sweep": "covey.sweeps.sweeping",
     "Policy": "covey.policy",
     "load_policy": "covey.policy",
     "Results": "covey.scoring",

@@ -7,6 +7,7 @@ import grpc
 from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import InputError
+from common.files import write_atomically
 from common.rpc.server import RefusalError
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory
@@ -134,6 +135,7 @@ class Run:
         elif score:
             self.metrics.add_evaluation(score, beat.evaluation.episodes)
             self.population.take_score(score)
+            self._keep_video(beat.evaluation.video)
         if beat.leaving and self.phase in ("running", "paused"):
             self.metrics.event("left", process.id)
         return process
@@ -206,6 +208,13 @@ class Run:
             best_env_steps=best.env_steps if best else None,
             error=self.phases.failure,
         ).write()
+
+    def _keep_video(self, video: bytes) -> None:
+        try:
+            if video:
+                write_atomically(self.directory.video, video)
+        except OSError as error:
+            self.metrics.event(f"cannot save {self.directory.video}: {error.strerror}", level="warning")
 
     def _hold_off_a_second_actor(self) -> None:
         """It tries again, and is admitted once the first has left or its lease has ended."""

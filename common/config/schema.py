@@ -28,6 +28,7 @@ from common.config.sections import (
     StopConfig,
 )
 from common.config.tasks import Task
+from common.config.tracking import TrackingConfig
 from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
 
@@ -67,6 +68,8 @@ class Config(Section):
     """The population."""
     stop: StopConfig = Field(default_factory=StopConfig)
     """When the run ends: whichever comes first."""
+    tracking: TrackingConfig = Field(default_factory=TrackingConfig)
+    """Experiment trackers, which get the config, the metrics and the best policy."""
     seed: Whole = 0
     """Seeds every process's random stream."""
 
@@ -186,7 +189,7 @@ class Config(Section):
         for section, key, is_used in self._newer_keys(first_release):
             if not is_used:
                 unused.setdefault(section, set()).add(key)
-        return self.model_dump_json(exclude=unused)
+        return self.model_dump_json(exclude=unused | {"tracking": True})  # only the evolver tracks
 
     def newer_keys_in_use(self) -> list[str]:
         """Gives the dotted keys that keep workers of release 0.1 from reading this config."""

@@ -156,6 +156,8 @@ class EvaluationConfig(Section):
     """What chooses the best checkpoint: `return`, `success`, or a metric such as `env/profit`. Return breaks ties."""
     best_is: Annotated[Literal["highest", "lowest"], _NEW] = "highest"
     """Which end of that metric is the best."""
+    video: Annotated[bool, _NEW] = False
+    """Record the start of each evaluation's first episode, for the dashboard. The environment must render frames."""
 
     @field_validator("best_by")
     @classmethod

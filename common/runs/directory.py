@@ -60,6 +60,11 @@ class RunDirectory:
         return self.path / "summary.json"
 
     @property
+    def video(self) -> Path:
+        """The animated picture of the latest evaluation, which a run with `evaluation.video` keeps."""
+        return self.path / "evaluation.webp"
+
+    @property
     def logs(self) -> Path:
         """The folder that holds each process's log."""
         return self.path / "logs"

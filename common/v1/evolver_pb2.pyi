@@ -374,11 +374,14 @@ class EvaluationResult(_message.Message):
     STATISTICS_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
+    VIDEO_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     lost: _builtins.int
     """Episodes that the environment's failures cost, and that others were played in place of."""
     cut_short: _builtins.bool
     """Set if the job was cut short. `episodes` then holds those that had ended."""
+    video: _builtins.bytes
+    """With `evaluation.video`: an animated WebP of the first episode's start, of at most 2 MiB."""
     @_builtins.property
     def episodes(self) -> Global___Episodes:
         """Empty if the environment kept failing."""
@@ -395,10 +398,11 @@ class EvaluationResult(_message.Message):
         statistics: _abc.Iterable[Global___Statistic] | None = ...,
         lost: _builtins.int = ...,
         cut_short: _builtins.bool = ...,
+        video: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "statistics", b"statistics"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "statistics", b"statistics", "video", b"video"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
