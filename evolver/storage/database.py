@@ -4,19 +4,22 @@ import bisect
 import json
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import BaseModel
 
 from common.errors import InputError
 from common.files import check_format
+from evolver.storage.connections import connect, connect_read_only, has_log
 from evolver.storage.state import Cause, RunState, WithHyperparameters
 
 FORMAT = 1
 WHOLE_RUN = -1  # in place of a member's number
 _KEPT_EVENTS = 10_000
+_READ_ATTEMPTS = 3
 
 _SCHEMA = f"""
 CREATE TABLE documents (name TEXT PRIMARY KEY, json TEXT NOT NULL);
@@ -37,6 +40,11 @@ PRAGMA user_version = {FORMAT};
 
 Level = Literal["info", "warning"]
 Axis = Literal["env_steps", "seconds"]
+T = TypeVar("T")
+
+
+class NoTablesError(InputError):
+    """The file is there, but the evolver has not made its tables yet."""
 
 
 class Event(BaseModel):
@@ -84,22 +92,32 @@ class Series(BaseModel):
 class Database:
     """The run's state, events, lineage and metrics, in one SQLite file.
 
-    Writes gather in one transaction, which `save` commits along with the state.
+    Writes gather in one transaction, which `save` commits along with the state. A `read_only` database sees each commit
+    of a live evolver, never makes it wait, and also opens in a folder that cannot be written. With `at_rest` it takes
+    no lock and makes no file, which is right only while nothing writes; `read_once` checks that.
     """
 
-    def __init__(self, path: Path, read_only: bool = False) -> None:
+    def __init__(self, path: Path, read_only: bool = False, *, at_rest: bool = False) -> None:
         try:
-            self._connection = sqlite3.connect(
-                f"{path.absolute().as_uri()}?mode={'ro' if read_only else 'rwc'}", uri=True
-            )
-            (found,) = self._connection.execute("PRAGMA user_version").fetchone()
-            check_format(path, found, FORMAT)
-            if not read_only:
-                self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-            if not found:
-                self._connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
-        except sqlite3.DatabaseError as error:
+            self._connection = connect_read_only(path, at_rest) if read_only else connect(path, "mode=rwc")
+            try:
+                self._prepare(path, read_only)
+            except BaseException:
+                self.close()
+                raise
+        except (sqlite3.DatabaseError, OSError) as error:
             raise InputError(f"cannot open {path}: {error}") from error
+
+    def _prepare(self, path: Path, read_only: bool) -> None:
+        (found,) = self._connection.execute("PRAGMA user_version").fetchone()
+        check_format(path, found, FORMAT)
+        if read_only:
+            if not found:
+                raise NoTablesError(f"{path} is empty, since its run has not started")
+            return
+        self._connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
+        if not found:
+            self._connection.executescript(f"BEGIN; {_SCHEMA} COMMIT;")
 
     def load(self) -> RunState:
         """Reads the run's state, which is empty for a new run."""
@@ -190,6 +208,47 @@ class Database:
         """
         return self._connection.execute(query, (series.id, json.dumps(positions))).fetchall()
 
+    def all_points(self, series: Series) -> Iterator[tuple[int, float, float]]:
+        """Yields (env_steps, seconds, value) for each point that a series had when it was listed, the oldest first."""
+        query = "SELECT env_steps, seconds, value FROM points WHERE series = ? AND position < ? ORDER BY position"
+        return self._connection.execute(query, (series.id, series.points))
+
     def close(self) -> None:
         """Closes the file. Writes since the last `save` are lost."""
         self._connection.close()
+
+
+def read_once(path: Path, read: Callable[[Database], T]) -> T | None:
+    """Returns what `read` takes from a run's database, or None if the evolver has not made the database yet.
+
+    The run may be live, finished or killed. Each call has its own connection, so any thread may make it. The folder of
+    a finished run is left exactly as it was.
+    """
+    for _ in range(_READ_ATTEMPTS):
+        before = _stamp(path)
+        if before is None:
+            return None
+        at_rest = not has_log(path)
+        # A resume may begin during a read that holds no lock. If it has touched the file, the read is repeated.
+        try:
+            with closing(Database(path, read_only=True, at_rest=at_rest)) as database:
+                result = read(database)
+        except NoTablesError:
+            return None
+        except (sqlite3.DatabaseError, InputError) as error:
+            if at_rest and _stamp(path) != before:
+                continue
+            if isinstance(error, InputError):
+                raise
+            raise InputError(f"cannot read {path}: {error}") from error
+        if not at_rest or _stamp(path) == before:
+            return result
+    raise InputError(f"cannot read {path}: it keeps changing, as if it were still being copied")
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_mtime_ns, status.st_size
