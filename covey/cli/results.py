@@ -1,5 +1,70 @@
-"""Commands."""
+"""Commands that read what runs have stored."""
 
+import json
+import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
 
-COMMANDS: dict[str, Callable[..., None]] = {}
+import typer
+
+from common.errors import InputError
+from common.files import check_writable
+from covey.cli import flags
+
+
+def metrics(
+    run: Annotated[Path, flags.path_argument("RUN", "A run directory, live or finished.")],
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--metric", help="Only this metric, or a pattern like 'eval/*'. May be repeated.", metavar="NAME"),
+    ] = None,
+    out: Annotated[Path | None, flags.path_option("--out", "The .csv file to write. Default: standard output.")] = None,
+) -> None:
+    """Write a run's metrics as CSV, with a row for each point."""
+    from covey.output.metrics_csv import as_csv
+    from covey.output.saving import save
+    from covey.saved_run import open_run
+
+    if out == Path("-"):
+        out = None
+    if out:
+        if out.suffix.lower() not in ("", ".csv", ".txt"):
+            raise InputError(f"the metrics are written as CSV, so give a .csv file, and not {out}")
+        if out.is_file() or not out.exists():
+            check_writable(out)
+    table = open_run(run).metrics(*names or [])
+    if table.empty:
+        print(f"warning: {run} has no metrics yet", file=sys.stderr)
+    if out:
+        save(out, as_csv(table, for_file=True))
+        return
+    try:
+        sys.stdout.buffer.writelines(as_csv(table))
+        sys.stdout.flush()  # here, where a closed pipe ends the command quietly
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Run directories, or folders that hold some.")],
+    metric: Annotated[
+        str, typer.Option("--metric", help="The metric to compare and draw.", metavar="NAME")
+    ] = "eval/return_mean",
+    out: Annotated[Path | None, flags.path_option("--out", "Draw the curves into this .png, .svg or .pdf.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Compare runs, grouped by config: how they differ, their scores with intervals over seeds, and their curves."""
+    from covey import comparing
+
+    comparison = comparing.compare(runs, metric=metric, out=out, quiet=as_json)
+    if as_json:
+        print(json.dumps(comparison.model_dump(), default=str))
+    sys.stdout.flush()
+    if out or not as_json:
+        print(f"\nThe curves are in {out}" if out else "\nTo draw the curves, add --out curves.png", file=sys.stderr)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"metrics": metrics, "compare": compare}

@@ -1,0 +1,1 @@
+"""The parts of `covey compare`: finding runs, reading them, grouping them, and estimating over seeds."""

@@ -1,0 +1,117 @@
+"""Draws the curves of a comparison."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from common.errors import shorten
+from covey.comparison.results import Findings, Group
+from covey.output.comparison_text import printable, shown_values, title_of
+from covey.output.curves import keep_as_text, style_axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9")  # C7 is grey, which is kept for the other groups
+_GREY = "0.78"
+_LABEL_WIDTH = 46
+
+
+def draw_comparison(findings: Findings) -> "Figure":
+    """Returns a figure with a panel for each environment, which shows each group's mean and range over its seeds."""
+    from matplotlib.figure import Figure  # slow to import
+
+    by_env = findings.by_env()
+    columns = math.ceil(math.sqrt(len(by_env) / 3))
+    rows = math.ceil(len(by_env) / columns)
+    figure = Figure(dpi=110, layout="constrained")
+    height = 4.2 if len(by_env) == 1 else 3.0
+    for index, (env, groups) in enumerate(by_env.items()):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        legend_lines = _draw_panel(axes, groups, findings)
+        height = max(height, 0.8 + 0.15 * legend_lines)
+        axes.set_title(shorten(printable(env), 70), loc="left")
+        axes.set(xlabel="environment steps", ylabel=shorten(printable(findings.metric), 36))
+    figure.set_size_inches(10 * columns, height * rows + 0.3)
+    figure.supxlabel(_caption(findings.groups), fontsize="small", color="0.35")
+    keep_as_text(figure)
+    return figure
+
+
+def _draw_panel(axes: "Axes", groups: Sequence[Group], findings: Findings) -> int:
+    """Returns how many lines of text the legend has."""
+    from matplotlib.lines import Line2D
+
+    drawn = [group for group in groups if any(run.curve.values for run in group.runs)]
+    coloured = sorted(drawn, key=lambda group: group.final is None)[: len(_COLOURS)]  # more could not be told apart
+    colours = {group.name: colour for group, colour in zip(coloured, _COLOURS, strict=False)}
+    for group in sorted(drawn, key=lambda group: group.name in colours):  # the grey ones go underneath
+        _draw_group(axes, group, colours.get(group.name))
+    labels = _labels(groups, findings.keys)
+    legend: list[Line2D] = []
+    for group in coloured:
+        style = "-" if group.counted else "--"
+        legend.append(Line2D([], [], color=colours[group.name], linestyle=style, label=labels[group.name]))
+    if len(drawn) > len(coloured):
+        legend.append(Line2D([], [], color=_GREY, label=f"{len(drawn) - len(coloured)} more, as in the tables"))
+    if len(groups) > len(drawn):
+        names = shorten(", ".join(group.name for group in groups if group not in drawn), 30)
+        legend.append(Line2D([], [], linestyle="none", label=f"no points: {names}"))
+    axes.legend(handles=legend, loc="upper left", bbox_to_anchor=(1.01, 1), frameon=False, fontsize="small")
+    style_axes(axes, in_steps=True)
+    if not drawn:
+        axes.set(xticks=[], yticks=[])
+    return sum(str(line.get_label()).count("\n") + 2 for line in legend)
+
+
+def _draw_group(axes: "Axes", group: Group, colour: str | None) -> None:
+    mean = group.curve
+    style: dict[str, Any] = {"color": colour or _GREY, "markersize": 4}
+    axes.plot(mean.env_steps, mean.mean, linewidth=1.8 if colour else 0.8, **style)
+    if colour and len(mean.env_steps) > 1:
+        axes.fill_between(mean.env_steps, mean.lowest, mean.highest, color=colour, alpha=0.16, linewidth=0)
+    for run in group.runs:
+        steps = run.curve.env_steps
+        values = run.curve.values
+        if run.left_out:
+            axes.plot(steps, values, "--x", markevery=[-1] if steps else [], linewidth=1, **style)
+            continue
+        # Where not all seeds have points there is no mean, so each run goes on alone.
+        after = sum(step <= mean.env_steps[-1] for step in steps) if mean.env_steps else 0
+        tail_steps = [*mean.env_steps[-1:], *steps[after:]]
+        tail_values = [*np.interp(mean.env_steps[-1:], steps, values), *values[after:]]
+        axes.plot(tail_steps, tail_values, "-o", markevery=[-1], linewidth=0.7, **style)
+
+
+def _labels(groups: Sequence[Group], keys: Sequence[str]) -> dict[str, str]:
+    """Names each group by the keys that differ within its panel, without their sections if that is unambiguous."""
+    columns = {key: values for key in keys if len(set(values := shown_values(groups, key))) > 1}
+    endings = [key.rpartition(".")[2] for key in columns]
+    labels = {}
+    for index, group in enumerate(groups):
+        words = [] if columns else [printable(group.algorithm)]
+        for (key, values), ending in zip(columns.items(), endings, strict=True):
+            if key == "algorithm.name":
+                words.append(values[index])
+            elif key in group.differences:
+                words.append(f"{printable(ending if endings.count(ending) == 1 else key)}={values[index]}")
+        seeds = group.final.seeds if group.final else 0
+        count = {0: "left out", 1: "1 seed"}.get(seeds, f"{seeds} seeds")
+        config = textwrap.fill(", ".join(words), _LABEL_WIDTH, max_lines=2, placeholder=" ...")
+        labels[group.name] = f"{title_of(group)} ({count})\n{config}".strip()
+    return labels
+
+
+def _caption(groups: Sequence[Group]) -> str:
+    parts = []
+    if any(len(group.counted) > 1 for group in groups):
+        parts += ["Thick line: the mean over seeds.", "Band: the lowest to the highest seed."]
+    if any(group.counted for group in groups):
+        parts.append("Dot: a run's final score.")
+    if any(run.left_out and run.curve.values for group in groups for run in group.runs):
+        parts.append("Dashed, with a cross: a run that is left out.")
+    return "  ".join(parts)
