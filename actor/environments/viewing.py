@@ -1,9 +1,12 @@
 """Opens an environment for a person to watch. Each kind of environment has its own way to show itself."""
 
+from functools import partial
 from typing import Any, Protocol
 
 from actor.environments import open_environment
+from actor.environments.group import Group, Restarting
 from actor.environments.gymnasium.copies import GymnasiumCopies
+from actor.environments.gymnasium.frames import require_render_mode
 from actor.environments.interface import Environment, Launch
 from common.config.environments import AnyEnvironment, GymnasiumConfig, UnityConfig
 from common.errors import InputError
@@ -17,6 +20,27 @@ class RenderedEnvironment(Environment, Protocol):
 
     def render(self) -> Any:
         """Returns the current frame, or None if there is none."""
+
+
+class Camera:
+    """One copy that renders frames in a process of its own, where a renderer that crashes or hangs harms nothing.
+
+    Given the same seed, its `environment` starts as the first of `open_environment`'s copies does.
+    """
+
+    def __init__(self, config: AnyEnvironment, fallback_limit: int | None) -> None:
+        from actor.environments.gymnasium.subprocess_copy import SubprocessCopy
+
+        assert isinstance(config, GymnasiumConfig)
+        copy = SubprocessCopy(config, fallback_limit, renders=True)
+        # These two each derive the copy's seed from the one that they are given.
+        self.environment: Environment = Group([partial(Restarting, lambda: copy)]) if config.subprocess else copy
+        self.render = copy.render
+        self.render_fps = copy.render_fps
+
+    def close(self) -> None:
+        """Ends its process."""
+        self.environment.close()
 
 
 def open_in_window(config: AnyEnvironment, fallback_limit: int | None, seed: int = 0) -> Environment:
@@ -36,8 +60,15 @@ def open_for_video(config: AnyEnvironment, fallback_limit: int | None, seed: int
 def _open_gymnasium(
     config: GymnasiumConfig, fallback_limit: int | None, render_mode: str, seed: int
 ) -> GymnasiumCopies:
-    environment = GymnasiumCopies(config, 1, fallback_limit, render_mode, seed)
-    if render_mode not in environment.metadata.get("render_modes", ()):
+    try:
+        environment = GymnasiumCopies(config, 1, fallback_limit, render_mode, seed)
+    except InputError as error:
+        if "unexpected keyword argument 'render_mode'" in str(error):
+            raise InputError(f"{config.id} cannot be rendered: it takes no render_mode argument") from error
+        raise
+    try:
+        require_render_mode(environment.metadata, render_mode, config.id)
+    except InputError:
         environment.close()
-        raise InputError(f"{config.id} cannot be rendered: {render_mode!r} is not among its render_modes")
+        raise
     return environment

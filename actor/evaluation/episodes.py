@@ -52,6 +52,11 @@ class Evaluation:
         return len(self.outcomes) >= self._wanted and not self._counting
 
     @property
+    def is_playing(self) -> bool:
+        """Says whether an agent awaits an action, which none does while a failed environment is rebuilt."""
+        return len(self._tick.deciding.episodes) > 0
+
+    @property
     def is_hopeless(self) -> bool:
         """Says whether so many episodes were lost to failures that it should be given up."""
         return self._all_lost > 10 + 3 * max(self._wanted, self._most_under_way)

@@ -3,6 +3,8 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, NamedTuple
 
 import grpc
 
@@ -19,7 +21,18 @@ from common.process.user_modules import describe_error
 from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 
+if TYPE_CHECKING:
+    from actor.evaluation.video import Recorder
+
+_VIDEO_SECONDS = 60
+
 log = logging.getLogger(__name__)
+
+
+class _Finished(NamedTuple):
+    result: pb.EvaluationResult
+    video: Future[bytes] | None = None
+    time: float = 0
 
 
 def episodes_message(outcomes: list[Outcome], config: Config) -> pb.Episodes:
@@ -41,7 +54,7 @@ class Evaluator:
     def __init__(
         self, evolver: EvolverClient, config: Config, spec: EnvSpec, borrow: Callable[[], Environment] | None
     ) -> None:
-        self.result: pb.EvaluationResult | None = None
+        self._finished: _Finished | None = None
         self._evolver = evolver
         self._config = config
         self._spec = spec
@@ -51,6 +64,25 @@ class Evaluator:
         self._evaluation: Evaluation | None = None
         self._job = 0
         self._retry_at = 0.0
+        self._recorder: Recorder | None = None
+        if config.evaluation.video:
+            from actor.evaluation import video  # imported late, so that other actors start sooner
+
+            self._recorder = video.Recorder(config, evolver.report)
+
+    @property
+    def result(self) -> pb.EvaluationResult | None:
+        """The result of the current job, once it has been played and its video is made. Any thread may read this."""
+        if (finished := self._finished) is None:
+            return None
+        result, video, _ = finished
+        if video and video.done():
+            result.video = video.result()
+        elif video and self._recorder:
+            if time.monotonic() < finished.time + _VIDEO_SECONDS:
+                return None
+            self._recorder.fail(f"it was not ready {_VIDEO_SECONDS} s after the evaluation's last episode")
+        return result
 
     @property
     def holds_up_training(self) -> bool:
@@ -68,7 +100,13 @@ class Evaluator:
 
         Returns False if the job may not start yet, or its policy could not be fetched, so that the caller tries again.
         """
-        if job.cut_short and not (job.id == self._job and self.result):
+        if job.id != self._job and self._finished:
+            self._drop_job()  # even if the next may not start yet, so that heartbeats stop repeating a video
+        if job.cut_short and self._finished:
+            if not self.result:  # a whole score is not lost for want of its video
+                self._finished = _Finished(self._finished.result)
+                self._evolver.beat_now()
+        elif job.cut_short:
             self._evaluation = self._evaluation if job.id == self._job else None
             self._job = job.id
             self._finish(cut_short=True)
@@ -76,9 +114,7 @@ class Evaluator:
             return True
         if job.id and (not may_start or time.monotonic() < self._retry_at):
             return False
-        self._job = 0
-        self._evaluation = None
-        self.result = None
+        self._drop_job()
         if not job.id:
             return True
         try:
@@ -87,16 +123,21 @@ class Evaluator:
             log.info("could not fetch the policy to evaluate: %s", error.details())
             self._retry_at = time.monotonic() + 1
             return False
-        runtime = OnnxRuntime(ExportedPolicy.of(policy))
+        exported = ExportedPolicy.of(policy)
+        runtime = OnnxRuntime(exported)
         environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
         self._job = job.id
         self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, lesson=job.lesson)
+        if self._recorder:
+            self._recorder.begin(job, exported, environment)
         return True
 
     def advance(self) -> bool:
         """Plays one tick of the current job. Returns False if there is nothing to do."""
         if self._evaluation is None:
             return False
+        if self._recorder:
+            self._recorder.before_step(self._evaluation)
         try:
             problems = self._evaluation.advance().problems
         except (InputError, StoppedError, ExitedError):
@@ -115,10 +156,19 @@ class Evaluator:
 
     def close(self) -> None:
         """Closes the evaluator's own copies of the environment. The next job opens new ones."""
+        if self._recorder:
+            self._recorder.close()
         environment = self._environment
         self._environment = None
         if environment:
             environment.close()
+
+    def _drop_job(self) -> None:
+        self._job = 0
+        self._evaluation = None
+        self._finished = None
+        if self._recorder:
+            self._recorder.abandon()
 
     def _own_copies(self, lesson: int) -> Environment:
         if self._environment is None:
@@ -140,10 +190,14 @@ class Evaluator:
 
     def _finish(self, cut_short: bool = False) -> None:
         result = pb.EvaluationResult(job=self._job, cut_short=cut_short)
+        video = self._recorder.finish() if self._recorder and self._evaluation and not cut_short else None
         if evaluation := self._evaluation:
             result.episodes.CopyFrom(episodes_message(evaluation.outcomes, self._config))
             result.statistics.extend(evaluation.statistics.take())
             result.lost = evaluation.lost
-        self.result = result
+        self._finished = _Finished(result, video, time.monotonic())
         self._evaluation = None
-        self._evolver.beat_now()
+        if video:
+            video.add_done_callback(lambda _: self._evolver.beat_now())
+        else:
+            self._evolver.beat_now()

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from actor.environments.gymnasium import checks, masks
+from actor.environments.gymnasium import checks, frames, masks
 from actor.environments.gymnasium.checks import PLAIN_FLAGS, PLAIN_REWARDS
 from actor.environments.gymnasium.instances import Instance, Instances
 from actor.environments.gymnasium.metrics import episode_metrics
@@ -167,6 +167,11 @@ class GymnasiumCopies:
         """Returns the first copy's frame, or None while that copy is being rebuilt."""
         instance = self._copies[0].instance
         return None if instance is None else instance.env.render()
+
+    def render_unnoticed(self) -> Any:
+        """Is like `render`, for a copy that was not opened to render and whose episode must not be changed by it."""
+        instance = self._copies[0].instance
+        return None if instance is None else frames.render_unnoticed(instance.env)
 
     def close(self) -> None:
         """Closes every copy."""

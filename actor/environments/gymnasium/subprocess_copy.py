@@ -9,7 +9,8 @@ import sys
 import threading
 import traceback
 from multiprocessing.connection import Connection
-from typing import Any
+from numbers import Real
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors.numpy
@@ -19,9 +20,13 @@ from actor.environments.gymnasium import handover
 from actor.environments.interface import Outcome, Rows, Tick
 from common.config.environments import GymnasiumConfig
 from common.config.tasks import Task
-from common.data.codec import Columns
+from common.data.codec import Array, Columns
 from common.data.spec import EnvSpec
 from common.errors import CoveyError, InputError, RunError
+from common.process.user_modules import describe_error
+
+if TYPE_CHECKING:
+    from actor.environments.viewing import RenderedEnvironment
 
 _START_SECONDS = 300
 _PLAIN_FIELDS = ("lost", "problems", "notes", "doubts")
@@ -30,7 +35,10 @@ _PLAIN_FIELDS = ("lost", "problems", "notes", "doubts")
 class SubprocessCopy:
     """Runs one copy of an environment in a child process. Raises SimulatorError if that dies or hangs."""
 
-    def __init__(self, config: GymnasiumConfig, fallback_limit: int | None, seed: int = 0) -> None:
+    def __init__(
+        self, config: GymnasiumConfig, fallback_limit: int | None, seed: int = 0, renders: bool = False
+    ) -> None:
+        """With `renders`, it is opened in the mode `rgb_array`."""
         ours, theirs = socket.socketpair()
         with theirs:
             command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
@@ -38,13 +46,14 @@ class SubprocessCopy:
         self._connection = Connection(ours.detach())
         self._timeout = config.step_timeout
         try:
-            request = {"config": config.model_dump(), "limit": fallback_limit, "seed": seed}
+            request = {"config": config.model_dump(), "limit": fallback_limit, "seed": seed, "renders": renders}
             handed = {"handed": np.frombuffer(handover.pack(handover.handed), np.uint8)} if handover.handed else {}
             reply, _ = self._call(request, handed, _START_SECONDS)
         except BaseException:
             self.close()
             raise
         self.spec = EnvSpec.from_json(reply["spec"])
+        self.render_fps: float | None = reply["render_fps"]
 
     def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Resets the copy, and waits for its first observation."""
@@ -54,6 +63,10 @@ class SubprocessCopy:
     def step(self, actions: Columns) -> Tick:
         """Steps the copy, and waits for the result."""
         return _unpacked(*self._call({}, actions, self._timeout))
+
+    def render(self) -> Array:
+        """Waits for the current frame, as [height, width, 3] bytes."""
+        return self._call({"render": True}, {}, self._timeout)[1]["frame"]
 
     def close(self) -> None:
         """Gives the child a second to exit, and then kills it."""
@@ -105,16 +118,25 @@ def _unpacked(fields: dict[str, Any], arrays: Columns) -> Tick:
 
 def _serve(connection: Connection) -> None:
     from actor.environments.gymnasium.copies import GymnasiumCopies
+    from actor.environments.viewing import open_for_video
 
     request, arrays = _receive(connection)
     if arrays:
         handover.unpack(arrays["handed"].tobytes())
     config = GymnasiumConfig.model_validate(request["config"])
-    copy = GymnasiumCopies(config, 1, request["limit"], seed=request["seed"])
-    _send(connection, {"spec": copy.spec.to_json()}, {})
+    copy: RenderedEnvironment
+    if request["renders"]:
+        copy = open_for_video(config, request["limit"], request["seed"])
+    else:
+        copy = GymnasiumCopies(config, 1, request["limit"], seed=request["seed"])
+    rate = copy.metadata.get("render_fps") if request["renders"] else None
+    _send(connection, {"spec": copy.spec.to_json(), "render_fps": float(rate) if isinstance(rate, Real) else None}, {})
     try:
         while True:
             request, actions = _receive(connection)
+            if "render" in request:
+                _send(connection, {}, {"frame": _frame(copy)})
+                continue
             if request:
                 task = request["task"] and Task.model_validate(request["task"])
                 tick = copy.reset(request["seed"], request["episodes"], task)
@@ -123,6 +145,16 @@ def _serve(connection: Connection) -> None:
             _send(connection, *_packed(tick))
     finally:
         copy.close()
+
+
+def _frame(copy: "RenderedEnvironment") -> Array:
+    from actor.environments.gymnasium.frames import as_frame
+
+    try:
+        rendered = copy.render()
+    except (Exception, SystemExit) as error:
+        raise RunError(f"render() failed: {describe_error(error)}") from error
+    return as_frame(rendered)
 
 
 def _exit_with_parent() -> None:
