@@ -213,22 +213,22 @@ def actor(
 
 
 def dashboard(
-    run: Annotated[Path, path_argument("RUN", "A run directory.")],
+    run: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run directories, live or finished.")],
     host: flags.Host = "127.0.0.1",
     dashboard_port: flags.DashboardPort = None,
     token_file: flags.TokenFile = None,
     tls_dir: flags.TlsDir = None,
     insecure: flags.Insecure = False,
 ) -> None:
-    """Open a finished run's dashboard."""
+    """Open the dashboard of one run, or of several with their curves overlaid."""
     security = Security.load(token_file, tls_dir, insecure)
     security.check_host(host)
     with _daemon() as life:
         from common.runs.directory import RunDirectory, user_run_path
-        from evolver.dashboard.server import show_directory
+        from evolver.dashboard.server import show_directories
 
-        directory = RunDirectory(user_run_path(run))
-        show_directory(life, directory, _listen_for_dashboard(host, dashboard_port), security)
+        directories = [RunDirectory(user_run_path(path)) for path in run]
+        show_directories(life, directories, _listen_for_dashboard(host, dashboard_port), security)
 
 
 def certs(

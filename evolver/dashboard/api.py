@@ -1,26 +1,28 @@
 """The HTTP routes. They run on the evolver's own event loop, so they read the run directly."""
 
-import math
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
-from fastapi import APIRouter, FastAPI, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import BaseModel
 
-from common.config import Config
+from common.errors import InputError
 from common.rpc.server import RefusalError
-from common.runs.directory import RunDirectory
+from common.runs.stored_config import read_config
 from evolver.dashboard import prometheus
+from evolver.dashboard.curves import Curve, read_curve, thinned, whole_curves
+from evolver.dashboard.farewell import Farewell, FinalState
 from evolver.dashboard.guard import Guard
+from evolver.dashboard.source import Controls, RunEntry, Source, labels
 from evolver.reporting.status import MemberStatus, ProcessStatus, Status
-from evolver.storage.database import Axis, Database, Generation, LineageRecord, Series
+from evolver.storage.database import Axis, Generation, LineageRecord, Series
+
+__all__ = ["Source", "make_app"]
 
 _PAGE = Path(__file__).with_name("page")
 
@@ -28,54 +30,34 @@ Skip = Annotated[int, Query(ge=0, lt=2**62, description="Items to leave out, fro
 Limit = Annotated[int, Query(ge=1, le=5000)]
 
 
-class Controls(Protocol):
-    """What the dashboard may do to a live run."""
-
-    def set_paused(self, paused: bool) -> None:
-        """Pause or resume the run."""
-
-    def stop(self) -> None:
-        """Begin to stop the run."""
-
-    def save_checkpoints(self) -> Awaitable[list[str]]:
-        """Save a checkpoint of each training member, and give their paths."""
+async def _chosen(
+    request: Request, run: Annotated[int, Query(ge=0, description="The run's number in /api/runs.")] = 0
+) -> Source:
+    sources: list[Source] = request.app.state.sources
+    if run >= len(sources):
+        raise HTTPException(404, f"there is no run {run}; /api/runs lists them")
+    return sources[run]
 
 
-@dataclass(frozen=True)
-class Source:
-    """All that the routes read from: a live run, or the directory that one left."""
-
-    directory: RunDirectory
-    config: Config
-    database: Database
-    status: Callable[[], Status]
-    controls: Controls | None
-    """None for a run that is only being read."""
+Chosen = Annotated[Source, Depends(_chosen)]
 
 
-class Curve(BaseModel):
-    """The points of one metric for one member."""
+def make_app(source: Source, guard: Guard, others: Sequence[Source] = (), farewell: Farewell | None = None) -> FastAPI:
+    """Build the web app that serves the API, the Prometheus metrics and the page, all behind the guard.
 
-    member: int
-    """The member's number, or -1 for the run as a whole."""
-    total: int
-    """Points in the range asked for, before paging or thinning."""
-    env_steps: list[int]
-    seconds: list[float]
-    values: list[float]
-
-
-def make_app(source: Source, guard: Guard) -> FastAPI:
-    """Build the web app that serves the API, the Prometheus metrics and the page, all behind the guard."""
+    `others` are further runs to show. An evolver gives a `farewell`, through which open pages learn how its run ended.
+    """
     # The interactive docs are off, since they load their scripts from the internet.
     app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
+    app.state.sources = [source, *others]
     app.middleware("http")(guard.check)
-    app.include_router(_reading(source), prefix="/api")
-    app.include_router(_controlling(source), prefix="/api")
+    for router in (_state(), _history(), _files(), _controlling()):
+        app.include_router(router, prefix="/api")
     app.mount("/page", StaticFiles(directory=_PAGE))
 
     @app.exception_handler(RefusalError)
-    async def refuse(_: Request, error: RefusalError) -> Response:
+    @app.exception_handler(InputError)
+    async def refuse(_: Request, error: Exception) -> Response:
         return JSONResponse({"detail": str(error)}, 409)
 
     @app.get("/", include_in_schema=False)
@@ -88,55 +70,74 @@ def make_app(source: Source, guard: Guard) -> FastAPI:
         assert package and package.origin  # noqa: PT018
         return FileResponse(Path(package.origin).parent / "package_data/plotly.min.js")
 
+    @app.get("/api/farewell", include_in_schema=False)
+    async def final_state() -> FinalState | None:
+        if farewell is None:
+            raise HTTPException(409, "this page only reads the run's directory")
+        return await farewell.wait()
+
     @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
+    async def metrics(source: Chosen) -> Response:
         """Return the status in Prometheus's text format."""
-        return Response(prometheus.render(source.status()), media_type=CONTENT_TYPE_LATEST)
+        return Response(prometheus.render(source.shown_status()), media_type=CONTENT_TYPE_LATEST)
 
     return app
 
 
-def _reading(source: Source) -> APIRouter:
+def _state() -> APIRouter:
     router = APIRouter()
-    database = source.database
+
+    @router.get("/runs")
+    async def runs(request: Request) -> list[RunEntry]:
+        """List the runs that this server shows, in the order in which they were given."""
+        sources: list[Source] = request.app.state.sources
+        return [sources[number].entry(number, label) for number, label in enumerate(labels(sources))]
 
     @router.get("/status")
-    async def status() -> Status:
+    async def status(source: Chosen) -> Status:
         """Return the status of the run, its members and its processes, with recent events."""
-        return source.status()
+        return source.shown_status()
 
     @router.get("/members")
-    async def members() -> list[MemberStatus]:
+    async def members(source: Chosen) -> list[MemberStatus]:
         """List the members, including those that have retired."""
-        return source.status().members
+        return source.shown_status().members
 
     @router.get("/processes")
-    async def processes() -> list[ProcessStatus]:
+    async def processes(source: Chosen) -> list[ProcessStatus]:
         """List the registered processes, including those that have recently gone."""
-        return source.status().processes
+        return source.shown_status().processes
 
     @router.get("/config")
-    async def config() -> dict[str, Any]:
+    async def config(source: Chosen) -> dict[str, Any]:
         """Return the run's config, as `covey check` prints it."""
-        return source.config.as_written()
+        # A run that is only being read may have been resumed since, with other limits.
+        return (source.config if source.controls else read_config(source.directory)).as_written()
+
+    return router
+
+
+def _history() -> APIRouter:
+    router = APIRouter()
 
     @router.get("/generations")
-    async def generations(skip: Skip = 0, limit: Limit = 1000) -> list[Generation]:
+    async def generations(source: Chosen, skip: Skip = 0, limit: Limit = 1000) -> list[Generation]:
         """List the generations, with each one's ranking and elites."""
-        return database.generations(skip, limit)
+        return source.database.generations(skip, limit)
 
     @router.get("/lineage")
-    async def lineage(skip: Skip = 0, limit: Limit = 1000) -> list[LineageRecord]:
+    async def lineage(source: Chosen, skip: Skip = 0, limit: Limit = 1000) -> list[LineageRecord]:
         """List each start of a member, with its parents and its hyperparameters."""
-        return database.lineage(skip, limit)
+        return source.database.lineage(skip, limit)
 
     @router.get("/series")
-    async def series() -> list[Series]:
+    async def series(source: Chosen) -> list[Series]:
         """List the metrics that have been recorded, for each member."""
-        return database.series()
+        return source.database.series()
 
     @router.get("/series/{name:path}")
     async def curves(
+        source: Chosen,
         name: str,
         member: int | None = None,
         axis: Annotated[Axis, Query(description="What `start` and `end` are in.")] = "env_steps",
@@ -149,24 +150,33 @@ def _reading(source: Source) -> APIRouter:
         ] = False,
     ) -> list[Curve]:
         """Return one curve of this metric for each member. A metric that has no points yet gives none."""
+        database = source.database
         found = []
         for each in database.series():
             if each.name == name and member in (None, each.member):
                 positions = database.positions(each, axis, start, end)
-                chosen = _thinned(positions, limit) if thin else list(positions[skip : skip + limit])
-                points = database.points(each, chosen)
-                curve = Curve(
-                    member=each.member,
-                    total=len(positions),
-                    env_steps=[env_steps for env_steps, _, _ in points],
-                    seconds=[seconds for _, seconds, _ in points],
-                    values=[value for _, _, value in points],
-                )
-                found.append(curve)
+                chosen = thinned(positions, limit) if thin else list(positions[skip : skip + limit])
+                found.append(read_curve(database, each, chosen, len(positions)))
         return found
 
+    @router.get("/curves")
+    async def several_curves(
+        source: Chosen,
+        name: Annotated[list[str], Query(description="A metric's name. May be repeated.")],
+        limit: Limit = 400,
+    ) -> dict[str, list[Curve]]:
+        """Return the curves of several metrics, each thinned to at most `limit` points over the whole run."""
+        names = set(name)
+        return whole_curves(source.database, (each for each in source.database.series() if each.name in names), limit)
+
+    return router
+
+
+def _files() -> APIRouter:
+    router = APIRouter()
+
     @router.get("/policy", response_class=Response)
-    async def policy() -> FileResponse:
+    async def policy(source: Chosen) -> FileResponse:
         """Download the best checkpoint, which `covey.load_policy` and `covey eval` take as it is."""
         best = source.database.load().best
         saved = [each for each in source.directory.saved_checkpoints() if best and each.id == best.checkpoint]
@@ -174,49 +184,46 @@ def _reading(source: Source) -> APIRouter:
             raise HTTPException(404, "no policy has been evaluated yet")
         return FileResponse(saved[0].path, filename="best.safetensors")
 
+    @router.get("/video", response_class=Response)
+    async def video(source: Chosen) -> Response:
+        """Return the video of the latest evaluation, as an animated WebP."""
+        try:  # it is read at once, since the next evaluation may replace the file while it is being sent
+            return Response(source.directory.video.read_bytes(), media_type="image/webp")
+        except FileNotFoundError:
+            raise HTTPException(404, "the run has no video; evaluation.video: true asks for one") from None
+
     return router
 
 
-def _thinned(positions: range, limit: int) -> list[int]:
-    """Pick at most `limit` evenly spaced positions, always including the newest.
-
-    The stride is a power of two, so that a growing curve keeps the same points from one refresh to the next.
-    """
-    if len(positions) <= limit or limit == 1:
-        return list(positions[-limit:])
-    stride = 2 ** math.ceil(math.log2(len(positions) / (limit - 1)))
-    return [*positions[:-1:stride], positions[-1]]
-
-
-def _controlling(source: Source) -> APIRouter:
+def _controlling() -> APIRouter:
     router = APIRouter()
 
-    def controls() -> Controls:
+    def controls(source: Source) -> Controls:
         if source.controls is None:
             raise HTTPException(409, "this page only reads the run's directory")
         return source.controls
 
     @router.post("/pause")
-    async def pause() -> Status:
+    async def pause(source: Chosen) -> Status:
         """Stop collecting and learning, and keep every process."""
-        controls().set_paused(True)
-        return source.status()
+        controls(source).set_paused(True)
+        return source.shown_status()
 
     @router.post("/resume")
-    async def resume() -> Status:
+    async def resume(source: Chosen) -> Status:
         """Let a paused run go on."""
-        controls().set_paused(False)
-        return source.status()
+        controls(source).set_paused(False)
+        return source.shown_status()
 
     @router.post("/checkpoint")
-    async def checkpoint() -> list[str]:
+    async def checkpoint(source: Chosen) -> list[str]:
         """Save a checkpoint of each training member, and answer with the paths once they are on disk."""
-        return await controls().save_checkpoints()
+        return await controls(source).save_checkpoints()
 
     @router.post("/stop")
-    async def stop() -> Status:
+    async def stop(source: Chosen) -> Status:
         """Checkpoint and end the run."""
-        controls().stop()
-        return source.status()
+        controls(source).stop()
+        return source.shown_status()
 
     return router

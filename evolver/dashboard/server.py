@@ -1,10 +1,11 @@
-"""Serves the dashboard: beside a running evolver, or alone for a run directory."""
+"""Serves the dashboard: beside a running evolver, or alone for run directories."""
 
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, closing, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import replace
 
 import uvicorn
 
@@ -14,11 +15,12 @@ from common.process.lifecycle import Lifecycle
 from common.rpc.auth import Security
 from common.rpc.channels import join_address
 from common.runs.directory import RunDirectory
-from common.runs.stored_config import read_config
-from evolver.dashboard.api import Source, make_app
+from evolver.dashboard.api import make_app
+from evolver.dashboard.farewell import Farewell
 from evolver.dashboard.guard import Guard
+from evolver.dashboard.source import Source
+from evolver.dashboard.stored import open_directory
 from evolver.reporting.status import Status
-from evolver.storage.database import Database
 
 log = logging.getLogger(__name__)
 
@@ -30,10 +32,16 @@ class _Server(uvicorn.Server):
 
 
 @asynccontextmanager
-async def serving(source: Source, listener: socket.socket, security: Security) -> AsyncIterator[None]:
-    """Serves the dashboard on `listener`, in the running event loop, for as long as the context lasts."""
+async def serving(
+    source: Source, listener: socket.socket, security: Security, others: Sequence[Source] = ()
+) -> AsyncIterator[None]:
+    """Serves the dashboard on `listener`, in the running event loop, for as long as the context lasts.
+
+    If `source` is a live run, the pages that are open at the end get its final state.
+    """
     host, port = listener.getsockname()[:2]
-    app = make_app(source, Guard(host, security))
+    farewell = Farewell() if source.controls else None
+    app = make_app(source, Guard(host, security), others, farewell)
     server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1))
     if security.tls_dir:
         server.config.ssl_certfile = security.tls_dir / "cert.pem"
@@ -46,26 +54,40 @@ async def serving(source: Source, listener: socket.socket, security: Security) -
     log.info("the dashboard is at %s://%s", "https" if security.tls_dir else "http", join_address(host, port))
     try:
         yield
+    except BaseException as error:
+        source = _crashed(source, error)
+        raise
     finally:
+        if farewell:
+            await farewell.say(source)
         server.should_exit = True
         await task
 
 
-def show_directory(life: Lifecycle, directory: RunDirectory, listener: socket.socket, security: Security) -> None:
-    """Serves a read-only dashboard for a run's directory, until the process is told to stop."""
-    if not (directory.config.is_file() and directory.database.is_file()):
-        raise InputError(f"{directory.path} is not the directory of a run that has started")
+def _crashed(source: Source, error: BaseException) -> Source:
+    """The evolver marks its run as failed only after this server has gone, which is too late for the pages."""
 
     def status() -> Status:
-        saved = Status.model_validate_json(database.document("status") or "")
-        saved.run.live = False
-        return saved
+        last = source.status()
+        last.run.state = "failed"
+        return last
 
-    async def serve() -> None:
+    return replace(source, status=status, failure=lambda: str(error) or type(error).__name__)
+
+
+def show_directories(
+    life: Lifecycle, directories: Sequence[RunDirectory], listener: socket.socket, security: Security
+) -> None:
+    """Serves a read-only dashboard for these runs, until the process is told to stop."""
+
+    async def serve(first: Source, *others: Source) -> None:
         with alarm_for(life) as alarm:
-            async with serving(Source(directory, read_config(directory), database, status, None), listener, security):
+            async with serving(first, listener, security, others):
                 while life.running():
                     await alarm.wait(60)
 
-    with closing(Database(directory.database, read_only=True)) as database:
-        asyncio.run(serve())
+    distinct = {directory.path.resolve(): directory for directory in directories}
+    if len(distinct) < len(directories):
+        log.info("a run that was given more than once is shown once")
+    with ExitStack() as cleanup:
+        asyncio.run(serve(*(cleanup.enter_context(open_directory(each)) for each in distinct.values())))

@@ -4,6 +4,7 @@ const COLOURS = ["#3b82f6", "#f08a24", "#1fa971", "#d6508f", "#8b6be8", "#17a8c0
 
 export const byId = (id) => document.getElementById(id);
 export const colourOf = (member) => COLOURS[Math.max(member, 0) % COLOURS.length];
+export const dashOf = (run) => ["solid", "dash", "dot"][Math.floor(run / COLOURS.length) % 3]; // once the colours run out
 export const shortKey = (key) => key.slice(key.indexOf(".") + 1);
 
 export function element(tag, className, ...children) {

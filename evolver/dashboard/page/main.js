@@ -1,91 +1,144 @@
-// Polls the API, and wires up the controls.
+// Polls the API, draws what it has, and wires up the controls.
 
-import { showCurves, showEvolution } from "./charts.js";
-import { byId, element, fill } from "./elements.js";
-import { hasEnded, showEvents, showFigures, showMembers, showTopology } from "./panels.js";
+import { namesToRead, showMetric } from "./curves.js";
+import { call, hasEnded, Run } from "./data.js";
+import { byId } from "./elements.js";
+import { showEvolution } from "./evolution.js";
+import { metricsOnScreen, showGrid, watchGrid } from "./grid.js";
+import { showEvents, showFigures, showMembers, showOutcome, showProgress, showTopology } from "./panels.js";
+import { showLegends, showRuns, toneOf } from "./runs.js";
+import { showVideo } from "./video.js";
 
 const POLL_MS = 2000;
-const MOST_LINEAGE_RECORDS = 2000;
+const CONTROLS = ["pause", "checkpoint", "stop"];
+const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 
-let [status, config, lastHeard, timer] = [null, null, null, null];
-let [lineage, lineageRead] = [[], 0];
+let runs = [];
+let selected = null;
+let wantedPath = null;
+const hidden = new Set();
+let problem = null; // why the server's last answer did not come
+let lastHeard = null;
+let farewell = null;
 
-async function call(path, options = { signal: AbortSignal.timeout(8000) }) {
-  const response = await fetch(`api/${path}`, options);
-  const body = await response.json();
-  if (!response.ok) throw new Error(body.detail);
-  return body;
-}
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+const theme = () => document.documentElement.dataset.theme ?? (darkScheme.matches ? "dark" : "light");
 
-const curves = (name) => (name ? call(`series/${encodeURIComponent(name)}?thin=true&limit=600`) : []);
-
-async function readLineage() {
-  for (let page; (page = await call(`lineage?skip=${lineageRead}&limit=5000`)).length; ) {
-    [lineage, lineageRead] = [[...lineage, ...page].slice(-MOST_LINEAGE_RECORDS), lineageRead + page.length];
-  }
-}
-
-function showMetricChoices(series) {
-  const select = byId("metric");
-  const chosen = select.dataset.chosen ?? "learner/critic_loss";
-  const names = [...new Set(series.map((each) => each.name))];
-  fill(select, ...names.map((name) => element("option", "", name)));
-  if (names.includes(chosen)) select.value = chosen;
-}
-
-function showHeader({ run }) {
-  document.title = `${run.name} · Covey`;
-  byId("title").textContent = `${run.algorithm} on ${run.env} · ${run.name}`;
-  const state = run.live || hasEnded(run) ? run.state : `last saved while ${run.state}`;
-  showState(state, { running: "good", solved: "good", failed: "bad" }[state]);
-  for (const id of ["pause", "checkpoint", "stop"]) byId(id).hidden = !run.live || !["waiting", "running", "paused"].includes(run.state);
-  byId("pause").textContent = run.state === "paused" ? "Resume" : "Pause";
-  byId("download").hidden = run.best_return === null;
-}
-
-function showState(text, tone = "") {
-  Object.assign(byId("state"), { textContent: text, className: `pill ${tone}` });
-}
-
-function showConnection(error) {
-  const since = lastHeard ? `What you see is from ${lastHeard.toLocaleTimeString("en-GB")}.` : "";
-  Object.assign(byId("offline"), { hidden: !error, textContent: `The evolver does not answer. ${since} If its run has ended, open that with: covey dashboard RUN` });
-  document.querySelector("main").classList.toggle("stale", Boolean(error));
-  for (const id of ["pause", "checkpoint", "stop"]) byId(id).disabled = Boolean(error);
-  if (error) showState("disconnected", "bad");
-}
+const currentView = () => ({
+  runs,
+  selected,
+  hidden,
+  connected: !problem,
+  theme: theme(),
+  axis: byId("axis").value,
+  smoothing: byId("smoothing").valueAsNumber,
+  log: byId("log").checked,
+  spread: byId("spread").checked,
+  filter: byId("filter").value,
+});
 
 async function read() {
-  const [latest, series] = await Promise.all([call("status"), call("series"), readLineage()]);
-  [status, config] = [latest, config ?? (await call("config"))];
-  showMetricChoices(series);
-  return Promise.all([curves(byId("return-kind").value), curves(byId("metric").value)]);
+  const entries = await call("runs");
+  // After a break, another run may answer at this address, so nothing is kept.
+  const latest = entries.map((entry) => Object.assign((!problem && runs.find((run) => run.entry.path === entry.path)) || new Run(), { entry }));
+  const chosen = latest.find((run) => run.entry.path === wantedPath) ?? latest[0];
+  const view = currentView();
+  const names = [byId("return-kind").value, ...metricsOnScreen()];
+  const readCurves = async (run) => {
+    await run.readSeries();
+    await run.readCurves(names.flatMap((name) => namesToRead(name, run, view)));
+  };
+  await Promise.all([chosen.readDetails(), ...latest.filter((run) => !hidden.has(run.entry.path)).map(readCurves)]);
+  [runs, selected] = [latest, chosen];
 }
 
 async function refresh() {
-  let returns, metrics;
   try {
-    [returns, metrics] = await read();
+    await read();
+    [problem, lastHeard] = [null, new Date()];
+    if (selected.status.run.live) farewell ??= awaitFarewell().finally(() => (farewell = null));
   } catch (error) {
-    return showConnection(error);
+    await Promise.race([farewell, sleep(1500)]); // the run may have ended, with its final state on the way
+    problem = error;
   }
-  lastHeard = new Date();
-  showConnection(null);
-  for (const show of [showHeader, showFigures, showMembers, showTopology, showEvents]) show(status);
-  const axis = byId("axis").value;
-  showCurves("returns", returns, axis, `No ${byId("return-kind").selectedOptions[0].text} episode has ended yet.`);
-  showCurves("metrics", metrics, axis, byId("metric").value || "Nothing has been recorded yet.");
-  showEvolution(lineage, status, axis, config.evolution.search);
+  draw();
 }
 
-// One refresh at a time, so that answers never arrive out of order.
-let refreshing = Promise.resolve();
+// An evolver answers this when it exits. Unlike a timer, an open request is not slowed down in a hidden tab.
+async function awaitFarewell() {
+  let final = null;
+  try {
+    while (!(final = await call("farewell", { signal: AbortSignal.timeout(60000) })));
+  } catch {
+    return; // the next refresh meets the same failure, and shows it
+  }
+  const take = () => {
+    selected.takeFinalState(final);
+    problem = new Error("the evolver has exited");
+    draw();
+  };
+  take();
+  queue = queue.then(take); // again, since a refresh that is under way may bring an older answer
+}
+
+function draw() {
+  showConnection();
+  if (!selected) return;
+  const view = currentView();
+  showHeader(selected, view);
+  for (const show of [showOutcome, showFigures, showProgress, showMembers, showTopology, showEvents, showVideo, showEvolution]) show(selected, view);
+  for (const show of [showRuns, showLegends, showGrid]) show(view);
+  const kind = byId("return-kind");
+  const noEpisode = runs.every((run) => hasEnded(run.entry.run)) ? "was recorded" : "has ended yet";
+  const empty = runs.every((run) => hidden.has(run.entry.path)) ? "No run is ticked." : `No ${kind.selectedOptions[0].text} episode ${noEpisode}.`;
+  showMetric(byId("returns").parentElement, kind.value, view, empty);
+  byId("smoothing-value").value = view.smoothing.toFixed(2);
+}
+
+const isLost = () => Boolean(problem) && !(selected && runs.every((run) => hasEnded(run === selected ? run.status.run : run.entry.run)));
+
+function showConnection() {
+  const cause = problem?.refused ? `The server refuses to answer: ${problem.message}.` : "The connection was lost, so the run may or may not be going on.";
+  const since = lastHeard ? `What you see is from ${lastHeard.toLocaleTimeString("en-GB")}.` : "";
+  Object.assign(byId("offline"), { hidden: !isLost(), textContent: `${cause} ${since} This page keeps trying.` });
+  document.querySelector("main").classList.toggle("stale", isLost());
+  for (const id of CONTROLS) byId(id).disabled = Boolean(problem);
+  if (isLost()) showState("disconnected", "bad");
+}
+
+function showHeader({ entry, status: { run } }, { connected }) {
+  document.title = `${runs.length > 1 ? `${runs.length} runs` : entry.label} · Covey`;
+  byId("title").textContent = `${run.algorithm} on ${run.env} · ${entry.label}`;
+  for (const name of document.querySelectorAll(".run-name")) name.textContent = runs.length > 1 ? ` · ${entry.label}` : "";
+  if (!isLost()) showState(run.state, toneOf(run.state));
+  for (const id of CONTROLS) byId(id).hidden = !run.live || !["waiting", "running", "paused"].includes(run.state);
+  byId("pause").textContent = run.state === "paused" ? "Resume" : "Pause";
+  Object.assign(byId("download"), { hidden: !connected || run.best_return === null, href: `api/policy?run=${entry.number}` });
+  Object.assign(byId("config"), { hidden: !connected, href: `api/config?run=${entry.number}` });
+}
+
+function showState(text, tone) {
+  Object.assign(byId("state"), { textContent: text, className: `pill ${tone}` });
+}
+
+// One refresh at a time, so that answers never arrive out of order, and at most one more waits.
+let [queue, isQueued, timer] = [Promise.resolve(), false, null];
 function refreshNow() {
-  clearTimeout(timer);
-  refreshing = refreshing.then(refresh).catch(reportError).finally(() => {
+  if (isQueued) return;
+  isQueued = true;
+  const start = () => {
+    isQueued = false;
+    return refresh();
+  };
+  queue = queue.then(start).catch(reportError).finally(() => {
     clearTimeout(timer);
     timer = setTimeout(refreshNow, POLL_MS);
   });
+}
+
+function drawAndRefresh() {
+  draw();
+  refreshNow();
 }
 
 async function act(action) {
@@ -99,21 +152,23 @@ async function act(action) {
   refreshNow();
 }
 
-function switchTheme() {
-  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  localStorage.theme = (document.documentElement.dataset.theme ?? preferred) === "dark" ? "light" : "dark";
-  document.documentElement.dataset.theme = localStorage.theme;
-  refreshNow();
-}
-
 if (localStorage.theme) document.documentElement.dataset.theme = localStorage.theme;
-byId("theme").onclick = switchTheme;
-byId("pause").onclick = () => act(status.run.state === "paused" ? "resume" : "pause");
+darkScheme.onchange = window.onresize = draw;
+byId("theme").onclick = () => {
+  document.documentElement.dataset.theme = localStorage.theme = theme() === "dark" ? "light" : "dark";
+  draw();
+};
+byId("pause").onclick = () => act(selected.status.run.state === "paused" ? "resume" : "pause");
 byId("checkpoint").onclick = () => act("checkpoint");
 byId("stop").onclick = () => confirm("Save a checkpoint and end the run?") && act("stop");
-byId("axis").onchange = byId("return-kind").onchange = refreshNow;
-byId("metric").onchange = ({ target }) => {
-  target.dataset.chosen = target.value;
-  refreshNow();
+for (const id of ["return-kind", "spread"]) byId(id).onchange = drawAndRefresh;
+for (const id of ["axis", "log", "smoothing", "filter"]) byId(id).oninput = draw;
+byId("runs").onclick = ({ target }) => {
+  if (target.matches("input")) target.checked ? hidden.delete(target.value) : hidden.add(target.value);
+  else if (target.matches("button")) wantedPath = target.value;
+  else return;
+  if (problem) selected = runs.find((run) => run.entry.path === wantedPath && run.status) ?? selected;
+  drawAndRefresh();
 };
+watchGrid(drawAndRefresh);
 refreshNow();

@@ -1,5 +1,6 @@
 // The parts of the page that show the status.
 
+import { hasEnded } from "./data.js";
 import { byId, colourOf, duration, element, fill, number, shortKey } from "./elements.js";
 
 const ADVICE = {
@@ -12,71 +13,110 @@ const STAGES = [
   ["replay", "Replay  →", "samples/s"],
   ["learner", "Learners", "updates/s"],
 ];
+const OUTCOMES = {
+  solved: "The run has ended: it reached stop.return.",
+  finished: "The run has ended: it reached its limit.",
+  interrupted: "The run has ended: it was stopped, and can be resumed.",
+  failed: "The run has failed",
+};
+const LIMITS = {
+  env_steps: (done, limit) => `${number(done)} of ${number(limit)} steps`,
+  updates: (done, limit) => `${number(done)} of ${number(limit)} updates`,
+  seconds: (done, limit) => `${duration(done)} of ${duration(limit)}`,
+};
 
-export const hasEnded = (run) => ["solved", "finished", "interrupted", "failed"].includes(run.state);
+export function showOutcome({ entry, status: { run } }, { connected, runs }) {
+  const banner = byId("outcome");
+  banner.hidden = !hasEnded(run) || (runs.length > 1 && run.state !== "failed");
+  banner.className = run.state === "failed" ? "banner" : "banner quiet";
+  if (banner.hidden) return;
+  const cause = run.state !== "failed" ? "" : entry.error ? `: ${entry.error.replace(/\.$/, "")}.` : ".";
+  const path = /^[\w/.@%+=:,-]+$/.test(entry.path) ? entry.path : `'${entry.path.replaceAll("'", "'\\''")}'`;
+  const again = connected ? [] : [" This is its final state. To open it again: ", element("code", "", `covey dashboard ${path}`)];
+  fill(banner, element("span", "", OUTCOMES[run.state] + cause, ...again));
+}
 
-export function showFigures({ run, members }) {
-  const moving = run.live && run.state === "running";
-  const waiting = run.waiting_for.length ? `waiting for: ${run.waiting_for.join(", ")}` : "nothing is training";
-  const left = moving && run.seconds_left !== null ? `at most ${duration(run.seconds_left)} left` : "of training";
+export function showFigures({ status: { run, members } }, { connected }) {
+  const moving = connected && run.state === "running";
+  const waiting = run.waiting_for.length ? `waiting for: ${run.waiting_for.join(", ")}` : connected ? "nothing is training" : "";
   const generation = members.length > 1 ? `, generation ${run.generation}` : "";
-  const [evaluation] = run.evaluations ?? [];
-  const latest = run.eval_return === null ? "no evaluation yet" : `latest ${number(run.eval_return)}${generation}`;
-  const evaluating = evaluation && `evaluating: ${evaluation.episodes} of ${evaluation.wanted}, ${number(evaluation.steps)} steps`;
+  const [evaluation] = connected ? run.evaluations : [];
+  const latest = run.eval_return !== null ? `latest ${number(run.eval_return)}${generation}` : hasEnded(run) ? "never evaluated" : "no evaluation yet";
+  const evaluating = evaluation && `evaluating: ${evaluation.episodes}/${evaluation.wanted}, step ${number(evaluation.steps)}`;
   const { lesson } = run;
+  const whileItRuns = [
+    figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "of its capacity"),
+    figure("Bottleneck", (moving && run.bottleneck) || "–", moving ? (ADVICE[run.bottleneck] ?? "measuring") : waiting),
+  ];
   fill(
     byId("figures"),
     figure("Best return", number(run.best_return), evaluating ?? latest),
-    ...(lesson ? [figure("Lesson", `${lesson.number} of ${lesson.lessons}`, lesson.name ?? `since step ${number(lesson.started)}`, lesson.number / lesson.lessons)] : []),
-    figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "", run.progress),
-    figure("Updates", number(run.updates), moving ? `${number(run.updates_per_second)} a second` : ""),
-    figure("Time", duration(run.seconds), left),
-    figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "of its capacity", run.replay_fill),
-    figure("Bottleneck", (moving && run.bottleneck) || "–", moving ? (ADVICE[run.bottleneck] ?? "measuring") : waiting),
+    ...(lesson ? [figure("Lesson", `${lesson.number} of ${lesson.lessons}`, lesson.name ?? `since step ${number(lesson.started)}`)] : []),
+    figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "in all"),
+    figure("Updates", number(run.updates), moving ? `${number(run.updates_per_second)} a second` : "in all"),
+    figure("Time", duration(run.seconds), "of training"),
+    ...(hasEnded(run) ? [] : whileItRuns),
   );
 }
 
-function figure(name, value, note, share = null) {
-  const level = element("div", "");
-  level.style.width = `${100 * share}%`;
-  const parts = [element("h3", "", name), element("strong", "", value), element("small", "", note || "\u00a0")];
-  return element("div", "figure", ...parts, share !== null && element("div", "bar", level));
+function figure(name, value, note) {
+  return element("div", "figure", element("h3", "", name), element("strong", "", value), Object.assign(element("small", "", note || "\u00a0"), { title: note }));
 }
 
-export function showMembers({ run, members }) {
+export function showProgress({ status: { run }, config: { stop } }, { connected }) {
+  const share = (key) => run[key] / stop[key];
+  const [nearest] = Object.keys(LIMITS).filter((key) => stop[key]).sort((a, b) => share(b) - share(a));
+  const key = stop[run.progress_limit] ? run.progress_limit : nearest; // older runs did not store which it is
+  const target = stop.return === null || hasEnded(run) ? "" : `at a return of ${number(stop.return)}`;
+  const bar = byId("progress").querySelector("progress");
+  const [done, left] = byId("progress").querySelectorAll("p");
+  bar.hidden = !key;
+  byId("progress").hidden = !key && hasEnded(run);
+  if (!key) {
+    fill(done, element("span", "", `No limit on steps, updates or time: the run ends ${target || "when it is stopped"}.`));
+    return (left.textContent = "");
+  }
+  bar.value = Math.min(1, share(key));
+  fill(done, element("span", "", `${Math.floor(100 * bar.value)}% of `, element("code", "", `stop.${key}`), ` · ${LIMITS[key](run[key], stop[key])}`));
+  const time = connected && run.state === "running" && run.seconds_left !== null ? `at most ${duration(run.seconds_left)} left` : "";
+  left.textContent = [time, target && `ends sooner ${target}`].filter(Boolean).join("; ");
+}
+
+export function showMembers({ status: { run, members } }) {
   const current = members.filter((member) => member.state !== "retired");
-  if (!current.length) return fill(byId("members"), element("p", "empty", "No learner has joined yet."));
+  if (!current.length) return fill(byId("members"), element("p", "empty", hasEnded(run) ? "No learner joined." : "No learner has joined yet."));
   const keys = Object.keys(current[0].hyperparameters);
-  const headings = ["Member", "State", "Evaluation", "Training", "Steps", "Updates", "Actors", ...keys.map(shortKey)];
+  const headings = ["Member", "State", "Evaluation", "Training", "Steps", "Updates", ...(hasEnded(run) ? [] : ["Actors"]), ...keys.map(shortKey)];
   const rows = current.map((member) => {
     const dot = element("span", "dot");
     dot.style.color = colourOf(member.id);
-    const state = member.state === "training" && run.state !== "running" ? run.state : member.state;
-    const figures = [member.eval_return, member.train_return, member.env_steps, member.updates, member.actors];
+    const isHealthy = member.state === "training" || (hasEnded(run) && member.state !== "diverged");
+    const state = !isHealthy || run.state === "running" ? member.state : hasEnded(run) ? "ended" : run.state;
+    const figures = [member.eval_return, member.train_return, member.env_steps, member.updates, ...(hasEnded(run) ? [] : [member.actors])];
     const cells = [...figures, ...keys.map((key) => member.hyperparameters[key])].map((value) => element("td", "", number(value)));
-    return element("tr", "", element("td", "", dot, `${member.id}`), element("td", member.state === "training" ? "" : "bad", state), ...cells);
+    return element("tr", "", element("td", "", dot, `${member.id}`), element("td", isHealthy ? "" : "bad", state), ...cells);
   });
   fill(byId("members"), element("table", "", element("tr", "", ...headings.map((text) => element("th", "", text))), ...rows));
 }
 
-export function showTopology({ run, processes }) {
+export function showTopology({ status: { run, processes } }, { connected }) {
   const stages = byId("topology");
   if (!stages.children.length) stages.append(...STAGES.map(() => element("div", "stage")));
   STAGES.forEach(([role, title, unit], index) => {
     const shown = processes.filter((process) => process.role === role && (hasEnded(run) || !process.left));
-    const cards = shown.slice(-100).map((process) => card(process, unit, run));
+    const cards = shown.slice(-100).map((process) => card(process, unit, run, connected));
     const more = shown.length > cards.length ? [element("p", "faint", `and ${shown.length - cards.length} more`)] : [];
-    fill(stages.children[index], element("h3", "", title), ...(cards.length ? cards : [element("p", "empty", "none yet")]), ...more);
+    fill(stages.children[index], element("h3", "", title), ...(cards.length ? cards : [element("p", "empty", hasEnded(run) ? "none" : "none yet")]), ...more);
   });
 }
 
-function card(process, unit, run) {
-  const [tone, state] = process.left || !run.live ? ["faint", "ended"] : process.alive ? ["good", `${number(process.rate)} ${unit}`] : ["bad", "silent"];
+function card(process, unit, run, connected) {
+  const [tone, state] = process.left || hasEnded(run) ? ["faint", "ended"] : !connected ? ["faint", "unknown"] : process.alive ? ["good", `${number(process.rate)} ${unit}`] : ["bad", "silent"];
   const { gauges, counters } = process;
   const details = [
     process.member === null ? process.role === "learner" && "spare" : `member ${process.member}`,
     process.policy_lag !== null && `lag ${Math.round(process.policy_lag)}`,
-    gauges.capacity && `${number(gauges.rows)} held`,
+    gauges.capacity && !hasEnded(run) && `${number(gauges.rows)} held`,
     gauges.compiled && "compiled",
     counters.environment_failures && `${number(counters.environment_failures)} failures`,
   ];
@@ -85,7 +125,7 @@ function card(process, unit, run) {
   return element("div", "process", element("div", "", name, element("span", tone === "bad" ? tone : "", state)), element("div", "", ...where));
 }
 
-export function showEvents({ events }) {
+export function showEvents({ status: { events } }) {
   const lines = events.toReversed().map((event) => {
     const time = element("time", "", new Date(1000 * event.time).toLocaleTimeString("en-GB"));
     const text = event.source === "evolver" ? event.text : `${event.source}: ${event.text}`;

@@ -1,0 +1,54 @@
+// The table of several runs, and the legends that tell curves apart.
+
+import { hasEnded } from "./data.js";
+import { byId, colourOf, dashOf, duration, element, fill, number } from "./elements.js";
+
+export const toneOf = (state) => ({ running: "good", solved: "good", failed: "bad" })[state] ?? "";
+
+function swatch(colour, dash = "solid") {
+  const made = element("span", "swatch");
+  Object.assign(made.style, { color: colour, borderTopStyle: { solid: "solid", dash: "dashed", dot: "dotted" }[dash] });
+  return made;
+}
+
+const swatchOf = ({ entry }) => swatch(colourOf(entry.number), dashOf(entry.number));
+
+export function showLegends({ runs, hidden, selected }) {
+  const members = selected.status.members;
+  const entries = () => {
+    if (runs.length > 1) return runs.filter((run) => !hidden.has(run.entry.path)).map((run) => element("span", "", swatchOf(run), run.entry.label));
+    return members.length > 1 ? members.filter((member) => member.state !== "retired").map(({ id }) => element("span", "", swatch(colourOf(id)), `member ${id}`)) : [];
+  };
+  for (const legend of document.querySelectorAll(".curves-legend")) fill(legend, ...entries());
+}
+
+// The rows are kept from one refresh to the next, so that a click or the focus on one is never lost.
+export function showRuns({ runs, hidden, selected, connected }) {
+  byId("runs").hidden = runs.length < 2;
+  document.body.classList.toggle("several", runs.length > 1);
+  const body = byId("runs").querySelector("tbody");
+  const paths = JSON.stringify(runs.map((run) => run.entry.path));
+  if (body.dataset.paths !== paths) body.replaceChildren(...runs.map(makeRow));
+  body.dataset.paths = paths;
+  runs.forEach((each, index) => {
+    const { run, path } = each.entry;
+    const row = body.children[index];
+    const known = connected || hasEnded(run);
+    const texts = [known ? run.state : "unknown", number(run.best_return), number(run.eval_return), number(run.env_steps), duration(run.seconds), run.algorithm, run.env];
+    texts.forEach((text, column) => {
+      const cell = row.children[column + 1];
+      if (cell.textContent !== text) cell.textContent = text;
+    });
+    row.children[1].className = known ? toneOf(run.state) : "";
+    row.classList.toggle("selected", each === selected);
+    row.querySelector("input").checked = !hidden.has(path);
+    row.querySelector("button").ariaPressed = each === selected;
+  });
+}
+
+function makeRow(run) {
+  const { label, path } = run.entry;
+  const tick = Object.assign(element("input", ""), { type: "checkbox", value: path, ariaLabel: `Draw the curves of ${label}` });
+  const name = Object.assign(element("button", "link", label), { value: path, title: path });
+  return element("tr", "", element("td", "", tick, swatchOf(run), name), ...Array.from({ length: 7 }, () => element("td", "")));
+}
