@@ -49,7 +49,7 @@ class SameConfig:
 
     def chose(self, key: str) -> bool:
         """Says whether a key's value stands by itself, as opposed to being a default that follows from other keys."""
-        return ".".join(key.split(".")[:2]) not in self._derived
+        return key in self.records[0].changes or ".".join(key.split(".")[:2]) not in self._derived
 
     @cached_property
     def _derived(self) -> set[str]:
@@ -117,11 +117,17 @@ def _values_of(record: Record, ignored: list[str]) -> dict[str, Any]:
     for part, digest in record.file_digests.items():
         # What counts is the code that ran. The file may have been edited or moved between two runs.
         written[part]["file"] = f"{PureWindowsPath(written[part]['file']).name}@{digest[:6]}"
+    # A search rule or a schedule is one value, and not a key for each of its parts.
     written["evolution"]["search"] = {}
+    written["schedules"] = {}
     # Within `env.kwargs` and the like, null is a value and not the lack of one.
     values = {key: value for key, value in flatten(written) if value is not None or key.count(".") > 1}
     for key, rule in config.evolution.search.items():
         values[f"evolution.search.{key}"] = rule.model_dump(mode="json", exclude_none=True)
+    for key, schedule in config.schedules.items():
+        values[f"schedules.{key}"] = schedule.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+    for key, value in record.changes.items():
+        values[key] = f"{_as_text(values.get(key))}, later {value}"
     prefixes = tuple(f"{key}." for key in ignored)
     return {key: value for key, value in values.items() if not f"{key}.".startswith(prefixes)}
 

@@ -23,6 +23,8 @@ class Record:
     """The hashes of its copies of `network.file` and `algorithm.file`, by section."""
     environment_digest: str
     """The hash of the user's code for the environment. It is empty if the evolver recorded none."""
+    changes: dict[str, float]
+    """The hyperparameters that a user set while it trained, by dotted key."""
 
 
 def read_record(name: str, run: SavedRun, metric: str) -> Record:
@@ -70,7 +72,8 @@ def read_record(name: str, run: SavedRun, metric: str) -> Record:
         for part in named_files(config)
         if directory.user_file(part).exists()
     }
-    return Record(score, config, names, digests, state.environment_digest)
+    changes = {key: change.value for key, change in state.changes.items()}
+    return Record(score, config, names, digests, state.environment_digest, changes)
 
 
 def _leader(state: RunState) -> int:

@@ -54,8 +54,9 @@ def _draw_panel(axes: "Axes", groups: Sequence[Group], findings: Findings) -> in
     labels = _labels(groups, findings.keys)
     legend: list[Line2D] = []
     for group in coloured:
-        style = "-" if group.counted else "--"
-        legend.append(Line2D([], [], color=colours[group.name], linestyle=style, label=labels[group.name]))
+        line = Line2D([], [], color=colours[group.name], label=labels[group.name])
+        line.set_linestyle("-" if group.counted else "--")
+        legend.append(line)
     if len(drawn) > len(coloured):
         legend.append(Line2D([], [], color=_GREY, label=f"{len(drawn) - len(coloured)} more, as in the tables"))
     if len(groups) > len(drawn):
@@ -80,11 +81,12 @@ def _draw_group(axes: "Axes", group: Group, colour: str | None) -> None:
         if run.left_out:
             axes.plot(steps, values, "--x", markevery=[-1] if steps else [], linewidth=1, **style)
             continue
-        # Where not all seeds have points there is no mean, so each run goes on alone.
-        after = sum(step <= mean.env_steps[-1] for step in steps) if mean.env_steps else 0
-        tail_steps = [*mean.env_steps[-1:], *steps[after:]]
-        tail_values = [*np.interp(mean.env_steps[-1:], steps, values), *values[after:]]
-        axes.plot(tail_steps, tail_values, "-o", markevery=[-1], linewidth=0.7, **style)
+        # Where not all seeds have points there is no mean, so each run is drawn alone.
+        start, end = (mean.env_steps[0], mean.env_steps[-1]) if mean.env_steps else (steps[0], steps[0])
+        before = [*(step for step in steps if step < start), start]
+        after = [end, *(step for step in steps if step > end)]
+        axes.plot(before, np.interp(before, steps, values), linewidth=0.7, **style)
+        axes.plot(after, np.interp(after, steps, values), "-o", markevery=[-1], linewidth=0.7, **style)
 
 
 def _labels(groups: Sequence[Group], keys: Sequence[str]) -> dict[str, str]:

@@ -35,7 +35,7 @@ def printable(text: str) -> str:
 
 def title_of(group: Group) -> str:
     """Returns a group's letter, with its folder if it has one."""
-    return f"{group.name} {shorten(printable(group.folder), 30)}".strip()
+    return f"{group.name}: {shorten(printable(group.folder), 30)}" if group.folder else group.name
 
 
 def shown_values(groups: Sequence[Group], key: str) -> list[str]:
@@ -67,14 +67,15 @@ def _runs(findings: Findings, has_best: bool) -> list[str]:
 
 
 def _differences(findings: Findings, width: int) -> list[str]:
-    """Gives a row to each group or to each key, whichever is shorter and fits the terminal."""
+    """Gives a row to each group or to each key, whichever fits the terminal in one block and is shorter."""
     groups = findings.groups
     if not findings.keys:
         return []
     by_key = [["group", *(group.name for group in groups)]]
     by_key += [[printable(key), *shown_values(groups, key)] for key in findings.keys]
     by_group = [list(row) for row in zip(*by_key, strict=True)]
-    lines = min(_in_blocks(by_group, width), _in_blocks(by_key, width), key=len)
+    layouts = [_in_blocks(by_group, width), _in_blocks(by_key, width)]
+    lines = min(layouts, key=lambda lines: ("" in lines, len(lines)))  # an empty line parts two blocks
     if implied := {key for group in groups for key in group.implied}:
         count = "1 more key differs" if len(implied) == 1 else f"{len(implied)} more keys differ"
         lines += _wrapped(f"  ({count} only as a result of these.)", width, "  ")

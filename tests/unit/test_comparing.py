@@ -42,7 +42,7 @@ def test_seeds_of_one_config_are_one_group_with_an_interval(capsys):
     assert (fast.curve.lowest, fast.curve.mean, fast.curve.highest) == ([0, 20, 10], [3, 20, 13], [6, 20, 17])
     assert (slow.differences, slow.final.interval) == ({"algorithm.learning_rate": 1e-5}, None)
     assert comparison.notes == ["With one seed there is no interval for B, and a difference in score may be chance."]
-    assert "A fast 3 3 3,000 13.0 4.04 to 22.0 20.0" in " ".join(capsys.readouterr().out.split())
+    assert "A: fast 3 3 3,000 13.0 4.04 to 22.0 20.0" in " ".join(capsys.readouterr().out.split())
     assert comparison.to_frame().groupby("algorithm.learning_rate")["final"].mean().tolist() == [3, 13]
 
 
@@ -113,6 +113,17 @@ def test_a_default_that_changed_between_releases_is_shown():
     assert "0.99000001" in str(comparison)
 
 
+def test_a_schedule_or_a_change_while_training_makes_another_group():
+    written_run("a", [1])
+    written_run("b", [1], overrides={"schedules": {"learning_rate": {"to": 0}}})
+    written_run("c", [1], changes={"algorithm.gamma": {"value": 0.5, "in_config": ""}})
+    assert [group.differences for group in compare(".").groups] == [
+        {"algorithm.gamma": 0.99},
+        {"algorithm.gamma": 0.99, "schedules.algorithm.learning_rate": {"to": 0}},
+        {"algorithm.gamma": "0.99, later 0.5"},
+    ]
+
+
 def test_a_users_file_counts_by_its_contents():
     for name in "abc":
         shutil.copytree(STORED / "d4pg", name)
@@ -162,7 +173,7 @@ def test_of_many_groups_the_best_get_colours():
     for trial in range(11):
         written_run(f"trial-{trial}/seed-0", [trial], overrides={"algorithm.n_step": trial + 1})
     labels = [each.get_text() for each in compare(".").figure().axes[0].get_legend().get_texts()]
-    assert (labels[0], labels[-1]) == ("K trial-10/seed-0 (1 seed)\nn_step=11", "2 more, as in the tables")
+    assert (labels[0], labels[-1]) == ("K: trial-10/seed-0 (1 seed)\nn_step=11", "2 more, as in the tables")
 
 
 def test_files_and_damaged_runs_beside_good_ones_are_passed_over_with_a_note():
