@@ -7,7 +7,7 @@ from pathlib import Path
 import grpc
 
 from actor.collection.collector import Collector
-from actor.collection.pace import RealTime, Rollouts, Stream
+from actor.collection.pace import InTurns, RealTime, Rollouts, Stream
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
 from actor.collection.statistics import Statistics
 from actor.collection.writer import Writer
@@ -129,7 +129,8 @@ class Actor:
         self._environment = environment
         self._statistics = Statistics()
         self._on_policy = config.needs.on_policy
-        self._whole_episodes = config.env.abilities.whole_episodes
+        # In turns, an evaluation cannot wait for an episode's end, since the episode waits for the evaluation.
+        self._whole_episodes = config.env.abilities.whole_episodes and not config.deterministic
         self._pace = self._choose_pace(layout)
         self._member: int | None = None
         self._version = Version()
@@ -145,6 +146,8 @@ class Actor:
             if (orders := self._evolver.orders) is not followed:
                 if self._whole_episodes and orders.mode != pb.Orders.MODE_TRAIN:
                     self._cut_off()  # the episode would not go on, so no evaluation may wait for its end
+                if isinstance(self._pace, InTurns):
+                    self._pace.turn = orders.turn
                 followed = orders if self._follow(orders.actor) else None
             evaluated = self._evaluator.advance()
             collected = orders.mode == pb.Orders.MODE_TRAIN and self._collect()
@@ -159,11 +162,15 @@ class Actor:
         if self._policy:
             self._policy.close()
 
-    def _choose_pace(self, layout: Layout) -> Stream | Rollouts | RealTime:
+    def _choose_pace(self, layout: Layout) -> Stream | Rollouts | InTurns | RealTime:
         config = self._config
         needs = config.needs
         most_steps = table_capacity(config, layout) // 4
         pace: Stream | Rollouts
+        if config.deterministic:
+            steps = min(config.actor.send_steps, most_steps, _SEND_BYTES // layout.step_bytes)
+            steps = needs.rollout_steps if needs.on_policy else steps
+            return InTurns(self._collector, self._send, max(1, steps), needs.on_policy, self._evolver.beat_now)
         if needs.on_policy:
             in_rounds = needs.table == "rounds"
             pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds, most_steps)
@@ -204,7 +211,8 @@ class Actor:
 
     def _send(self, writer: Writer, chunks: Chunks | None) -> None:
         if chunks:
-            writer.send(chunks, self._collector.oldest_version)
+            place = self._pace.place() if isinstance(self._pace, InTurns) else None
+            writer.send(chunks, self._collector.oldest_version, place)
             self._evolver.counters["steps"] += chunks.steps
 
     def _cut_off(self) -> None:
@@ -249,7 +257,7 @@ class Actor:
         if self._config.actor.inference == "central":
             self._policy = CentralPolicy(self._life, self._evolver, learner)
         else:
-            interval = 0 if self._on_policy else self._config.actor.pull_seconds
+            interval = 0 if self._on_policy or self._config.deterministic else self._config.actor.pull_seconds
             self._policy = PulledPolicy(self._life, self._evolver, learner, interval)
 
     def _leave_shard(self) -> None:
@@ -274,6 +282,8 @@ class Actor:
                 self._evolver.report(f"discarded {unsent} steps that a replay server did not acknowledge")
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
+        if isinstance(self._pace, InTurns):
+            beat.turn = self._pace.finished  # first, so that all of that turn's episodes go with it
         outcomes = self._collector.outcomes
         ended = [outcomes.popleft() for _ in range(len(outcomes))]
         beat.episodes.CopyFrom(episodes_message([outcome for _, outcome in ended], self._config))

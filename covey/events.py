@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
+from weakref import WeakKeyDictionary
 
 from common.runs.summary import Summary
 
+# How to stop each event's run. It is kept apart, so that an event is plain data that can be copied or pickled.
+_STOPS: "WeakKeyDictionary[Event, Callable[[], None]]" = WeakKeyDictionary()
 
-@dataclass(frozen=True, kw_only=True)
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Event:
     """Something that has happened in a run. Tell the kinds apart with `isinstance`, or by `kind`."""
 
@@ -18,14 +22,14 @@ class Event:
     """The environment steps at which it happened."""
     seconds: float
     """The training time at which it happened."""
-    _stop: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
 
     def stop(self) -> None:
         """Asks the run to save a checkpoint and end, with the status `interrupted`. It can be resumed."""
-        self._stop()
+        if stop := _STOPS.get(self):
+            stop()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ProgressEvent(Event):
     """How far the run has come. There are about two a second, and a callback that is slower gets only the newest."""
 
@@ -42,7 +46,7 @@ class ProgressEvent(Event):
     """All that `covey status --json` prints."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EvaluationEvent(Event):
     """A checkpoint has been scored. `env_steps` is the step at which that checkpoint was taken."""
 
@@ -62,7 +66,7 @@ class EvaluationEvent(Event):
     """The file that was played, on the evolver's machine."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CheckpointEvent(Event):
     """A checkpoint has been saved."""
 
@@ -73,7 +77,7 @@ class CheckpointEvent(Event):
     """The file, on the evolver's machine. It is deleted once the member has `checkpoint.keep` newer ones."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class LessonEvent(Event):
     """A lesson of the curriculum has begun."""
 
@@ -84,7 +88,7 @@ class LessonEvent(Event):
     name: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EndEvent(Event):
     """The run is over, however it ended. This is always the last event."""
 
@@ -93,3 +97,8 @@ class EndEvent(Event):
 
 
 Callback = Callable[[Event], object]
+
+
+def connect(event: Event, stop: Callable[[], None]) -> None:
+    """Has `event.stop` call this function."""
+    _STOPS[event] = stop

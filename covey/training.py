@@ -1,23 +1,26 @@
-"""Implements `covey train`, which runs a whole cluster on this machine."""
+"""Implements `covey.train` and `covey.start`, which run a whole cluster on this machine."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from common.config.sources import ConfigSource
 from common.data.sizes import check_table_fits
-from common.errors import InputError
+from common.errors import InputError, suggest
 from common.files import check_writable, path_from_variable, user_path
 from common.rpc.server import listen
-from common.runs.directory import RunDirectory, user_run_path
+from common.runs.directory import user_run_path
 from common.runs.summary import Summary
 from common.runs.user_files import named_files
+from covey.callbacks import Callbacks, checked
 from covey.local.inspection import check_environment, check_start, check_user_code
 from covey.local.launcher import Launcher
 from covey.local.objects import Namer, pack_for_actors
+from covey.local.running import LocalRun, run_to_the_end, start_in_background
 from covey.local.supervisor import Supervisor
-from covey.output.display import Progress
+from covey.output.display import Progress, in_notebook
+from covey.output.notebook import NotebookProgress
 from evolver.storage.planning import plan_run
 
 
@@ -36,14 +39,74 @@ def train(
     dump: str | Path | None = None,
     quiet: bool = False,
     advice: bool = True,
+    callbacks: Callbacks = None,
 ) -> Summary:
     """Trains until the config's stop condition. Raises InputError for bad input, and RunError if a process fails.
 
     `config` is a YAML file, a preset's name, a mapping, or an environment: its id, its class or a function that makes
-    it. `overrides` has dotted keys.
-    On KeyboardInterrupt the run is checkpointed and stopped before the interrupt goes on.
+    it. `overrides` has dotted keys. The other arguments up to `dump` are the flags of `covey train`.
     `quiet` prints nothing. Without `advice`, the output does not end with the command that comes next.
+
+    Each of the `callbacks` is called with each `Event`, in order, on the calling thread. Training never waits for
+    them. If one raises, or on KeyboardInterrupt, the run is checkpointed and stopped before the exception goes on.
     """
+    listed = checked(callbacks)
+    supervisor = _prepare(
+        config,
+        run_dir,
+        overrides,
+        actors=actors,
+        seed=seed,
+        resume=resume,
+        reload_network=reload_network,
+        reload_algorithm=reload_algorithm,
+        device=device,
+        dashboard_port=dashboard_port,
+        dump=dump,
+        quiet=quiet,
+        advice=advice,
+    )
+    return run_to_the_end(supervisor, listed)
+
+
+def start(
+    config: ConfigSource | Callable[..., Any] | None = None,
+    run_dir: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    callbacks: Callbacks = None,
+    **options: Any,
+) -> LocalRun:
+    """Starts a run in the background, and returns its handle once the evolver answers.
+
+    It takes the arguments of `train`. The callbacks are called on a thread of their own. If this program exits first,
+    the run is checkpointed and stopped.
+    """
+    known = inspect.signature(train).parameters
+    if unknown := min(options.keys() - known.keys(), default=None):
+        raise TypeError(f"covey.start has no argument {unknown!r}; {suggest(unknown, known)}")
+    listed = checked(callbacks)
+    return start_in_background(_prepare(config, run_dir, overrides, **options, in_background=True), listed)
+
+
+def _prepare(
+    config: ConfigSource | Callable[..., Any] | None,
+    run_dir: str | Path | None,
+    overrides: Mapping[str, Any] | None,
+    *,
+    actors: int | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    reload_network: bool = False,
+    reload_algorithm: bool = False,
+    device: str = "auto",
+    dashboard_port: int | None = None,
+    dump: str | Path | None = None,
+    quiet: bool = False,
+    advice: bool = True,
+    in_background: bool = False,
+) -> Supervisor:
+    """Checks all that can be checked, and then writes the run's directory. It starts no process."""
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else user_run_path(run_dir)
     dump_file = user_path(dump) if dump else None
@@ -70,24 +133,8 @@ def train(
     if dashboard_port:
         listen("127.0.0.1", dashboard_port).close()
     plan.write()
-    before = _progress_so_far(plan.directory)
-    plan.directory.summary.unlink(missing_ok=True)
-    with closing(Launcher(plan.directory.logs)) as launcher, closing(Progress(quiet, advice)) as progress:
-        for note in plan.resolved.notes:
-            progress.say(note)
-        summary = Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed).run()
-        if summary.status in ("solved", "finished") and (summary.env_steps, summary.updates) == before:
-            change = "--set stop.return=null" if summary.status == "solved" else "a higher limit under stop"
-            progress.say(
-                f"The run had already met its stop condition. To train further, resume with {change}.", "yellow"
-            )
-        return summary
-
-
-def _progress_so_far(directory: RunDirectory) -> tuple[int, int] | None:
-    """Gives the steps and updates with which a run last ended, or None if it has no readable summary."""
-    try:
-        summary = Summary.read(directory)
-    except (OSError, ValueError):
-        return None  # a new run has none, and a resumed one writes it anew
-    return summary.env_steps, summary.updates
+    is_drawn = in_notebook() and not quiet
+    progress = NotebookProgress(advice, in_background) if is_drawn else Progress(quiet, advice, in_background)
+    # The order of a set of strings, as in an environment's own code, would otherwise differ from process to process.
+    launcher = Launcher(plan.directory.logs, {"PYTHONHASHSEED": "0"} if plan.config.deterministic else {})
+    return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed)

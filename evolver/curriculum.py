@@ -30,6 +30,7 @@ class Curriculum:
             state.lesson_started = state.env_steps
         if config.curriculum:
             metrics.event(f"training in {self.title}")
+            metrics.milestones.add_lesson(config)
 
     @property
     def title(self) -> str:
@@ -64,6 +65,7 @@ class Curriculum:
             for member in state.members:
                 member.new_scores = []  # a generation compares scores of one lesson
         self._metrics.event(f"{self.title} begins at step {state.env_steps:,}, {reason}")
+        self._metrics.milestones.add_lesson(self._config)
 
     @property
     def _until(self) -> Until:

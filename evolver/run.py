@@ -1,6 +1,7 @@
 """The run itself: a plain object that is told what happened and what time it is, and decides what comes next."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import grpc
 
@@ -16,8 +17,10 @@ from common.v1 import evolver_pb2 as pb
 from evolver.cluster import placement
 from evolver.cluster.orders import Mode, OrderWriter
 from evolver.cluster.registry import Registry
+from evolver.cluster.turns import Turns
 from evolver.curriculum import Curriculum
 from evolver.phases import Phase, RunPhases
+from evolver.population import tuning
 from evolver.population.deadline import FinalDeadline
 from evolver.population.evaluations import Unscored
 from evolver.population.members import Population
@@ -58,7 +61,12 @@ class Run:
             self.metrics.event(warning, level="warning")
         self.curriculum = Curriculum(state, config, self.metrics)
         self.population = Population(state, config, self.database, self.checkpoints, self.metrics)
+        for sentence in tuning.review_changes(state, config):
+            self.metrics.event(sentence)
         self.phases = RunPhases(state)
+        self.turns: Turns | None = None
+        if config.deterministic:
+            self.turns = Turns(state, config, self.curriculum, partial(self.metrics.event, level="warning"))
         self._on_policy = config.needs.on_policy
         self._evaluations = self.population.evaluations
         self._now = now
@@ -124,17 +132,22 @@ class Run:
             if process.role == "actor":
                 self.metrics.add_training(member.number, beat.episodes)
                 self.metrics.add_statistics(member.number, beat.statistics)
-                self.curriculum.hear(member.number, beat.episodes)
+                if self.turns is None:
+                    self.curriculum.hear(member.number, beat.episodes)
             else:
                 new_updates = process.counters.get("updates", 0) - updates_before
                 self.metrics.add_learner_gauges(member.number, process.gauges, new_updates)
                 self._hear_learner(beat, process, member)
+        if self.turns:
+            self.turns.hear(process, beat)
         score = self._evaluations.finish(process, beat.evaluation)
         if isinstance(score, Unscored):
             self.metrics.event(score.reason, level="warning")
         elif score:
             self.metrics.add_evaluation(score, beat.evaluation.episodes)
             self.population.take_score(score)
+            played = self.directory.new_checkpoint(score.checkpoint, score.member, score.env_steps)
+            self.metrics.milestones.add_evaluation(score, beat.evaluation.episodes.returns, played.path)
             self._keep_video(beat.evaluation.video)
         if beat.leaving and self.phase in ("running", "paused"):
             self.metrics.event("left", process.id)
@@ -142,14 +155,20 @@ class Run:
 
     def set_paused(self, paused: bool) -> None:
         """Pauses or resumes the run. This is refused once the run is finishing or stopping."""
-        if self.phase not in ("running", "paused"):
-            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
+        self._refuse_unless_going()
         if paused and self.phase == "running":
             self.phases.pause()
             self.metrics.event("paused")
         elif not paused and self.phase == "paused":
             self.phases.resume()
             self.metrics.event("resumed")
+
+    def set_hyperparameters(self, values: Mapping[str, float], member: int | None) -> None:
+        """Changes hyperparameters, for one member or for all. This is refused once the run is finishing or stopping."""
+        self._refuse_unless_going()
+        for sentence in tuning.change(self.state, self.config, values, member):
+            self.metrics.event(f"{sentence}, at step {self.state.env_steps:,}")
+        self.database.save(self.state)
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
         """Begins to stop the run with this outcome. If it is already stopping, the first outcome stands."""
@@ -185,7 +204,7 @@ class Run:
         modes = dict.fromkeys(roles, _MODES[self.phase])
         if self.phase == "stopping" and self._anyone("actor") and self._now < self._stop_by:
             modes["replay"] = pb.Orders.MODE_DRAIN
-        return OrderWriter(self.state, self.config, modes, self._evaluations.orders())
+        return OrderWriter(self.state, self.config, modes, self._evaluations.orders(), self.turns)
 
     def close(self) -> None:
         """Records the last metrics, saves the state and writes summary.json."""
@@ -194,8 +213,13 @@ class Run:
         self.metrics.close()
         self.database.save(state)
         self.database.close()
+        self.summary().write()
+
+    def summary(self) -> Summary:
+        """Sums up a run that has ended."""
+        state = self.state
         best = state.best
-        Summary(
+        return Summary(
             run_dir=self.directory.path,
             status=self.outcome or "failed",
             env_steps=state.env_steps,
@@ -207,7 +231,11 @@ class Run:
             metrics=best.metrics if best else {},
             best_env_steps=best.env_steps if best else None,
             error=self.phases.failure,
-        ).write()
+        )
+
+    def _refuse_unless_going(self) -> None:
+        if self.phase not in ("running", "paused"):
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
 
     def _keep_video(self, video: bytes) -> None:
         try:
@@ -248,20 +276,25 @@ class Run:
     def _organise(self) -> None:
         """Evolves, places the processes, checks the stop conditions, and schedules evaluations and checkpoints."""
         state = self.state
-        evolution = self.config.evolution
+        if self.turns and self.turns.is_under_way and self.phase != "finishing":
+            if not self.turns.has_its_processes:
+                self._mend_turn(self.turns)
+            return
+        if self.turns:
+            self.turns.conclude()
         if self.phase == "running":
             if not self._reached_limit():
                 self.phases.reopen()
             self.curriculum.advance()
             self.population.evolve()
-        self.population.place_learners()
-        placement.place_tables(state, evolution.tables, sharded=not self._on_policy)
-        placement.place_actors(state, evolution.max_actors)
+        self._place_processes()
         members = state.training_members()
         self._check_stop_conditions(members)
         for member in members:
             self._schedule(member)
         self._evaluations.assign_actors()
+        if self.turns and self.phase == "running" and not any(map(self._evaluations.is_busy, members)):
+            self.turns.begin()
         if self.phase == "finishing" and self._final_deadline:
             self._evaluations.cut_short(self._final_deadline.overdue_jobs(self._now, state.last_job))
             evaluating = any(self._evaluations.is_busy(member) for member in members) and self._anyone("actor")
@@ -272,6 +305,19 @@ class Run:
                 evaluating = False
             if not evaluating:
                 self.stop("finished")
+
+    def _place_processes(self) -> None:
+        evolution = self.config.evolution
+        self.population.place_learners()
+        placement.place_tables(self.state, evolution.tables, sharded=not (self._on_policy or self.turns))
+        placement.place_actors(self.state, self.config.actor.count if self.turns else evolution.max_actors)
+
+    def _mend_turn(self, turns: Turns) -> None:
+        """A process of the turn is silent, gone or has diverged. If it comes back, the run is still repeatable."""
+        self._place_processes()
+        if not self.state.training_members():
+            self._check_stop_conditions([])
+        turns.begin()
 
     def _check_stop_conditions(self, training: list[Member]) -> None:
         current = self.state.current_members()
@@ -325,10 +371,7 @@ class Run:
             self._requested_at[member.number] = self._now
 
     def _reached_limit(self) -> bool:
-        state = self.state
-        stop = self.config.stop
-        limits = ((state.env_steps, stop.env_steps), (state.updates, stop.updates), (state.seconds, stop.seconds))
-        return any(limit and done >= limit for done, limit in limits)
+        return any(share >= 1 for share in self.state.shares_done(self.config.stop).values())
 
     def _anyone(self, *roles: Role) -> bool:
         return any(self.state.live(role) for role in roles)

@@ -1,12 +1,11 @@
 """The Evolver service. Everything runs on one event loop, so the run needs no locks."""
 
 import asyncio
-import os
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,7 +13,7 @@ import grpc
 
 from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
-from common.files import PARTIAL
+from common.files import PARTIAL, write_atomically
 from common.policy.exported import Version
 from common.rpc.channels import PIECE_BYTES
 from common.rpc.server import Context, RefusalError, answering_errors
@@ -28,6 +27,7 @@ from evolver.storage.state import Process
 
 MAX_CHECKPOINT_BYTES = 8 << 30
 _SAVE_SECONDS = 120
+_WATCH_SECONDS = 0.5
 
 
 @dataclass(eq=False)
@@ -49,14 +49,29 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self._attendees: set[_Attendee] = set()
         self._saved = asyncio.Condition()
         self._save_failure: str | None = None
+        self._news = asyncio.Event()  # for watchers; it is replaced each time that it is set
+        self._told = run.state.last_milestone
+        self._is_over = False
 
     def send_orders(self) -> None:
-        """Works out every connected process's orders, and sends those that have changed."""
+        """Works out every connected process's orders, and sends those that have changed. It also wakes watchers."""
+        if self._told != self._run.state.last_milestone or (self._run.phase == "ended" and not self._is_over):
+            self._tell_watchers()
         writer = self._run.order_writer()
         for attendee in self._attendees:
             if (orders := writer.for_process(attendee.process)) != attendee.orders:
                 attendee.orders = orders
                 attendee.changed.set()
+
+    def end_watches(self) -> None:
+        """Gives every watcher its last reply."""
+        self._tell_watchers()
+
+    def _tell_watchers(self) -> None:
+        self._told = self._run.state.last_milestone
+        self._is_over = self._run.phase == "ended"
+        self._news.set()
+        self._news = asyncio.Event()
 
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
@@ -86,12 +101,14 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         attendee = _Attendee(self._run.hear(first, time.monotonic()))
 
         async def listen() -> None:
+            turn = first.turn
             async for beat in beats:
                 if beat.incarnation != first.incarnation:
                     raise MessageError("a stream carries one process's heartbeats")
                 self._run.hear(beat, time.monotonic())
-                if beat.leaving or beat.divergence or beat.HasField("evaluation"):
+                if beat.leaving or beat.divergence or beat.HasField("evaluation") or beat.turn != turn:
                     self._wake()
+                turn = beat.turn
 
         listener = asyncio.create_task(listen())
         listener.add_done_callback(lambda _: attendee.changed.set())
@@ -129,9 +146,11 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         upload = run.directory.checkpoints / f".{uuid.uuid4().hex}{PARTIAL}"
         try:
             await _receive(header, pieces, upload)
-            await asyncio.to_thread(_check_upload, upload, run.state.spec_json)
+            steps = run.state.env_steps
+            origin = {"run": run.directory.path.resolve().name, "run_id": run.state.id, "env_steps": steps}
+            await asyncio.to_thread(_check_and_label, upload, run.state.spec_json, origin)
             member = run.population.current_member(header.member, version)  # its term may have ended meanwhile
-            saved = run.population.keep_checkpoint(upload, member, version, header.request)
+            saved = run.population.keep_checkpoint(upload, member, version, header.request, steps)
             self._save_failure = None
         except OSError as error:
             self._save_failure = f"cannot save a checkpoint in {upload.parent}: {error.strerror}"
@@ -163,6 +182,34 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusReply:
         """Returns the run's status as JSON."""
         return pb.GetStatusReply(status_json=status.describe(self._run).model_dump_json())
+
+    async def Watch(self, request: pb.WatchRequest, context: Context) -> AsyncIterator[pb.WatchReply]:
+        """Streams the status and the milestones until the run ends. A slow caller holds up only its own stream."""
+        run = self._run
+        last = request.after if request.HasField("after") else run.state.last_milestone
+        while True:
+            news = self._news
+            reply = pb.WatchReply(
+                milestones=run.metrics.milestones.after(last),
+                status_json=status.describe(run).model_dump_json(),
+                summary_json=run.summary().model_dump_json() if run.phase == "ended" else "",
+                last=run.state.last_milestone,
+            )
+            last = reply.last
+            yield reply
+            if reply.summary_json:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(news.wait(), _WATCH_SECONDS)
+
+    @answering_errors
+    async def SetHyperparameters(
+        self, request: pb.SetHyperparametersRequest, context: Context
+    ) -> pb.SetHyperparametersReply:
+        """Changes hyperparameters while the run trains."""
+        self._run.set_hyperparameters(dict(request.values), request.member if request.HasField("member") else None)
+        self._wake()
+        return pb.SetHyperparametersReply()
 
     @answering_errors
     async def SaveCheckpoint(self, request: pb.SaveCheckpointRequest, context: Context) -> pb.SaveCheckpointReply:
@@ -225,15 +272,17 @@ async def _receive(first: pb.CheckpointPiece, pieces: AsyncIterator[pb.Checkpoin
             if file.tell() + len(piece.data) > MAX_CHECKPOINT_BYTES:
                 raise MessageError(f"a checkpoint may be at most {MAX_CHECKPOINT_BYTES >> 30} GiB")
             file.write(piece.data)
-        file.flush()
-        await asyncio.to_thread(os.fsync, file.fileno())
 
 
-def _check_upload(path: Path, spec_json: str) -> None:
-    """Checks that an upload is whole, since a killed learner's stream ends just as a finished one does."""
+def _check_and_label(path: Path, spec_json: str, origin: Mapping[str, object]) -> None:
+    """Checks that an upload is whole, since a killed learner's stream ends just as a finished one does.
+
+    It then writes the file again with its `origin`, so that a copy still says which run and step it is.
+    """
     try:
-        description = Checkpoint.read(path, with_state=False).description
+        checkpoint = Checkpoint.read(path)
     except InputError as error:
         raise MessageError("the upload is not a whole checkpoint") from error
-    if description.spec.to_json() != spec_json:
+    if checkpoint.description.spec.to_json() != spec_json:
         raise MessageError("the checkpoint is for another environment")
+    write_atomically(path, replace(checkpoint, description=checkpoint.description.model_copy(update=origin)).to_bytes())

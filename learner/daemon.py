@@ -18,7 +18,7 @@ from common.v1 import evolver_pb2 as pb
 from learner.assembly import UserCode
 from learner.service import serving_in_background
 from learner.training.loop import TrainingLoop
-from learner.update.devices import choose_device
+from learner.update.devices import choose_device, use_deterministic_kernels
 from learner.update.ranks import Ranks, follow, under_torchrun
 
 _BEAT_SECONDS = 0.5
@@ -53,6 +53,8 @@ def run(
             if evolver.wait_for_welcome():
                 config = evolver.config()
                 _check_files(config, copies, evolver.welcome)
+                if config.deterministic and device.type == "cuda":
+                    use_deterministic_kernels()
                 code = UserCode(config, copies)
                 if spec := evolver.wait_for_spec():
                     with closing(TrainingLoop(life, evolver, service, config, spec, code, ranks or device)) as loop:

@@ -89,6 +89,10 @@ class BaseTable(ABC):
         """Says whether this reader's next request should be answered now."""
 
     @abstractmethod
+    def batches_due(self, reader: int) -> int:
+        """Returns how many batches this reader can have before anything more is inserted, whatever the time."""
+
+    @abstractmethod
     def sample(self, reader: int, batches: int) -> Columns:
         """Returns batches of windows, with each column as [batches, windows, ...]."""
 

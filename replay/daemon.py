@@ -20,6 +20,7 @@ from common.v1 import evolver_pb2 as pb
 from common.v1.replay_pb2_grpc import add_ReplayServicer_to_server
 from replay.service import ReplayService
 from replay.tables import Tables
+from replay.turns import TurnOrder
 
 # The run's step count comes from these heartbeats, and evaluations are scheduled by it.
 _BEAT_SECONDS = 0.1
@@ -55,6 +56,8 @@ async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, sta
                 config = evolver.config()
                 if config.needs.on_policy and (dump or start_from):
                     raise InputError(f"{config.algorithm.name} keeps no experience, so there is none to dump or load")
+                if config.deterministic:
+                    service.turns = TurnOrder(evolver.beat_now)
                 if start_from:
                     config.replay.start_from = str(start_from)
                 await _work(service, evolver, config, options.state_dir, dump, alarm)

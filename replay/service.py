@@ -14,6 +14,7 @@ from common.rpc.server import Context, RefusalError, answering_errors
 from common.v1 import evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
 from replay.base_table import BaseTable, Origin
+from replay.turns import TurnOrder
 
 Orders = evolver_pb2.Orders
 
@@ -32,6 +33,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     def __init__(self, abandon_seconds: float = 30) -> None:
         self.tables: dict[int, BaseTable] = {}
         self.inserted: Counter[int] = Counter()
+        self.turns: TurnOrder | None = None
+        """Set in a deterministic run."""
         self._abandon_seconds = abandon_seconds
         self._orders = Orders()
         self._terms: dict[int, int] = {}  # each member's current term, which messages call `epoch`
@@ -47,6 +50,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     def follow(self, orders: Orders) -> None:
         """Takes new orders, which say who reads each table and whether the run is training."""
         self._orders = orders
+        if self.turns:
+            self.turns.follow(orders.turn)
         readers = {work.table: work.readers for work in orders.replay.tables}
         for number, table in self.tables.items():
             table.set_readers(readers.get(number, {}))
@@ -55,6 +60,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
 
     def fill_heartbeat(self, beat: evolver_pb2.Heartbeat) -> None:
         """Adds the tables' counters and sizes. The evolver client's thread calls it, so it only reads."""
+        if self.turns:
+            beat.turn = self.turns.finished  # first, so that the counts are at least as new
         tables = list(self.tables.values())
         beat.inserted.update(dict(self.inserted))
         for table in tables:
@@ -104,13 +111,15 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     async def _insert(self, table: BaseTable, request: pb.InsertRequest) -> None:
         chunks = Chunks.checked(codec.decode(request.columns), table.layout)
         await self._until(
-            lambda: self._may_insert(table, request.leaving) or table.has_stored(request.writer, request.sequence),
+            lambda: self._may_insert(table, request) or table.has_stored(request.writer, request.sequence),
             "inserts",
         )
         origin = Origin(request.member, request.version.epoch, request.version.update)
         self.inserted[request.table] += table.insert(request.writer, request.sequence, chunks, origin)
+        if self.turns:
+            self.turns.note_insert(request)
         self._note_change(table)
-        if not (request.leaving or table.may_acknowledge(request.writer)):
+        if not (request.leaving or self.turns or table.may_acknowledge(request.writer)):
             await self._until(lambda: table.may_acknowledge(request.writer) or self._orders.mode == Orders.MODE_DRAIN)
 
     async def _sample(self, table: BaseTable, request: pb.SampleRequest) -> pb.SampleReply:
@@ -125,26 +134,35 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
 
         def admitted() -> bool:
             current = request.epoch == self._terms.get(request.member)
-            return current and self._orders.mode == Orders.MODE_TRAIN and table.may_sample(request.member)
+            is_ready = self.turns.may_sample() if self.turns else table.may_sample(request.member)
+            return current and self._orders.mode == Orders.MODE_TRAIN and is_ready
 
         if not superseded():
             for update in request.feedback:
                 table.apply_priority_update(update.instance, codec.decode(update.columns))
             table.hear_reader(Origin(request.member, request.epoch, request.update))
+            if self.turns:
+                self.turns.note_request(request)
             self._note_change(table)
         await self._until(lambda: admitted() or superseded(), "samples")
         if superseded():
             raise RefusalError(grpc.StatusCode.ABORTED, f"term {request.epoch} of member {request.member} is over")
         reply = pb.SampleReply(instance=table.instance, size=table.size)
-        codec.encode(table.sample(request.member, request.batches), reply.columns)
+        batches = min(request.batches, table.batches_due(request.member)) if self.turns else request.batches
+        if batches:
+            codec.encode(table.sample(request.member, batches), reply.columns)
+        if self.turns:
+            self.turns.mark(reply, is_last=not table.batches_due(request.member))
         self._admit_waiters()
         return reply
 
-    def _may_insert(self, table: BaseTable, leaving: bool) -> bool:
-        if leaving and self._orders.mode in (Orders.MODE_TRAIN, Orders.MODE_HOLD):
+    def _may_insert(self, table: BaseTable, request: pb.InsertRequest) -> bool:
+        if request.leaving and self._orders.mode in (Orders.MODE_TRAIN, Orders.MODE_HOLD):
             return True
         if self._orders.mode != Orders.MODE_TRAIN:
             return self._orders.mode == Orders.MODE_DRAIN
+        if self.turns:  # the turn bounds what is inserted, and the evolver stops between turns
+            return self.turns.may_insert(request)
         work = self._orders.replay
         if work.HasField("step_limit") and self.inserted.total() >= work.step_limit:
             return False

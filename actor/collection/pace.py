@@ -5,10 +5,11 @@ from collections.abc import Callable
 
 from actor.collection.collector import Collector
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
-from actor.collection.writer import Writer
+from actor.collection.writer import Place, Writer
 from common.data.chunks import Chunks
 from common.policy.exported import Version
 from common.policy.runtime import Runtime
+from common.v1 import evolver_pb2 as pb
 
 _MOST_MESSAGE_STEPS = 4096
 _SENDS_BEFORE_GROWING = 8
@@ -104,6 +105,45 @@ class Rollouts:
     def keep_up(self, writer: Writer) -> bool:
         """Lets the rollout grow past its length. Returns False once it is as long as one may be."""
         return self._collector.chunker.steps < self._most
+
+
+class InTurns:
+    """Paces an actor of a deterministic run. In each turn it plays `steps` steps with the policy that the turn names.
+
+    It calls `on_finished` once it has sent them.
+    """
+
+    def __init__(
+        self, collector: Collector, send: Send, steps: int, on_policy: bool, on_finished: Callable[[], None]
+    ) -> None:
+        self.turn = pb.Turn()
+        """The turn in the orders that the actor has followed."""
+        self.finished = 0
+        """The last turn in which it has done its part."""
+        self._collector = collector
+        self._send = send
+        self._steps = steps
+        self._take = collector.take_rollout if on_policy else collector.chunker.take
+        self._on_finished = on_finished
+        self._is_ending = False
+
+    def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
+        """Sends the turn's steps once it has them. Returns the policy for the next step, or None to wait."""
+        if self.finished >= self.turn.number or source.version < Version.of(self.turn.version):
+            return None
+        # The first steps of many copies may all still await their results, and then there is nothing to send yet.
+        if self._collector.chunker.steps < self._steps or not (chunks := self._take()):
+            return source.current()
+        self._is_ending = True
+        self._send(writer, chunks)
+        self._is_ending = False
+        self.finished = self.turn.number
+        self._on_finished()
+        return None
+
+    def place(self) -> Place:
+        """Gives the place of a message that is sent now. One from between turns, of cut-off episodes, joins the next."""
+        return Place(max(self.turn.number, self.finished + 1), self.turn.place, self._is_ending)
 
 
 class RealTime:

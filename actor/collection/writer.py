@@ -3,6 +3,7 @@
 import threading
 import uuid
 from collections import deque
+from typing import NamedTuple
 
 import grpc
 
@@ -21,6 +22,14 @@ from common.v1.replay_pb2_grpc import ReplayStub
 # gRPC would buffer hundreds for a blocked server, all from an ever staler policy.
 _MOST_UNACKNOWLEDGED = 2
 _LONGEST_BACKLOG = 32
+
+
+class Place(NamedTuple):
+    """Where a message belongs among those of a deterministic run."""
+
+    turn: int
+    place: int
+    ends_turn: bool
 
 
 class Writer(PeerStream):
@@ -53,7 +62,7 @@ class Writer(PeerStream):
         """Says whether every message has been acknowledged."""
         return not self._unacknowledged
 
-    def send(self, chunks: Chunks, version: Version) -> None:
+    def send(self, chunks: Chunks, version: Version, place: Place | None = None) -> None:
         """Queues one message without blocking. `version` is of the policy that took its first step."""
         columns = chunks.flattened()
         check_message_fits(
@@ -66,6 +75,7 @@ class Writer(PeerStream):
             sequence=self._sequence,
             member=self.member,
             version=version.to_message(),
+            **(place._asdict() if place else {}),
         )
         codec.encode(columns, request.columns)
         with self._changed:

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-from pydantic import ValidationError
-
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import OffPolicyConfig
-from common.config.auxiliaries import AUXILIARIES
+from common.config.changing import schedule_problems, search_problems
 from common.config.schema import Config
 from common.config.tasks import Range
-from common.errors import InputError, suggest
+from common.errors import InputError
 
 # Few people want this many windows in a minibatch, but it is a usual number of steps.
 _LOOKS_LIKE_STEPS = 32
@@ -35,6 +33,14 @@ def config_warnings(config: Config) -> Iterator[str]:
                 yield f"env.{section}.{key} is passed on as it is; a range is drawn only in a lesson or evaluation.env"
     if config.curriculum and config.curriculum[-1].until:
         yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
+    if config.deterministic and config.stop.seconds:
+        yield "stop.seconds ends a run by the clock, so two deterministic runs may end at different steps"
+    limit = config.stop.env_steps
+    for key, schedule in config.schedules.items():
+        if limit and (last := schedule.moments[-1]) and isinstance(last, int) and last > limit:
+            yield f"the schedule of {key} lasts until step {last:,}, but the run stops at {limit:,}"
+        if key.endswith("learning_rate") and config.algorithm.anneal_updates:
+            yield f"algorithm.anneal_updates lowers {key} further than its schedule; set it to null if that is not meant"
 
 
 def _rollout_warnings(config: Config) -> Iterator[str]:
@@ -79,7 +85,10 @@ def _target_warnings(config: Config) -> Iterator[str]:
 
 
 def _contradictions(config: Config) -> Iterator[str]:
-    yield from _in_search(config)
+    yield from search_problems(config)
+    yield from schedule_problems(config)
+    if config.deterministic:
+        yield from _in_lock_step(config)
     yield from _on_policy(config) if config.needs.on_policy else _in_replay(config)
     yield from _in_noise(config)
     yield from _in_tasks(config)
@@ -91,23 +100,16 @@ def _contradictions(config: Config) -> Iterator[str]:
         yield "views.q_agreement needs views.method: atc or byol"
 
 
-def _in_search(config: Config) -> Iterator[str]:
-    keys, switched_off = config.key_facts(), set(AUXILIARIES) - config.auxiliaries().keys()
-    searchable = [key for key, facts in keys.items() if facts.searchable and key.partition(".")[0] not in switched_off]
-    for key, rule in config.evolution.search.items():
-        if key in keys and keys[key].changes_shapes:
-            yield f"evolution.search: {key} changes shapes, so members could not take each other's state"
-        if key not in searchable:
-            yield f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}"
-        if keys[key].zero_is_off and not rule.bounds[0]:
-            yield f"evolution.search: {key} must stay above 0, which would switch it off"
-        section_name, _, name = key.partition(".")
-        section = getattr(config, section_name)
-        for value in rule.choice or rule.bounds:
-            try:
-                type(section).model_validate(section.model_dump(exclude={"name"}) | {name: value})
-            except ValidationError as error:
-                yield f"evolution.search: {key} cannot be {value:g}: {error.errors()[0]['msg']}"
+def _in_lock_step(config: Config) -> Iterator[str]:
+    """Each of these depends on which process is faster."""
+    if config.evolution.population > 1:
+        yield "deterministic trains one member, so evolution.population must be 1"
+    if config.actor.inference == "central":
+        yield "deterministic needs actor.inference: local, since central inference batches calls as they arrive"
+    if config.env.abilities.real_time:
+        yield "deterministic makes actors wait, so it cannot be used with env.real_time"
+    if config.replay.samples_per_insert is None and not config.needs.on_policy:
+        yield "deterministic needs replay.samples_per_insert, which fixes the updates for each step"
 
 
 def _in_tasks(config: Config) -> Iterator[str]:

@@ -104,7 +104,8 @@ class EvolutionConfig(Section):
 
 def dotted_rules(search: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Yields each rule of a search space under its key's full dotted name."""
-    for key, rule in search.items():
+    for given, rule in search.items():
+        key = str(given)
         if key in ("algorithm", "actor", "network", "replay", "env", *AUXILIARIES) and isinstance(rule, Mapping):
             yield from ((f"{key}.{name}", each) for name, each in rule.items())
         elif "." in key:

@@ -13,6 +13,7 @@ from common.config.evolution import Normal, Rule
 from common.config.foreign_names import FOREIGN_NAMES, FOREIGN_VALUES
 from common.config.keys import Keys, canonical_name, keys_of
 from common.config.layers import Layer
+from common.config.schedules import Schedule
 from common.config.values import Section
 from common.config.variants import SECTIONS, VARIANTS, section_class
 from common.errors import InputError, shorten, suggest
@@ -79,6 +80,8 @@ def _describe(problem: ErrorDetails, key: str) -> str:
             return f"unknown {key} {_shown(given)}; {suggest(shorten(str(given)), choices)}"
         case "model_type" | "dict_type":
             message = f"{key} must hold keys and values, not {_shown(given)}"
+            if key.startswith("schedules."):
+                message += "; write, for example, {from: 0.001, to: 0, until: 50%}"
             if key in _FIRST_KEYS and isinstance(given, str):
                 message += f"; write {key}: {{{_FIRST_KEYS[key]}: {shorten(given)}}}"
             return message
@@ -91,8 +94,14 @@ def _describe(problem: ErrorDetails, key: str) -> str:
         message = "must be one list of sizes, for all the networks; to size them apart, give a network.file"
         key = "network.hidden"
     if isinstance(given, str) and re.match(r"lin_\d", given):  # a schedule of rl-baselines3-zoo
-        message = "must be a number; only the learning rates can fall, if you set algorithm.anneal_updates"
+        message = "must be a number; for it to fall, set its first value here and add " + _falling(key)
+    if isinstance(given, dict) and given.keys() & {"from", "to", "points"}:
+        message = "must be a number; for it to move, set its first value here and add " + _falling(key)
     return f"{key} {message[:1].lower()}{message[1:]} (got {_shown(given)})"
+
+
+def _falling(key: str) -> str:
+    return f"schedules: {{{key}: {{to: 0}}}}"
 
 
 def _shown(value: object) -> str:
@@ -106,6 +115,8 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
     if parents[:1] == ["curriculum"]:
         in_lesson = f"did you mean env: {{{name}: ...}}?" if _has(keys["env"], name) else suggest(name, keys_of(Lesson))
         return suggest(name, keys_of(Until)) if parents[-1] == "until" else in_lesson
+    if parents[:1] == ["schedules"]:
+        return suggest(name, keys_of(Schedule))
     if len(parents) > 1:
         nested = {"env": WrapperConfig, "evolution": Normal if parents[-1] == "normal" else Rule}.get(parents[0])
         return suggest(name, keys_of(nested)) if nested else "remove it"
@@ -119,10 +130,10 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
             return f"it belongs to {', '.join(owners)}, not to {variants.choose(layer.section(parents[0]))}"
     if homes:
         return f"did you mean {' or '.join(homes)}?"
-    if name == "seed":
-        return "did you mean seed, outside any section?"
+    if name in ("seed", "deterministic", "schedules"):
+        return f"did you mean {name}, outside any section?"
     if not parents:
-        return suggest(name, [*keys, "curriculum", "seed", "extends"])
+        return suggest(name, [*keys, "curriculum", "schedules", "seed", "deterministic", "extends"])
     return suggest(name, keys[parents[0]])
 
 

@@ -18,10 +18,10 @@ ADVICE = {
     ),
     "policy_frequency": "set algorithm.policy_delay; the policy then takes one step in that many updates",
     "autotune": "the temperature is tuned unless you set algorithm.temperature",
-    "anneal_lr": "set algorithm.anneal_updates to the number of updates in the run",
+    "anneal_lr": "add `schedules: {learning_rate: {to: 0}}`",
+    "learning_rate_schedule lr_schedule": "add `schedules: {learning_rate: {to: 0}}`, or leave it out for a constant",
     "exploration_fraction exploration_initial_eps exploration_final_eps start_e end_e": (
-        "set actor.noise to the first epsilon, and actor.noise_half_life to the steps over which it halves; "
-        "it has no floor"
+        "add `schedules: {actor.noise: {from: 1.0, to: 0.05, until: 10%}}`, with your own epsilons and fraction"
     ),
     "exploration_noise action_noise noise_std": "set actor.noise to the std, for actions scaled to [-1, 1]",
     "noise_type": "set actor.noise_kind to gaussian or ou",
@@ -53,10 +53,12 @@ ADVICE = {
     "optimize_memory_usage": "leave it out, since replay always stores each observation once",
     "device cuda": "give --device on the command line",
     "tensorboard_log track wandb_project_name wandb_entity": (
-        "leave it out, since every run writes TensorBoard files into its directory"
+        "every run writes TensorBoard files into its directory; for Weights & Biases or MLflow, set tracking"
     ),
     "capture_video": "record a trained policy with `covey eval RUN --video FILE`",
-    "verbose stats_window_size torch_deterministic exp_name save_model upload_model hf_entity callback": (
+    "torch_deterministic": "set `deterministic: true`, outside any section",
+    "callback callbacks": "give `callbacks` to `covey.train` in Python",
+    "verbose stats_window_size exp_name save_model upload_model hf_entity": (
         "leave it out, as Covey has no use for it"
     ),
 }

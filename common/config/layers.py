@@ -1,5 +1,6 @@
 """A config's layers, and how they merge: the defaults, then `extends:`, then the file, then overrides."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -98,6 +99,10 @@ def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
         given["evolution"] = given["evolution"] | {"search": rules}
         kept["evolution"] = _without_replaced_rules(earlier.section("evolution"), rules)
 
+    if schedules := later.section("schedules"):
+        given["schedules"] = {canonical_key(key, keys): each for key, each in dotted_rules(schedules)}
+        kept["schedules"] = _without_replaced_schedules(earlier.section("schedules"), given["schedules"])
+
     merged = Layer({}, origins)
     _merge_into(merged.values, kept)
     _merge_into(merged.values, given)
@@ -121,6 +126,18 @@ def _without_replaced_rules(evolution: Values, rules: Values) -> Values:
         return isinstance(old, Mapping) and isinstance(new, Mapping) and not new.keys() <= old.keys()
 
     return evolution | {"search": {key: rule for key, rule in inherited.items() if not is_replaced(key)}}
+
+
+def _without_replaced_schedules(inherited: Values, given: Values) -> Values:
+    """A schedule has `points` or else `to`, so one of the other form replaces the inherited one."""
+
+    def is_replaced(key: str) -> bool:
+        old, new = inherited[key], given.get(key)
+        if not (isinstance(old, Mapping) and isinstance(new, Mapping)):
+            return False
+        return new.get("to" if old.get("points") else "points") is not None
+
+    return {key: schedule for key, schedule in inherited.items() if not is_replaced(key)}
 
 
 def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Values:
@@ -148,10 +165,11 @@ def _absolute(value: Any, folder: Path) -> Any:
         return [_absolute(each, folder) for each in value]
     if isinstance(value, dict):
         return {key: each if each in BUILT_IN_PLAYERS else _absolute(each, folder) for key, each in value.items()}
-    if not isinstance(value, str | Path):
+    if not isinstance(value, str | os.PathLike):
         return value
-    if PureWindowsPath(value).drive or not str(value).strip():  # a build for workers on Windows, or no path at all
-        return str(value)
+    value = os.fspath(value)
+    if PureWindowsPath(value).drive or not value.strip():  # a build for workers on Windows, or no path at all
+        return value
     return str(user_path(folder / user_path(value)).absolute())
 
 

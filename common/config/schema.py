@@ -18,6 +18,7 @@ from common.config.curriculum import MAX_LESSONS, Lesson
 from common.config.environments import AnyEnvironment
 from common.config.evolution import EvolutionConfig
 from common.config.keys import Keys
+from common.config.schedules import Schedule, Schedules
 from common.config.sections import (
     ActorConfig,
     CheckpointConfig,
@@ -33,6 +34,7 @@ from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
 
 _IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
+_NEWER_SECTIONS = ("curriculum", "schedules", "deterministic")  # workers of release 0.1 do not know them
 
 
 class Config(Section):
@@ -62,6 +64,8 @@ class Config(Section):
     """How policies are scored, without noise."""
     curriculum: Annotated[list[Lesson], Field(max_length=MAX_LESSONS), OneOrMany] = Field(default_factory=list)
     """Lessons, each of which changes the environment until its condition is met."""
+    schedules: Schedules = Field(default_factory=dict)
+    """How searchable keys move as the run goes on, such as `{learning_rate: {to: 0}}`."""
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig)
     """What is saved."""
     evolution: EvolutionConfig = Field(default_factory=EvolutionConfig)
@@ -72,6 +76,8 @@ class Config(Section):
     """Experiment trackers, which get the config, the metrics and the best policy."""
     seed: Whole = 0
     """Seeds every process's random stream."""
+    deterministic: bool = False
+    """Run the processes in lock step, so that the same seed on the same machine gives identical weights."""
 
     @field_validator("algorithm", mode="before")
     @classmethod
@@ -90,6 +96,7 @@ class Config(Section):
         algorithm, actor, abilities = self.algorithm, self.actor, self.env.abilities
         agents = self.env.copies * abilities.agents_per_copy
         algorithm.fill_defaults(Setup(self.network.memory != "none", agents, actor.count))
+        self._fill_scheduled_keys()
         needs = algorithm.data_needs()
         if abilities.real_time and "copies" not in self.evaluation.model_fields_set:
             self.evaluation.copies = 1
@@ -104,6 +111,19 @@ class Config(Section):
         if actor.noise_correlation is None:
             actor.noise_correlation = 0.0 if needs.log_probs or actor.noise_kind == "ou" else 0.75
         return self
+
+    def _fill_scheduled_keys(self) -> None:
+        """A key that is unset is off. If its schedule gives it a first value, it is on from the start."""
+        for key, schedule in self._searchable_schedules():
+            if self.value_of(key) is None and not schedule.starts_from_the_key and key != "actor.noise":
+                section, _, name = key.partition(".")
+                highest = max(schedule.values)
+                setattr(getattr(self, section), name, round(highest) if self.is_whole(key) else highest)
+
+    def _searchable_schedules(self) -> list[tuple[str, Schedule]]:
+        """The consistency checks refuse any other, but they come later."""
+        facts = self.key_facts() if self.schedules else {}
+        return [(key, each) for key, each in self.schedules.items() if key in facts and facts[key].searchable]
 
     def _relies_on_reward_unit(self) -> bool:
         """Says whether a key is set whose value means something only beside the rewards as they are."""
@@ -130,8 +150,10 @@ class Config(Section):
     def needs(self) -> DataNeeds:
         """The data that the algorithm needs. The window is wide enough for every member; each masks the rest."""
         needs = self.algorithm.data_needs()
-        if self.evolution.search:
+        if self.evolution.search or self.schedules:
             highest = {key: rule.bounds[1] for key, rule in self.evolution.search.items()}
+            for key, schedule in self._searchable_schedules():
+                highest[key] = max(highest.get(key, self.value_of(key) or 0), *schedule.values)
             needs = needs.model_copy(
                 update={"window": self.with_hyperparameters(highest).algorithm.data_needs().window}
             )
@@ -164,6 +186,12 @@ class Config(Section):
         whole: bool = getattr(self, section).key_facts()[name].whole
         return whole
 
+    def value_of(self, key: str) -> Any:
+        """Gives the value of a dotted key. A learning rate that is unset has that of `algorithm.learning_rate`."""
+        section, _, name = key.partition(".")
+        value = getattr(getattr(self, section), name, None)
+        return self.algorithm.learning_rate if value is None and name.endswith("learning_rate") else value
+
     def allows(self, key: str, value: float | None) -> bool:
         """Says whether a value lies within the search space's bounds for this key."""
         low, high = self.evolution.search[key].bounds
@@ -185,7 +213,7 @@ class Config(Section):
 
     def for_workers(self, first_release: bool = False) -> str:
         """Gives it as JSON, without the newer keys that are not in use, since an older worker would refuse them."""
-        unused: dict[str, Any] = {} if self.curriculum else {"curriculum": True}
+        unused: dict[str, Any] = {name: True for name in _NEWER_SECTIONS if not getattr(self, name)}
         for section, key, is_used in self._newer_keys(first_release):
             if not is_used:
                 unused.setdefault(section, set()).add(key)
@@ -194,7 +222,7 @@ class Config(Section):
     def newer_keys_in_use(self) -> list[str]:
         """Gives the dotted keys that keep workers of release 0.1 from reading this config."""
         keys = [f"{section}.{key}" for section, key, is_used in self._newer_keys(first_release=True) if is_used]
-        return [*keys, "curriculum"] if self.curriculum else keys
+        return keys + [name for name in _NEWER_SECTIONS if getattr(self, name)]
 
     def _newer_keys(self, first_release: bool) -> Iterator[tuple[str, str, bool]]:
         """Yields each newer key with its section, and says whether a worker needs to be told its value."""

@@ -23,7 +23,7 @@ VARIANTS = {
     "env": Variants("kind", ENVIRONMENTS, environment_kind),
     "algorithm": Variants("name", ALGORITHMS, algorithm_name),
 }
-SECTIONS = [name for name in Config.model_fields if name not in ("curriculum", "seed")]
+SECTIONS = [name for name in Config.model_fields if name not in ("curriculum", "schedules", "seed", "deterministic")]
 
 
 def section_class(name: str, values: Mapping[str, Any]) -> type[Section] | None:

@@ -40,6 +40,11 @@ class Description(BaseModel):
     """
     files: dict[str, str] = {}
     """The hashes of the `network.file` and `algorithm.file` that it was trained with, by section."""
+    run: str | None = None
+    """The name of the run's directory. The evolver fills in this and the next two, which release 0.1 did not write."""
+    run_id: str | None = None
+    env_steps: int | None = None
+    """The run's environment steps when it was saved."""
 
 
 @dataclass(frozen=True)

@@ -205,11 +205,16 @@ class Heartbeat(_message.Message):
     STATISTICS_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
     divergence: _builtins.str
     """Set while a learner's numbers are not finite. It waits for a new term."""
+    turn: _builtins.int
+    """In a deterministic run, the last turn in which the process has done its part. The rest of the heartbeat is at least
+    that new.
+    """
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Totals since the process started, so a lost heartbeat loses nothing."""
@@ -266,10 +271,11 @@ class Heartbeat(_message.Message):
         statistics: _abc.Iterable[Global___Statistic] | None = ...,
         pictures: _abc.Iterable[Global___Picture] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "evaluation", b"evaluation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "statistics", b"statistics", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "statistics", b"statistics", "turn", b"turn", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -442,6 +448,7 @@ class Orders(_message.Message):
     ACTOR_FIELD_NUMBER: _builtins.int
     LEARNER_FIELD_NUMBER: _builtins.int
     REPLAY_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     mode: Global___Orders.Mode.ValueType
     spec_json: _builtins.str
     """Empty until an actor has declared it."""
@@ -451,6 +458,10 @@ class Orders(_message.Message):
     def learner(self) -> Global___LearnerWork: ...
     @_builtins.property
     def replay(self) -> Global___ReplayWork: ...
+    @_builtins.property
+    def turn(self) -> Global___Turn:
+        """Set in a deterministic run, once its first turn has begun."""
+
     def __init__(
         self,
         *,
@@ -459,16 +470,57 @@ class Orders(_message.Message):
         actor: Global___ActorWork | None = ...,
         learner: Global___LearnerWork | None = ...,
         replay: Global___ReplayWork | None = ...,
+        turn: Global___Turn | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "learner", b"learner", "replay", b"replay", "work", b"work"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "learner", b"learner", "replay", b"replay", "turn", b"turn", "work", b"work"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "learner", b"learner", "mode", b"mode", "replay", b"replay", "spec_json", b"spec_json", "work", b"work"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "learner", b"learner", "mode", b"mode", "replay", b"replay", "spec_json", b"spec_json", "turn", b"turn", "work", b"work"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_work: _TypeAlias = _typing.Literal["actor", "learner", "replay"]  # noqa: Y015
     _WhichOneofArgType_work: _TypeAlias = _typing.Literal["work", b"work"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_work) -> _WhichOneofReturnType_work | None: ...
 
 Global___Orders: _TypeAlias = Orders  # noqa: Y015
+
+@_typing.final
+class Turn(_message.Message):
+    """A deterministic run goes in turns. In each, every actor sends one message, replay stores these in a fixed order, and
+    the learner makes the updates that are then due. The evolver decides only between turns.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    ACTORS_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Counts from 1."""
+    actors: _builtins.int
+    """How many actors take part."""
+    place: _builtins.int
+    """An actor's place among them, counted from 0. Unset for any other process."""
+    @_builtins.property
+    def version(self) -> _data_pb2.PolicyVersion:
+        """The policy that the actors play."""
+
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        version: _data_pb2.PolicyVersion | None = ...,
+        actors: _builtins.int = ...,
+        place: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_place", b"_place", "place", b"place", "version", b"version"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_place", b"_place", "actors", b"actors", "number", b"number", "place", b"place", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__place: _TypeAlias = _typing.Literal["place"]  # noqa: Y015
+    _WhichOneofArgType__place: _TypeAlias = _typing.Literal["_place", b"_place"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__place) -> _WhichOneofReturnType__place | None: ...
+
+Global___Turn: _TypeAlias = Turn  # noqa: Y015
 
 @_typing.final
 class Peer(_message.Message):
@@ -630,6 +682,26 @@ class LearnerWork(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class CurrentEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MEMBER_FIELD_NUMBER: _builtins.int
     EPOCH_FIELD_NUMBER: _builtins.int
     START_FIELD_NUMBER: _builtins.int
@@ -639,6 +711,7 @@ class LearnerWork(_message.Message):
     LEARNERS_NEARBY_FIELD_NUMBER: _builtins.int
     ACTORS_NEARBY_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
+    CURRENT_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     epoch: _builtins.int
     """The member's term. A new one means: drop what you hold, and start from `start`."""
@@ -657,6 +730,10 @@ class LearnerWork(_message.Message):
     def settings(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """The member's hyperparameters from the search space, by dotted key. They are applied after `start` is loaded."""
 
+    @_builtins.property
+    def current(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """Scheduled hyperparameters, and those that a user has set, as they are now. These are laid over `settings`."""
+
     def __init__(
         self,
         *,
@@ -669,10 +746,11 @@ class LearnerWork(_message.Message):
         learners_nearby: _builtins.int = ...,
         actors_nearby: _builtins.int = ...,
         settings: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        current: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "settings", b"settings", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "current", b"current", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "settings", b"settings", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__update_limit: _TypeAlias = _typing.Literal["update_limit"]  # noqa: Y015
     _WhichOneofArgType__update_limit: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit"]  # noqa: Y015
@@ -917,6 +995,276 @@ class GetStatusReply(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetStatusReply: _TypeAlias = GetStatusReply  # noqa: Y015
+
+@_typing.final
+class WatchRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
+    """The id of the last milestone that the caller has. If unset, it gets only those from now on."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_after", b"_after", "after", b"after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__after: _TypeAlias = _typing.Literal["after"]  # noqa: Y015
+    _WhichOneofArgType__after: _TypeAlias = _typing.Literal["_after", b"_after"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__after) -> _WhichOneofReturnType__after | None: ...
+
+Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
+
+@_typing.final
+class WatchReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MILESTONES_FIELD_NUMBER: _builtins.int
+    STATUS_JSON_FIELD_NUMBER: _builtins.int
+    SUMMARY_JSON_FIELD_NUMBER: _builtins.int
+    LAST_FIELD_NUMBER: _builtins.int
+    status_json: _builtins.str
+    """As in GetStatusReply."""
+    summary_json: _builtins.str
+    """Set in the last reply: what summary.json holds, with `run_dir`."""
+    last: _builtins.int
+    """The id of the newest milestone so far."""
+    @_builtins.property
+    def milestones(self) -> _containers.RepeatedCompositeFieldContainer[Global___Milestone]: ...
+    def __init__(
+        self,
+        *,
+        milestones: _abc.Iterable[Global___Milestone] | None = ...,
+        status_json: _builtins.str = ...,
+        summary_json: _builtins.str = ...,
+        last: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["last", b"last", "milestones", b"milestones", "status_json", b"status_json", "summary_json", b"summary_json"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___WatchReply: _TypeAlias = WatchReply  # noqa: Y015
+
+@_typing.final
+class Milestone(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Evaluation(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        @_typing.final
+        class MetricsEntry(_message.Message):
+            DESCRIPTOR: _descriptor.Descriptor
+
+            KEY_FIELD_NUMBER: _builtins.int
+            VALUE_FIELD_NUMBER: _builtins.int
+            key: _builtins.str
+            value: _builtins.float
+            def __init__(
+                self,
+                *,
+                key: _builtins.str = ...,
+                value: _builtins.float = ...,
+            ) -> None: ...
+            _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+            def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+            _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+            def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+            def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+        MEMBER_FIELD_NUMBER: _builtins.int
+        MEAN_RETURN_FIELD_NUMBER: _builtins.int
+        RETURNS_FIELD_NUMBER: _builtins.int
+        SUCCESS_RATE_FIELD_NUMBER: _builtins.int
+        METRICS_FIELD_NUMBER: _builtins.int
+        IS_BEST_FIELD_NUMBER: _builtins.int
+        CONFIRMING_FIELD_NUMBER: _builtins.int
+        CHECKPOINT_FIELD_NUMBER: _builtins.int
+        member: _builtins.int
+        mean_return: _builtins.float
+        success_rate: _builtins.float
+        is_best: _builtins.bool
+        confirming: _builtins.bool
+        """These are the fresh episodes that check an earlier score."""
+        checkpoint: _builtins.str
+        """The file that was played, on the evolver's machine."""
+        @_builtins.property
+        def returns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+        @_builtins.property
+        def metrics(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+        def __init__(
+            self,
+            *,
+            member: _builtins.int = ...,
+            mean_return: _builtins.float = ...,
+            returns: _abc.Iterable[_builtins.float] | None = ...,
+            success_rate: _builtins.float | None = ...,
+            metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+            is_best: _builtins.bool = ...,
+            confirming: _builtins.bool = ...,
+            checkpoint: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "success_rate", b"success_rate"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "checkpoint", b"checkpoint", "confirming", b"confirming", "is_best", b"is_best", "mean_return", b"mean_return", "member", b"member", "metrics", b"metrics", "returns", b"returns", "success_rate", b"success_rate"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__success_rate: _TypeAlias = _typing.Literal["success_rate"]  # noqa: Y015
+        _WhichOneofArgType__success_rate: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__success_rate) -> _WhichOneofReturnType__success_rate | None: ...
+
+    @_typing.final
+    class Checkpoint(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        MEMBER_FIELD_NUMBER: _builtins.int
+        UPDATES_FIELD_NUMBER: _builtins.int
+        PATH_FIELD_NUMBER: _builtins.int
+        member: _builtins.int
+        updates: _builtins.int
+        path: _builtins.str
+        def __init__(
+            self,
+            *,
+            member: _builtins.int = ...,
+            updates: _builtins.int = ...,
+            path: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["member", b"member", "path", b"path", "updates", b"updates"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Lesson(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NUMBER_FIELD_NUMBER: _builtins.int
+        LESSONS_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        number: _builtins.int
+        """Counted from 1."""
+        lessons: _builtins.int
+        name: _builtins.str
+        def __init__(
+            self,
+            *,
+            number: _builtins.int = ...,
+            lessons: _builtins.int = ...,
+            name: _builtins.str | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "name", b"name"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_name", b"_name", "lessons", b"lessons", "name", b"name", "number", b"number"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__name: _TypeAlias = _typing.Literal["name"]  # noqa: Y015
+        _WhichOneofArgType__name: _TypeAlias = _typing.Literal["_name", b"_name"]  # noqa: Y015
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__name) -> _WhichOneofReturnType__name | None: ...
+
+    ID_FIELD_NUMBER: _builtins.int
+    ENV_STEPS_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    EVALUATION_FIELD_NUMBER: _builtins.int
+    CHECKPOINT_FIELD_NUMBER: _builtins.int
+    LESSON_FIELD_NUMBER: _builtins.int
+    id: _builtins.int
+    """Consecutive within a run."""
+    env_steps: _builtins.int
+    seconds: _builtins.float
+    @_builtins.property
+    def evaluation(self) -> Global___Milestone.Evaluation: ...
+    @_builtins.property
+    def checkpoint(self) -> Global___Milestone.Checkpoint: ...
+    @_builtins.property
+    def lesson(self) -> Global___Milestone.Lesson: ...
+    def __init__(
+        self,
+        *,
+        id: _builtins.int = ...,
+        env_steps: _builtins.int = ...,
+        seconds: _builtins.float = ...,
+        evaluation: Global___Milestone.Evaluation | None = ...,
+        checkpoint: Global___Milestone.Checkpoint | None = ...,
+        lesson: Global___Milestone.Lesson | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "evaluation", b"evaluation", "kind", b"kind", "lesson", b"lesson"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "env_steps", b"env_steps", "evaluation", b"evaluation", "id", b"id", "kind", b"kind", "lesson", b"lesson", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["evaluation", "checkpoint", "lesson"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Milestone: _TypeAlias = Milestone  # noqa: Y015
+
+@_typing.final
+class SetHyperparametersRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class ValuesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    MEMBER_FIELD_NUMBER: _builtins.int
+    member: _builtins.int
+    """Unset for all members."""
+    @_builtins.property
+    def values(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By dotted config key. A key without a section is one of `algorithm`."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        member: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "member", b"member"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "member", b"member", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
+    _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__member) -> _WhichOneofReturnType__member | None: ...
+
+Global___SetHyperparametersRequest: _TypeAlias = SetHyperparametersRequest  # noqa: Y015
+
+@_typing.final
+class SetHyperparametersReply(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SetHyperparametersReply: _TypeAlias = SetHyperparametersReply  # noqa: Y015
 
 @_typing.final
 class SaveCheckpointRequest(_message.Message):

@@ -71,6 +71,11 @@ class EvolverStub:
                 request_serializer=covey_dot_v1_dot_evolver__pb2.GetStatusRequest.SerializeToString,
                 response_deserializer=covey_dot_v1_dot_evolver__pb2.GetStatusReply.FromString,
                 _registered_method=True)
+        self.Watch = channel.unary_stream(
+                '/covey.v1.Evolver/Watch',
+                request_serializer=covey_dot_v1_dot_evolver__pb2.WatchRequest.SerializeToString,
+                response_deserializer=covey_dot_v1_dot_evolver__pb2.WatchReply.FromString,
+                _registered_method=True)
         self.SaveCheckpoint = channel.unary_unary(
                 '/covey.v1.Evolver/SaveCheckpoint',
                 request_serializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointRequest.SerializeToString,
@@ -80,6 +85,11 @@ class EvolverStub:
                 '/covey.v1.Evolver/SetPaused',
                 request_serializer=covey_dot_v1_dot_evolver__pb2.SetPausedRequest.SerializeToString,
                 response_deserializer=covey_dot_v1_dot_evolver__pb2.SetPausedReply.FromString,
+                _registered_method=True)
+        self.SetHyperparameters = channel.unary_unary(
+                '/covey.v1.Evolver/SetHyperparameters',
+                request_serializer=covey_dot_v1_dot_evolver__pb2.SetHyperparametersRequest.SerializeToString,
+                response_deserializer=covey_dot_v1_dot_evolver__pb2.SetHyperparametersReply.FromString,
                 _registered_method=True)
         self.Stop = channel.unary_unary(
                 '/covey.v1.Evolver/Stop',
@@ -139,6 +149,13 @@ class EvolverServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Watch(self, request, context):
+        """Streams the status about twice a second, each milestone as it happens, and at last the summary.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SaveCheckpoint(self, request, context):
         """Has every learner save now, and answers when the files are on disk.
         """
@@ -148,6 +165,13 @@ class EvolverServicer:
 
     def SetPaused(self, request, context):
         """Holds collecting and learning, or lets them go on. Every process stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetHyperparameters(self, request, context):
+        """Changes searchable hyperparameters while the run trains. If one is refused, none is changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -198,6 +222,11 @@ def add_EvolverServicer_to_server(servicer, server):
                     request_deserializer=covey_dot_v1_dot_evolver__pb2.GetStatusRequest.FromString,
                     response_serializer=covey_dot_v1_dot_evolver__pb2.GetStatusReply.SerializeToString,
             ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
+                    request_deserializer=covey_dot_v1_dot_evolver__pb2.WatchRequest.FromString,
+                    response_serializer=covey_dot_v1_dot_evolver__pb2.WatchReply.SerializeToString,
+            ),
             'SaveCheckpoint': grpc.unary_unary_rpc_method_handler(
                     servicer.SaveCheckpoint,
                     request_deserializer=covey_dot_v1_dot_evolver__pb2.SaveCheckpointRequest.FromString,
@@ -207,6 +236,11 @@ def add_EvolverServicer_to_server(servicer, server):
                     servicer.SetPaused,
                     request_deserializer=covey_dot_v1_dot_evolver__pb2.SetPausedRequest.FromString,
                     response_serializer=covey_dot_v1_dot_evolver__pb2.SetPausedReply.SerializeToString,
+            ),
+            'SetHyperparameters': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetHyperparameters,
+                    request_deserializer=covey_dot_v1_dot_evolver__pb2.SetHyperparametersRequest.FromString,
+                    response_serializer=covey_dot_v1_dot_evolver__pb2.SetHyperparametersReply.SerializeToString,
             ),
             'Stop': grpc.unary_unary_rpc_method_handler(
                     servicer.Stop,
@@ -415,6 +449,33 @@ class Evolver:
             _registered_method=True)
 
     @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/covey.v1.Evolver/Watch',
+            covey_dot_v1_dot_evolver__pb2.WatchRequest.SerializeToString,
+            covey_dot_v1_dot_evolver__pb2.WatchReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def SaveCheckpoint(request,
             target,
             options=(),
@@ -458,6 +519,33 @@ class Evolver:
             '/covey.v1.Evolver/SetPaused',
             covey_dot_v1_dot_evolver__pb2.SetPausedRequest.SerializeToString,
             covey_dot_v1_dot_evolver__pb2.SetPausedReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetHyperparameters(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/covey.v1.Evolver/SetHyperparameters',
+            covey_dot_v1_dot_evolver__pb2.SetHyperparametersRequest.SerializeToString,
+            covey_dot_v1_dot_evolver__pb2.SetHyperparametersReply.FromString,
             options,
             channel_credentials,
             insecure,

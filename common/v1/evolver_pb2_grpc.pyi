@@ -46,10 +46,14 @@ class EvolverStub:
     GetCheckpointPolicy: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.Policy]
     """Only the policy in a checkpoint, for an evaluation."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]
+    Watch: _grpc.UnaryStreamMultiCallable[_evolver_pb2.WatchRequest, _evolver_pb2.WatchReply]
+    """Streams the status about twice a second, each milestone as it happens, and at last the summary."""
     SaveCheckpoint: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.SaveCheckpointRequest, _evolver_pb2.SaveCheckpointReply]
     """Has every learner save now, and answers when the files are on disk."""
     SetPaused: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.SetPausedRequest, _evolver_pb2.SetPausedReply]
     """Holds collecting and learning, or lets them go on. Every process stays."""
+    SetHyperparameters: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.SetHyperparametersRequest, _evolver_pb2.SetHyperparametersReply]
+    """Changes searchable hyperparameters while the run trains. If one is refused, none is changed."""
     Stop: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.StopRequest, _evolver_pb2.StopReply]
     """Checkpoints and ends the run."""
 
@@ -70,10 +74,14 @@ class EvolverAsyncStub(EvolverStub):
     GetCheckpointPolicy: _aio.UnaryUnaryMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.Policy]  # type: ignore[assignment]
     """Only the policy in a checkpoint, for an evaluation."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]  # type: ignore[assignment]
+    Watch: _aio.UnaryStreamMultiCallable[_evolver_pb2.WatchRequest, _evolver_pb2.WatchReply]  # type: ignore[assignment]
+    """Streams the status about twice a second, each milestone as it happens, and at last the summary."""
     SaveCheckpoint: _aio.UnaryUnaryMultiCallable[_evolver_pb2.SaveCheckpointRequest, _evolver_pb2.SaveCheckpointReply]  # type: ignore[assignment]
     """Has every learner save now, and answers when the files are on disk."""
     SetPaused: _aio.UnaryUnaryMultiCallable[_evolver_pb2.SetPausedRequest, _evolver_pb2.SetPausedReply]  # type: ignore[assignment]
     """Holds collecting and learning, or lets them go on. Every process stays."""
+    SetHyperparameters: _aio.UnaryUnaryMultiCallable[_evolver_pb2.SetHyperparametersRequest, _evolver_pb2.SetHyperparametersReply]  # type: ignore[assignment]
+    """Changes searchable hyperparameters while the run trains. If one is refused, none is changed."""
     Stop: _aio.UnaryUnaryMultiCallable[_evolver_pb2.StopRequest, _evolver_pb2.StopReply]  # type: ignore[assignment]
     """Checkpoints and ends the run."""
 
@@ -135,6 +143,14 @@ class EvolverServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_evolver_pb2.GetStatusReply, _abc.Awaitable[_evolver_pb2.GetStatusReply]]: ...
 
     @_abc_1.abstractmethod
+    def Watch(
+        self,
+        request: _evolver_pb2.WatchRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_evolver_pb2.WatchReply], _abc.AsyncIterator[_evolver_pb2.WatchReply]]:
+        """Streams the status about twice a second, each milestone as it happens, and at last the summary."""
+
+    @_abc_1.abstractmethod
     def SaveCheckpoint(
         self,
         request: _evolver_pb2.SaveCheckpointRequest,
@@ -149,6 +165,14 @@ class EvolverServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_evolver_pb2.SetPausedReply, _abc.Awaitable[_evolver_pb2.SetPausedReply]]:
         """Holds collecting and learning, or lets them go on. Every process stays."""
+
+    @_abc_1.abstractmethod
+    def SetHyperparameters(
+        self,
+        request: _evolver_pb2.SetHyperparametersRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evolver_pb2.SetHyperparametersReply, _abc.Awaitable[_evolver_pb2.SetHyperparametersReply]]:
+        """Changes searchable hyperparameters while the run trains. If one is refused, none is changed."""
 
     @_abc_1.abstractmethod
     def Stop(

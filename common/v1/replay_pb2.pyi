@@ -51,6 +51,9 @@ class InsertRequest(_message.Message):
     LEAVING_FIELD_NUMBER: _builtins.int
     MEMBER_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    PLACE_FIELD_NUMBER: _builtins.int
+    ENDS_TURN_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     writer: _builtins.str
     """Random, and new for each incarnation of an actor. Episode numbers are unique within a writer."""
@@ -60,6 +63,12 @@ class InsertRequest(_message.Message):
     """One of a writer's last messages, which the limiter lets through so that leaving loses nothing."""
     member: _builtins.int
     """Whose policy took the first of these steps, and its version. A queue discards rollouts that are too old."""
+    turn: _builtins.int
+    """In a deterministic run: the turn that this belongs to, the actor's place in it, and whether it is the actor's last
+    message of that turn. See Turn in evolver.proto.
+    """
+    place: _builtins.int
+    ends_turn: _builtins.bool
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Many chunks, by column. A chunk is L consecutive steps of one episode with their L + 1 observations.
@@ -78,10 +87,13 @@ class InsertRequest(_message.Message):
         leaving: _builtins.bool = ...,
         member: _builtins.int = ...,
         version: _data_pb2.PolicyVersion | None = ...,
+        turn: _builtins.int = ...,
+        place: _builtins.int = ...,
+        ends_turn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "leaving", b"leaving", "member", b"member", "sequence", b"sequence", "table", b"table", "version", b"version", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "ends_turn", b"ends_turn", "leaving", b"leaving", "member", b"member", "place", b"place", "sequence", b"sequence", "table", b"table", "turn", b"turn", "version", b"version", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -116,6 +128,7 @@ class SampleRequest(_message.Message):
     BATCHES_FIELD_NUMBER: _builtins.int
     FEEDBACK_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     member: _builtins.int
     """The reader. A request from a term (`epoch`) that has been superseded is refused."""
@@ -124,6 +137,8 @@ class SampleRequest(_message.Message):
     """How many batches the reply should hold. A queue gives one: in rounds, with all of the round's windows."""
     update: _builtins.int
     """The updates that the reader has made, by which a queue tells how old a rollout is."""
+    turn: _builtins.int
+    """In a deterministic run, the last turn whose replies the reader has all had."""
     @_builtins.property
     def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]: ...
     def __init__(
@@ -135,10 +150,11 @@ class SampleRequest(_message.Message):
         batches: _builtins.int = ...,
         feedback: _abc.Iterable[Global___Feedback] | None = ...,
         update: _builtins.int = ...,
+        turn: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "turn", b"turn", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -172,10 +188,17 @@ class SampleReply(_message.Message):
     COLUMNS_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
+    TURN_FIELD_NUMBER: _builtins.int
+    ENDS_TURN_FIELD_NUMBER: _builtins.int
     instance: _builtins.int
     """Tells this table from those before and after a restart, whose keys name other steps."""
     size: _builtins.int
     """How many windows this shard holds, so that a reader can draw on several in proportion."""
+    turn: _builtins.int
+    """In a deterministic run: the turn that this belongs to, and whether it is that turn's last reply. A turn in which
+    no update is due has one reply, without columns.
+    """
+    ends_turn: _builtins.bool
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns."""
@@ -186,10 +209,12 @@ class SampleReply(_message.Message):
         columns: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
         instance: _builtins.int = ...,
         size: _builtins.int = ...,
+        turn: _builtins.int = ...,
+        ends_turn: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "instance", b"instance", "size", b"size"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "ends_turn", b"ends_turn", "instance", b"instance", "size", b"size", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -61,11 +62,16 @@ class Child:
 class Launcher:
     """Starts Covey's commands as child processes, each with a log file, and ends them all when it is closed."""
 
-    def __init__(self, logs: Path) -> None:
+    def __init__(self, logs: Path, variables: Mapping[str, str] | None = None) -> None:
+        """`variables` are set for the children, unless this process has them already."""
+        self._variables = dict(variables or {})
         self.children: list[Child] = []
         self._logs = logs
         self._cleanup = ExitStack()
         self._exits = self._cleanup.enter_context(selectors.DefaultSelector())
+        self._woken, self._waker = (self._cleanup.enter_context(end) for end in socket.socketpair())
+        self._waker.setblocking(False)
+        self._exits.register(self._woken, selectors.EVENT_READ)
 
     def reserve_port(self) -> int:
         """Returns a free loopback port for a child to listen on.
@@ -96,7 +102,7 @@ class Launcher:
                 stdin=subprocess.PIPE,
                 stdout=file,
                 stderr=file,
-                env=environment | {LIFELINE: "1", "PYTHONUNBUFFERED": "1"},
+                env=self._variables | environment | {LIFELINE: "1", "PYTHONUNBUFFERED": "1"},
                 pass_fds=inherited,
                 process_group=0,  # Ctrl-C reaches only this process, which stops the others in order
             )
@@ -109,11 +115,25 @@ class Launcher:
         return child
 
     def wait(self, seconds: float) -> None:
-        """Waits for `seconds`, or until a child exits."""
+        """Waits for `seconds`, or until a child exits or `wake` is called."""
         for key, _ in self._exits.select(seconds):
+            if key.data is None:
+                self._woken.recv(4096)
+                continue
             self._exits.unregister(key.fd)
             with suppress(subprocess.TimeoutExpired):
                 key.data.process.wait(0.5)
+
+    def wake(self) -> None:
+        """Ends a `wait` early. Any thread may call this."""
+        with suppress(OSError):  # it is closed, or has been woken many times already
+            self._waker.send(b"!")
+
+    def kill(self) -> None:
+        """Kills the children, with whatever their environments started. Any thread may call this."""
+        for child in list(self.children):
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.process.pid, signal.SIGKILL)
 
     def close(self, patience: float = 0) -> None:
         """Gives the children `patience` seconds to exit, and then kills them with all that they started."""
@@ -123,9 +143,8 @@ class Launcher:
                 with suppress(subprocess.TimeoutExpired):
                     child.process.wait(max(0, deadline - time.monotonic()))
         finally:
+            self.kill()
             for child in self.children:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(child.process.pid, signal.SIGKILL)  # with whatever its environments started
                 child.process.communicate()
             self.children = []
             self._cleanup.close()

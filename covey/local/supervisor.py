@@ -1,24 +1,32 @@
 """Starts a run's processes, shows their progress, and stops them in order."""
 
+import json
 import signal
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from common.errors import CoveyError, RunError
+from common.runs.directory import RunDirectory
 from common.runs.summary import Outcome, Summary
 from common.runs.user_files import named_files
 from covey.client import Client, UnreachableError
 from covey.local.launcher import Child, Launcher
 from covey.output.display import Progress
+from evolver.storage.database import Database
 from evolver.storage.planning import Plan
 
 _POLL_SECONDS = 0.5
 _STOP_SECONDS = 8
 _DUMP_SECONDS = 600
+_LAST_EVENTS = 40
+_GOING = ("waiting", "running", "paused", "finishing")
 
 
 class Supervisor:
-    """Sees one local run through, from starting its processes to reading its summary."""
+    """Sees one local run through, from starting its processes to reading its summary.
+
+    One thread calls `run`. Any other may call `stop`, `interrupt` and `kill`.
+    """
 
     def __init__(
         self,
@@ -40,31 +48,60 @@ class Supervisor:
         self._device = device
         self._port = launcher.reserve_port()
         self._dashboard_port = launcher.reserve_port() if dashboard_port == 0 else dashboard_port
-        self._client = Client(f"127.0.0.1:{self._port}")
+        self.address = f"127.0.0.1:{self._port}"
+        """Where the evolver listens."""
+        self.directory = plan.directory
+        self.summary: Summary | None = None
+        """How the run ended, once it has, even if it failed."""
+        self._client = Client(self.address)
+        self._steps_and_updates_before = _steps_and_updates(plan.directory)
+        self._stop_request: str | None = None  # the cause of a failure, or else empty
+        self._is_interrupted = False
 
-    def run(self) -> Summary:
-        """Runs to the end and returns the summary. If a process fails, it stops the rest and raises that error."""
+    def run(self) -> None:
+        """Runs to the end. If a process fails, it stops the rest and raises that error."""
+        with closing(self._launcher), closing(self._progress):
+            self.directory.summary.unlink(missing_ok=True)
+            failure = self._run_processes()
+            self._show_last_events(failure)
+            self.summary = self._read_summary("failed" if failure else "interrupted", failure)
+            if failure:
+                self._progress.fail(str(failure))
+                raise failure
+            self._progress.finish(self.summary)
+            self._remark_on_an_idle_resume(self.summary)
+
+    def stop(self, failure: str = "") -> None:
+        """Has the evolver stop the run as soon as it answers, as failed if there is a `failure`. It does not wait."""
+        self._stop_request = self._stop_request or failure
+        self._launcher.wake()
+
+    def interrupt(self) -> None:
+        """Has every process save what it holds and exit, as after Ctrl-C. It does not wait."""
+        self._is_interrupted = True
+        self._launcher.wake()
+
+    def kill(self) -> None:
+        """Ends every process now."""
+        self.interrupt()
+        self._launcher.kill()
+
+    def _run_processes(self) -> CoveyError | None:
         try:
             evolver = self._start_all()
             failure = self._watch(evolver)
+            if self._is_interrupted:
+                self._signal_all()
+                self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
+                return None
             if failure and evolver.process.poll() is None:
                 with suppress(UnreachableError):
                     self._client.stop(str(failure))
-        except KeyboardInterrupt:
-            self._signal_all()
-            self._progress.say("Stopping, after a checkpoint. Ctrl-C again does not wait for it.")
-            self._launcher.close(self._patience)
-            self._progress.finish(self._summary("interrupted"))
-            raise
+            return failure
         finally:
             self._client.close()
             self._signal_all()  # at a normal end, only those that never got as far as joining are left
             self._launcher.close(self._patience)
-        summary = self._summary("failed", str(failure))
-        if failure:
-            raise failure
-        self._progress.finish(summary)
-        return summary
 
     def _start_all(self) -> Child:
         directory = self._plan.directory
@@ -81,6 +118,8 @@ class Supervisor:
         launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state", *self._dump)
         for number in range(max(config.actor.count, config.evolution.tables)):
             launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs, handed=self._handed)
+        for note in self._plan.resolved.notes:
+            self._progress.say(note)
         self._progress.say(
             f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
         )
@@ -92,6 +131,8 @@ class Supervisor:
         """Shows progress until the run ends or a child fails. Returns the child's error, if there is one."""
         while True:
             self._launcher.wait(_POLL_SECONDS)
+            if self._is_interrupted:
+                return None
             for child in self._launcher.children:
                 exit_status = child.process.poll()
                 was_interrupted = child is evolver and exit_status == 130
@@ -103,7 +144,9 @@ class Supervisor:
             with suppress(UnreachableError):  # it is starting or ending
                 status = self._client.status(timeout=1)
                 self._progress.show(status)
-                if gone and status["run"]["state"] in ("waiting", "running", "paused", "finishing"):
+                if self._stop_request is not None and status["run"]["state"] in _GOING:
+                    self._client.stop(self._stop_request)
+                if gone and status["run"]["state"] in _GOING:
                     cause = ", as when the environment exits" if gone[0].name.startswith("actor") else ""
                     return RunError(f"{gone[0].name} exited before the run's end{cause}; its log is {gone[0].log}")
 
@@ -111,9 +154,34 @@ class Supervisor:
         for child in self._launcher.children:
             child.process.send_signal(signal.SIGTERM)
 
-    def _summary(self, fallback: Outcome, error: str | None = None) -> Summary:
+    def _show_last_events(self, failure: CoveyError | None) -> None:
+        """Shows what happened after the last poll, such as the last evaluation. A failure speaks for itself."""
+        if failure or not self.directory.summary.exists():
+            return
+        with closing(Database(self.directory.database, read_only=True)) as database:
+            if status := database.document("status"):
+                events = [event.model_dump() for event in database.recent_events(_LAST_EVENTS)]
+                self._progress.conclude(json.loads(status) | {"events": events})
+
+    def _read_summary(self, fallback: Outcome, error: CoveyError | None) -> Summary:
         """Reads the evolver's summary. If the evolver ended before writing one, it writes one with `fallback`."""
-        directory = self._plan.directory
-        if not directory.summary.exists():
-            Summary(run_dir=directory.path, status=fallback, error=error).write()
-        return Summary.read(directory)
+        if not self.directory.summary.exists():
+            Summary(run_dir=self.directory.path, status=fallback, error=str(error) if error else None).write()
+        return Summary.read(self.directory)
+
+    def _remark_on_an_idle_resume(self, summary: Summary) -> None:
+        did_nothing = (summary.env_steps, summary.updates) == self._steps_and_updates_before
+        if summary.status in ("solved", "finished") and did_nothing:
+            change = "--set stop.return=null" if summary.status == "solved" else "a higher limit under stop"
+            self._progress.say(
+                f"The run had already met its stop condition. To train further, resume with {change}.", "yellow"
+            )
+
+
+def _steps_and_updates(directory: RunDirectory) -> tuple[int, int] | None:
+    """Gives the steps and updates with which a run last ended, or None if it has no readable summary."""
+    try:
+        summary = Summary.read(directory)
+    except (OSError, ValueError):
+        return None  # a new run has none, and a resumed one writes it anew
+    return summary.env_steps, summary.updates

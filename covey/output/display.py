@@ -32,10 +32,12 @@ class _Console(Console):
 class Progress:
     """Shows a local run's progress, as a live bar on a terminal and otherwise as a line every ten seconds."""
 
-    def __init__(self, quiet: bool, advice: bool = True) -> None:
+    def __init__(self, quiet: bool, advice: bool = True, in_background: bool = False) -> None:
+        """A run that is `in_background` has no bar, which would cover the caller's own output."""
+        self._in_background = in_background
         self._console = _Console(quiet=quiet, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._live: Live | None = None
-        if self._console.is_terminal:
+        if self._console.is_terminal and not (in_background or self._console.is_jupyter):
             self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._since = time.time()
         self._last_event = 0
@@ -51,14 +53,7 @@ class Progress:
     def show(self, status: Status) -> None:
         """Prints the new events in a status from the evolver, and updates the progress."""
         run = status["run"]
-        self._lost_episodes = int(run["counters"].get("environment_failures", 0))
-        for event in status["events"]:
-            if event["id"] > self._last_event and event["time"] >= self._since:
-                if event["level"] == "warning":
-                    self._warn(f"{event['source']}: {event['text']}")
-                elif event["source"] == "evolver":
-                    self.say(event["text"])
-            self._last_event = max(self._last_event, event["id"])
+        self.show_events(status)
         if self._live:
             self._live.start()
             bar = ProgressBar(1, run["progress"] or 0, width=60)
@@ -66,6 +61,26 @@ class Progress:
         elif (run["steps_per_second"] or run.get("evaluations")) and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self.say(headline(status))
+
+    def show_events(self, status: Status) -> None:
+        """Prints the events in a status that have not been printed yet."""
+        self._lost_episodes = int(status["run"]["counters"].get("environment_failures", 0))
+        for event in status["events"]:
+            if event["id"] > self._last_event and event["time"] >= self._since:
+                if event["level"] == "warning":
+                    self._warn(f"{event['source']}: {event['text']}")
+                elif event["source"] == "evolver":
+                    self.say(event["text"])
+            self._last_event = max(self._last_event, event["id"])
+
+    def conclude(self, status: Status) -> None:
+        """Takes in the last status of a run that has ended."""
+        self.show_events(status)
+
+    def fail(self, cause: str) -> None:
+        """Says that the run has failed, unless the caller is waiting for it and so gets the error."""
+        if self._in_background:
+            self.say(f"The run has failed: {cause}", "yellow")
 
     def finish(self, summary: Summary) -> None:
         """Prints how the run ended, and which command to run next."""
@@ -84,18 +99,26 @@ class Progress:
                 f"The environment failed in {self._lost_episodes:,} episodes; see the actors' logs in {logs}", "yellow"
             )
         if self._advice:
-            command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
-            self.say(f"The run is in {summary.run_dir}. Next: covey {command} {shlex.quote(str(summary.run_dir))}")
+            self.say(f"The run is in {summary.run_dir}. Next: {self._next_step(summary)}")
 
     def close(self) -> None:
         """Removes the progress bar from the terminal."""
         if self._live:
             self._live.stop()
 
+    def _next_step(self, summary: Summary) -> str:
+        command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
+        return f"covey {command} {shlex.quote(str(summary.run_dir))}"
+
     def _warn(self, text: str) -> None:
         if text not in self._recent_warnings:
             self._recent_warnings.append(text)
             self.say(text, "yellow")
+
+
+def in_notebook() -> bool:
+    """Says whether this process is a Jupyter kernel."""
+    return Console().is_jupyter
 
 
 def headline(status: Status) -> str:

@@ -6,6 +6,8 @@ from typing import TypeAlias
 from common.config import Config
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.placement import live_shards, noise_ladder, shards_of
+from evolver.cluster.turns import Turns
+from evolver.population.tuning import current_values
 from evolver.storage.checkpoints import INITIAL
 from evolver.storage.state import Member, Process, Role, RunState
 
@@ -16,8 +18,14 @@ class OrderWriter:
     """A writer of orders for the run's state at one moment. It works out once what several orders share."""
 
     def __init__(
-        self, state: RunState, config: Config, modes: dict[Role, Mode], jobs: dict[str | None, pb.EvaluationJob]
+        self,
+        state: RunState,
+        config: Config,
+        modes: dict[Role, Mode],
+        jobs: dict[str | None, pb.EvaluationJob],
+        turns: Turns | None = None,
     ) -> None:
+        self._turns = turns
         self._state = state
         self._config = config
         self._modes = modes
@@ -44,6 +52,8 @@ class OrderWriter:
             orders.learner.CopyFrom(self._for_learner(process, member))
         elif live_shards(self._state).get(process.shard) is process:
             orders.replay.CopyFrom(self._for_replay(process))
+        if self._turns:
+            self._turns.add_to(orders, process)
         return orders
 
     def _for_actor(self, actor: Process, member: Member | None) -> pb.ActorWork:
@@ -63,6 +73,7 @@ class OrderWriter:
             member=member.number,
             epoch=member.epoch,
             settings=member.hyperparameters,
+            current=current_values(self._state, self._config, member),
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
             shards=self._shards[member.number].values(),
             checkpoint_request=member.request if member.request > member.answered else 0,
@@ -97,7 +108,8 @@ def _noise_by_actor(state: RunState, config: Config) -> dict[str, float]:
     actors = state.live("actor")
     for member in state.training_members():
         team = [actor.incarnation for actor in actors if actor.member == member.number]
-        top = member.hyperparameters.get("actor.noise", config.actor.noise or 0)
+        values = member.hyperparameters | current_values(state, config, member)
+        top = values.get("actor.noise", config.actor.noise or 0)
         decay = 1.0
         if half_life := config.actor.noise_half_life:
             eighths = 8 * state.steps_of(member) // half_life  # whole ones, so that orders seldom change

@@ -57,10 +57,12 @@ class Population:
             ranking = ", ".join(f"{member} ({show_return(fitness)})" for member, fitness in generation.fitness.items())
             self._metrics.event(f"generation {generation.number} ranks members {ranking}")
 
-    def reserve_checkpoint(self, member: int) -> SavedCheckpoint:
-        """Chooses the id and path of a member's next checkpoint. Nothing is written yet."""
-        self._state.last_checkpoint += 1
-        return self._checkpoints.directory.new_checkpoint(self._state.last_checkpoint, member, self._state.env_steps)
+    def reserve_checkpoint(self, member: int, env_steps: int | None = None) -> SavedCheckpoint:
+        """Chooses the id and path of a member's next checkpoint, by default at this step. Nothing is written yet."""
+        state = self._state
+        state.last_checkpoint += 1
+        steps = state.env_steps if env_steps is None else env_steps
+        return self._checkpoints.directory.new_checkpoint(state.last_checkpoint, member, steps)
 
     def complete_exploit_step(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
         """Restarts a member as an exploit step decided, in a new term.
@@ -88,13 +90,15 @@ class Population:
             raise RefusalError(grpc.StatusCode.ABORTED, f"member {number} is not in term {version.epoch}")
         return members[number]
 
-    def keep_checkpoint(self, upload: Path, member: Member, version: Version, request: int) -> SavedCheckpoint:
+    def keep_checkpoint(
+        self, upload: Path, member: Member, version: Version, request: int, env_steps: int | None = None
+    ) -> SavedCheckpoint:
         """Makes an upload the member's newest checkpoint, and prunes its older ones.
 
         `upload` must be a whole, checked file in the checkpoints' folder.
         """
         state = self._state
-        saved = self.reserve_checkpoint(member.number)
+        saved = self.reserve_checkpoint(member.number, env_steps)
         upload.replace(saved.path)
         self._checkpoints.add(saved)
         member.updates = max(member.updates, version.update)
@@ -105,6 +109,7 @@ class Population:
             self._checkpoints.name(saved.id, "latest")
         self._prune_checkpoints(member)
         state.has_checkpoints = True
+        self._metrics.milestones.add_checkpoint(saved, version.update)
         self._database.save(state)
         return saved
 

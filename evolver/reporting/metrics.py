@@ -14,6 +14,8 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 from common.config import Config
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.registry import MAX_REPORTED
+from evolver.population.tuning import current_values
+from evolver.reporting.milestones import Milestones
 from evolver.storage.database import WHOLE_RUN, Database, Level
 from evolver.storage.state import Member, RunState, Score
 
@@ -61,7 +63,9 @@ class Metrics:
     """The collector of what processes report, which it writes out as points in TensorBoard and the database."""
 
     def __init__(self, state: RunState, database: Database, folder: Path, config: Config) -> None:
+        self.milestones = Milestones(state)
         self._state = state
+        self._config = config
         self._database = database
         self._folder = folder
         self._one_member = config.evolution.population == 1
@@ -182,6 +186,9 @@ class Metrics:
         self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
         for member in state.members:
             values = self._take_learner_values(member) | self._take_actor_values(member)
+            if member.condition != "retired":
+                current = current_values(state, self._config, member)
+                values |= {f"hyperparameters/{key}": value for key, value in current.items()}
             self._write(values, member.number, state.env_steps)
 
     def close(self) -> None:

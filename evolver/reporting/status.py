@@ -5,9 +5,10 @@ from typing import Literal
 from pydantic import BaseModel
 
 from evolver.phases import ReportedState
+from evolver.population.tuning import current_values
 from evolver.run import Run
 from evolver.storage.database import Event
-from evolver.storage.state import Condition, Member, Process, Role, WithHyperparameters
+from evolver.storage.state import Condition, Limit, Member, Process, Role, WithHyperparameters
 
 Bottleneck = Literal["actors", "replay", "learner"]
 MemberState = Literal["training", "without actors", "without learner", "diverged", "retired"]
@@ -57,6 +58,8 @@ class RunStatus(BaseModel):
     updates_per_second: float
     progress: float | None
     """How far the run is towards its nearest limit, from 0 to 1."""
+    progress_limit: Limit | None = None
+    """The key of `stop` that holds that limit."""
     seconds_left: float | None
     replay_fill: float | None
     bottleneck: Bottleneck | None
@@ -117,8 +120,11 @@ def describe(run: Run) -> Status:
     members = [_member(run, member) for member in state.members]
     roles: tuple[Role, ...] = ("learner", "replay", "actor")
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
+    if run.phase == "running" and run.turns and run.turns.lacks_actors and "actor" not in missing:
+        missing.append("actor")
     latest_scores = [member.scores[-1].mean for member in state.current_members() if member.scores]
-    progress, seconds_left = _progress(run)
+    shares = state.shares_done(run.config.stop)
+    nearest = max(shares, key=shares.__getitem__, default=None)
     return Status(
         run=RunStatus(
             state=run.phases.reported_state(lacks_a_role=bool(missing)),
@@ -134,8 +140,9 @@ def describe(run: Run) -> Status:
             generation=state.generation,
             steps_per_second=metrics.rate("env_steps"),
             updates_per_second=metrics.rate("updates"),
-            progress=progress,
-            seconds_left=seconds_left,
+            progress=min(1, shares[nearest]) if nearest else None,
+            progress_limit=nearest,
+            seconds_left=_seconds_left(run),
             replay_fill=metrics.replay_fill(),
             bottleneck=_bottleneck(run) if run.training and not missing else None,
             lesson=_lesson(run),
@@ -192,7 +199,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
     return MemberStatus(
         id=member.number,
         state=state,
-        hyperparameters=member.hyperparameters,
+        hyperparameters=member.hyperparameters | current_values(run.state, run.config, member),
         env_steps=run.state.steps_of(member),
         learner=learner.id if learner else None,
         epoch=member.epoch,
@@ -213,8 +220,8 @@ def _process(run: Run, process: Process) -> ProcessStatus:
     )
 
 
-def _progress(run: Run) -> tuple[float | None, float | None]:
-    """Returns the share of the nearest limit that is done, and an estimate of the seconds left."""
+def _seconds_left(run: Run) -> float | None:
+    """Estimates the time until the first limit is reached."""
     state = run.state
     stop = run.config.stop
     limits = [
@@ -222,10 +229,7 @@ def _progress(run: Run) -> tuple[float | None, float | None]:
         (state.updates, stop.updates, run.metrics.rate("updates")),
         (state.seconds, stop.seconds, 1.0),
     ]
-    return (
-        max((min(1, done / limit) for done, limit, _ in limits if limit), default=None),
-        min((max(0, limit - done) / rate for done, limit, rate in limits if limit and rate), default=None),
-    )
+    return min((max(0, limit - done) / rate for done, limit, rate in limits if limit and rate), default=None)
 
 
 def _bottleneck(run: Run) -> Bottleneck | None:

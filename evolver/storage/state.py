@@ -2,10 +2,14 @@
 
 import math
 import uuid
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, computed_field
 
+from common.config.sections import StopConfig
+
+Limit = Literal["env_steps", "updates", "seconds"]
+"""The keys of `stop` that limit a run's length."""
 Role = Literal["actor", "learner", "replay"]
 Cause = Literal["joined", "replaced", "diverged"]
 """Why a member starts, or starts again."""
@@ -23,7 +27,7 @@ class WithHyperparameters(BaseModel):
     """The base of API replies that show a member's hyperparameters, under that name and the older `settings`."""
 
     hyperparameters: Annotated[dict[str, int | float], Field(validation_alias=_READ_AS)]
-    """The member's values from the search space, by dotted config key."""
+    """The member's values from the search space, by dotted config key. The status adds scheduled and changed ones."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -159,6 +163,14 @@ class Member(BaseModel):
         self.scores = self.scores[-1:]
 
 
+class Change(BaseModel):
+    """A hyperparameter that a user has set while the run trained."""
+
+    value: int | float
+    in_config: str
+    """What the config then said of its key. If a resume's config says something else, that wins."""
+
+
 class RunState(BaseModel):
     """The whole of the run's stored state, which the database keeps as one JSON document."""
 
@@ -184,6 +196,9 @@ class RunState(BaseModel):
     last_checkpoint: int = 0
     has_checkpoints: bool = False
     last_job: int = 0
+    last_milestone: int = 0
+    changes: dict[str, Change] = {}
+    """By dotted config key."""
     generation: int = 0
     generation_started: float = 0
     elites: list[int] = []
@@ -205,6 +220,10 @@ class RunState(BaseModel):
     def updates(self) -> int:
         """The learners' updates so far, over all members."""
         return sum(member.updates for member in self.members)
+
+    def shares_done(self, stop: StopConfig) -> dict[Limit, float]:
+        """Gives the share that is done of each limit that the run has. It is above 1 past the limit."""
+        return {name: getattr(self, name) / limit for name in get_args(Limit) if (limit := getattr(stop, name))}
 
     def live(self, role: Role) -> list[Process]:
         """Lists the processes of one role that hold a lease."""

@@ -5,6 +5,7 @@ from collections import deque
 from typing import NamedTuple
 
 import grpc
+import numpy as np
 
 from common.data import codec
 from common.data.codec import Array, Columns
@@ -31,6 +32,9 @@ class Delivery(NamedTuple):
     instance: int
     shard_size: int
     reader: "_ShardReader"
+    turn: int = 0
+    """In a deterministic run, the turn that it belongs to. It may then hold no batches."""
+    ends_turn: bool = False
 
     def acknowledge(self, replay_updates: Columns, next_batches: int) -> None:
         """Sends replay what was learned about these windows, and asks for more."""
@@ -45,7 +49,7 @@ class Prefetcher:
     """Has a thread for each shard, which asks for the next message while the last one is trained on."""
 
     def __init__(
-        self, life: Lifecycle, evolver: EvolverClient, member: int, version: Version, pinned: bool, in_rounds: bool
+        self, life: Lifecycle, evolver: EvolverClient, member: int, version: Version, pinned: bool, in_step: bool
     ) -> None:
         self.life = life
         self.evolver = evolver
@@ -55,7 +59,9 @@ class Prefetcher:
         self._term = version.epoch
         self.update = version.update
         """The updates that the learner has made, by which a queue tells how old a rollout is."""
-        self.credits = 1 if in_rounds else _CREDITS  # a round is of the policy that the last one led to
+        self.turn = 0
+        """In a deterministic run, the last turn whose messages have all been taken."""
+        self.credits = 1 if in_step else _CREDITS  # in rounds or turns, a message depends on what the last one led to
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
     def follow(self, shards: list[evolver_pb2.Shard]) -> None:
@@ -69,14 +75,16 @@ class Prefetcher:
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
-    def has_batches(self) -> bool:
-        """Says whether `take` has anything to give."""
-        return any(reader.ready for reader in self._readers.values())
+    def has_batches(self, turn: int = 0) -> bool:
+        """Says whether `take` has anything to give, of this turn or an earlier one."""
+        return any(reader.ready and reader.ready[0].turn <= turn for reader in self._readers.values())
 
     def take(self) -> Delivery:
         """Gives a message from the shard that is furthest behind its share, which is in proportion to its size."""
         reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
         delivery = reader.ready.popleft()
+        if delivery.ends_turn:
+            self.turn = delivery.turn
         share = len(delivery.keys) / max(1, delivery.shard_size)
         # One that was held back for long may not make all of that up at once.
         reader.served = max(reader.served, self._clock - _CATCH_UP * share) + share
@@ -106,7 +114,8 @@ class _ShardReader(PeerStream):
                 self._outbox.send(self._asking(batches, feedback))
 
     def _asking(self, batches: int, feedback: list[replay_pb2.Feedback]) -> replay_pb2.SampleRequest:
-        request = replay_pb2.SampleRequest(batches=batches, feedback=feedback, update=self._prefetcher.update)
+        reader = self._prefetcher
+        request = replay_pb2.SampleRequest(batches=batches, feedback=feedback, update=reader.update, turn=reader.turn)
         request.MergeFrom(self._request)
         return request
 
@@ -119,11 +128,13 @@ class _ShardReader(PeerStream):
         try:
             for reply in ReplayStub(channel).Sample(iter(outbox)):
                 columns = codec.decode(reply.columns)
-                keys = columns.pop("key").ravel()
+                keys = columns.pop("key").ravel() if columns else np.empty(0, np.int64)
                 with self._lock:
                     self._unacknowledged += 1
                 batches = to_tensors(columns, self._prefetcher.pinned)
-                self.ready.append(Delivery(batches, keys, reply.instance, reply.size, self))
+                self.ready.append(
+                    Delivery(batches, keys, reply.instance, reply.size, self, reply.turn, reply.ends_turn)
+                )
                 self._life.wake()
         finally:
             with self._lock:

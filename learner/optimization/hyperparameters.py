@@ -1,6 +1,7 @@
 """An algorithm's numbers, in a form that can change while it trains."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ _ANNEALED_SHARE = 0.05
 class Hyperparameters(nn.Module):
     """Every number in the `algorithm` section, as a scalar tensor: `hyperparameters["gamma"]`.
 
-    A compiled update takes these tensors as inputs, so a change by evolution or annealing reaches it at once.
+    A compiled update takes these tensors as inputs, so a change by evolution or a schedule reaches it at once.
     The numbers of an auxiliary are named after its section, as `rnd_bonus` is.
     """
 
@@ -22,7 +23,7 @@ class Hyperparameters(nn.Module):
         super().__init__()
         self.names_read: set[str] = set()
         """The names that have been asked for."""
-        self._given = _numbers(config)
+        self._given = _numbers(config, {})
         for name, value in self._given.items():
             # register_buffer would refuse a key that is also a method's name, such as `anneal` or `train`.
             self._buffers[name] = torch.tensor(value)
@@ -42,11 +43,11 @@ class Hyperparameters(nn.Module):
         self.names_read.add(name)
         return self._buffers.get(name)
 
-    def change_to(self, config: Config) -> None:
-        """Takes another member's values, in place."""
-        self._given = _numbers(config)
+    def change_to(self, config: Config, current: Mapping[str, float] | None = None) -> None:
+        """Takes a config's values in place, with the `current` values of some dotted keys laid over them."""
+        self._given = _numbers(config, current or {})
         for name, value in self._given.items():
-            self[name].fill_(value)
+            cast(Tensor, self._buffers[name]).fill_(value)
 
     def anneal(self, updates: int) -> None:
         """Sets each learning rate to what `anneal_updates` leaves of it after this many updates."""
@@ -67,10 +68,13 @@ def _is_learning_rate(name: str) -> bool:
     return name == "learning_rate" or name.endswith("_learning_rate")
 
 
-def _numbers(config: Config) -> dict[str, float]:
+def _numbers(config: Config, current: Mapping[str, float]) -> dict[str, float]:
     values = {"burn_in": 0, **dict(config.algorithm)}
     for section_name, section in config.auxiliaries().items():
         values |= {f"{section_name}_{name}": value for name, value in section}
+    for key, value in current.items():
+        if not key.startswith("actor."):
+            values[key.removeprefix("algorithm.").replace(".", "_")] = value
     for name, value in values.items():
         if value is None and _is_learning_rate(name):
             values[name] = values["learning_rate"]

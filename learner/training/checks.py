@@ -47,16 +47,25 @@ def check_update(algorithm: Algorithm, device: torch.device) -> str | None:
 
 
 def check_search(algorithm: Algorithm) -> None:
-    """Refuses to search a key of the user's own that evolution's changes would never reach. It must have been run."""
+    """Refuses to search or schedule a key of the user's own that a change would never reach. It must have been run."""
+    config = algorithm.config
+    for section, keys in (("evolution.search", config.evolution.search), ("schedules", config.schedules)):
+        for key in keys:
+            if problem := why_fixed(algorithm, key):
+                raise InputError(f"{section} has {key}, but {problem}")
+
+
+def why_fixed(algorithm: Algorithm, key: str) -> str | None:
+    """Says why a change to this dotted key would never reach the algorithm, or gives None if it would."""
     inherited = next(base for base in type(algorithm.options).__mro__ if base.__module__.startswith("common."))
     built_in = set(getattr(inherited, "model_fields", ()))
-    for key in algorithm.config.evolution.search:
-        section, _, name = key.partition(".")
-        if section == "algorithm" and name not in built_in | algorithm.hyperparameters.names_read:
-            raise InputError(
-                f"evolution.search has {key}, but the algorithm never reads self.hyperparameters[{name!r}] while it "
-                "trains or acts; a value from self.options, or one read in __init__, stays as it was at the start"
-            )
+    section, _, name = key.partition(".")
+    if section != "algorithm" or name in built_in | algorithm.hyperparameters.names_read:
+        return None
+    return (
+        f"the algorithm never reads self.hyperparameters[{name!r}] while it trains or acts; a value from "
+        "self.options, or one read in __init__, stays as it was at the start"
+    )
 
 
 def _mistakes(engine: Engine, columns: Tensors) -> Iterator[str]:

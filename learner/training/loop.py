@@ -16,11 +16,12 @@ from common.process.lifecycle import Lifecycle
 from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 from learner.assembly import UserCode
-from learner.data.prefetcher import Prefetcher
+from learner.data.prefetcher import Delivery, Prefetcher
 from learner.export.central import CentralInference
 from learner.export.graph import ActingStep
 from learner.service import LearnerService
 from learner.training import checkpoints
+from learner.training.checks import why_fixed
 from learner.training.member import DivergedError, Member
 from learner.training.reports import Reports
 from learner.update.compiling.compiler import Compiler
@@ -54,6 +55,9 @@ class TrainingLoop:
         self._service = service
         self._config = config
         self._needs = config.needs
+        self._in_turns = config.deterministic
+        self._newest_turn = 0
+        self._finished_turn = 0
         self._spec = spec
         self._code = code
         self._device = device
@@ -67,6 +71,7 @@ class TrainingLoop:
         self._checkpoint_request = 0
         self._published_update: int | None = None
         self._threads = 1
+        self._tuning: tuple[dict[str, float], dict[str, float]] = ({}, {})  # the searched and the current values
         evolver.fill_heartbeat = self._fill_heartbeat
 
     def work(self) -> None:
@@ -77,7 +82,7 @@ class TrainingLoop:
                 orders = self._evolver.orders
                 if orders is not followed and self._follow(orders):
                     followed = orders
-                trained = orders.mode == pb.Orders.MODE_TRAIN and self._train(orders.learner)
+                trained = orders.mode == pb.Orders.MODE_TRAIN and self._train(orders)
                 if not trained:
                     self._idle()
         with self._surviving_divergence():
@@ -91,20 +96,33 @@ class TrainingLoop:
             self._compiler.close()
         self._uploader.finish(_FAREWELL_SECONDS)
 
-    def _train(self, work: pb.LearnerWork) -> bool:
+    def _train(self, orders: pb.Orders) -> bool:
         """Updates on one message from replay. Gives False if it cannot yet."""
-        member, prefetcher, counters = self._member, self._prefetcher, self._evolver.counters
-        if member is None or prefetcher is None or self._compiler is None or not prefetcher.has_batches():
+        member, prefetcher, work = self._member, self._prefetcher, orders.learner
+        if member is None or prefetcher is None or self._compiler is None:
             return False
-        if not self._compiler.poll(counters["training_seconds"]):
+        if not prefetcher.has_batches(orders.turn.number):  # a later turn's hyperparameters have yet to arrive
             return False
-        engine = member.engine
-        allowed = work.update_limit - engine.updates if work.HasField("update_limit") else None
-        if allowed is not None and allowed <= 0:
+        if not self._compiler.poll(self._evolver.counters["training_seconds"]):
+            return False
+        allowed = max(0, work.update_limit - member.engine.updates) if work.HasField("update_limit") else None
+        if allowed == 0 and not self._in_turns:
             self._evolver.beat_now()
             return False
 
         delivery = prefetcher.take()
+        if delivery.batches and allowed != 0:
+            self._update(member, prefetcher, delivery, allowed)
+        else:
+            delivery.acknowledge({}, self._most_batches)
+        if delivery.ends_turn:
+            self._publish()
+            self._finished_turn = delivery.turn
+            self._evolver.beat_now()
+        return True
+
+    def _update(self, member: Member, prefetcher: Prefetcher, delivery: Delivery, allowed: int | None) -> None:
+        engine, counters = member.engine, self._evolver.counters
         updates_before = engine.updates
         started = time.monotonic()
         metrics, replay_updates = engine.update(delivery.batches, allowed)
@@ -112,18 +130,20 @@ class TrainingLoop:
         updates = engine.updates - updates_before
         seconds = time.monotonic() - started
 
-        if self._service.wanted or self._needs.on_policy:
+        if not self._in_turns and (self._service.wanted or self._needs.on_policy):
             self._publish()
         prefetcher.update = engine.updates
-        delivery.acknowledge(replay_updates, min(math.ceil(_MESSAGE_SECONDS * updates / seconds), self._most_batches))
+        # How batches are grouped into messages affects the normalisers, so in turns it must not follow the clock.
+        wanted = self._most_batches if self._in_turns else math.ceil(_MESSAGE_SECONDS * updates / seconds)
+        delivery.acknowledge(replay_updates, min(wanted, self._most_batches))
         self._reports.add(metrics, updates)
         counters["training_seconds"] += seconds
         counters["updates"] += updates
         self._reports.review(engine.algorithm, delivery.batches, metrics)
-        return True
 
     def _idle(self) -> None:
-        self._publish()
+        if not self._in_turns:  # then actors play only the policy that ends a turn
+            self._publish()
         started = time.monotonic()
         self._life.wait()
         self._evolver.counters["idle_seconds"] += time.monotonic() - started
@@ -142,6 +162,10 @@ class TrainingLoop:
                 return False
         if self._member and self._prefetcher:
             self._prefetcher.follow(list(work.shards))
+            self._retune(self._member, work)
+            if orders.turn.number > self._newest_turn:
+                self._newest_turn = orders.turn.number
+                self._publish()  # in case the last turn was given up before its end
             self._threads = choose_threads(self._member.engine.algorithm, work.actors_nearby, work.learners_nearby)
             if self._threads != torch.get_num_threads():
                 torch.set_num_threads(self._threads)
@@ -149,6 +173,16 @@ class TrainingLoop:
                 self._checkpoint_request = work.checkpoint_request
                 self._uploader.upload(self._member.checkpoint(), self._checkpoint_request)
         return True
+
+    def _retune(self, member: Member, work: pb.LearnerWork) -> None:
+        searched, current = dict(work.settings), dict(work.current)
+        if (searched, current) == self._tuning:
+            return
+        for key in current.keys() - self._tuning[1].keys():
+            if problem := why_fixed(member.engine.algorithm, key):
+                self._evolver.report(f"the change to {key} has no effect, since {problem}")
+        self._tuning = (searched, current)
+        member.retune(self._config.with_hyperparameters(searched), current)
 
     def _begin_term(self, work: pb.LearnerWork) -> bool:
         """Gives False if the checkpoint to start from could not be fetched."""
@@ -162,13 +196,14 @@ class TrainingLoop:
         self._member = None  # so that no heartbeat sees it half changed
         member.number = work.member
         member.begin_term(work.epoch, config, start, work.start.weights_only)
+        self._tuning = (dict(work.settings), {})
         self._reports.clear()
         self._checkpoint_request = 0
         self._published_update = None
         self._member = member
         pinned = member.engine.device.type == "cuda"
-        in_rounds = self._needs.table == "rounds"
-        self._prefetcher = Prefetcher(self._life, self._evolver, work.member, member.version, pinned, in_rounds)
+        in_step = self._in_turns or self._needs.table == "rounds"
+        self._prefetcher = Prefetcher(self._life, self._evolver, work.member, member.version, pinned, in_step)
         self._publish()
         self._evolver.beat_now()
         log.info("training member %d on %s, from update %d", work.member, member.engine.device, member.engine.updates)
@@ -202,6 +237,7 @@ class TrainingLoop:
             self._evolver.beat_now()
 
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
+        beat.turn = self._finished_turn  # first, so that the version is at least as new
         member, central = self._member, self._service.central
         if member:
             beat.divergence = member.divergence or ""

@@ -1,5 +1,7 @@
 """One member's training state in this learner. It uses no network, threads or files."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 
@@ -66,8 +68,12 @@ class Member:
             self.restore(start, weights_only)
         self.term = term
         self.divergence = None
+        self.retune(config, {})
+
+    def retune(self, config: Config, current: Mapping[str, float]) -> None:
+        """Trains on with this config's hyperparameters, and the `current` values of some keys laid over them."""
         self._config = config
-        self.engine.algorithm.hyperparameters.change_to(config)
+        self.engine.algorithm.hyperparameters.change_to(config, current)
 
     def restore(self, checkpoint: Checkpoint, weights_only: bool) -> None:
         """Takes a checkpoint's whole state, or only its networks."""

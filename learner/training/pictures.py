@@ -22,7 +22,9 @@ def reconstructions(algorithm: Algorithm, batches: Tensors) -> list[pb.Picture]:
     device = algorithm.update_count.device
     assert isinstance(prediction, Prediction)
     batch = Batch({name: column[0, :_EXAMPLES].to(device) for name, column in batches.items()}, algorithm.needs.window)
-    with torch.no_grad(), algorithm.evaluation_mode():
+    # Pictures are drawn by the clock, so they must leave training's random stream as it was.
+    same_stream = torch.random.fork_rng([device] if device.type == "cuda" else [])
+    with torch.no_grad(), same_stream, algorithm.evaluation_mode():
         pairs = prediction.reconstruct(algorithm, batch, algorithm.features(batch))
     images = [(name, pair) for name, pair in pairs.items() if pair[0].dim() == 4][:_MOST_PICTURES]
     every = batch.window.trained

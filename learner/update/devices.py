@@ -1,5 +1,7 @@
 """Chooses the device that a learner trains on, and how many threads it takes."""
 
+import os
+
 import torch
 
 from common.errors import InputError
@@ -24,6 +26,14 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cuda", int(index))
 
 
+def use_deterministic_kernels() -> None:
+    """Has torch give the same result each time, which on a GPU is slower. Call it before the first update."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    torch.backends.cudnn.benchmark = False
+    torch.backends.cudnn.deterministic = True
+    torch.use_deterministic_algorithms(True)
+
+
 def choose_threads(algorithm: Algorithm, actors_nearby: int, learners_nearby: int) -> int:
     """Gives `learner.threads`, or else as many of this learner's share of the free cores as its update can use."""
     if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
@@ -31,5 +41,7 @@ def choose_threads(algorithm: Algorithm, actors_nearby: int, learners_nearby: in
     else:
         weights = sum(parameter.numel() for parameter in algorithm.parameters())
         useful = weights * algorithm.needs.batch_size * algorithm.needs.window.trained // _WORK_FOR_A_THREAD
+    if algorithm.config.deterministic:  # sums depend on the threads, and so these must not depend on who has joined
+        actors_nearby, learners_nearby = algorithm.config.actor.count, 1
     free = (available_cores() - actors_nearby) // max(1, learners_nearby)
     return algorithm.config.learner.threads or max(1, min(free, useful))

@@ -36,6 +36,10 @@ class RateLimiter:
             return False
         return self._ratio is None or self._balances[reader] > -self._band
 
+    def steps_due(self, reader: int) -> float:
+        """Gives the steps that this reader must train on to bring its balance to zero."""
+        return max(0, self._balances.get(reader, 0))
+
     def count_insert(self, steps: int) -> None:
         """Credits every reader for newly stored steps."""
         earning = min(steps, max(0, self.inserted + steps - self._min_size))

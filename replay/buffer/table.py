@@ -1,5 +1,6 @@
 """The replay buffer as the service sees it: storage, a sampler and a rate limiter, joined."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -53,6 +54,11 @@ class Table(BaseTable):
     def may_sample(self, reader: int) -> bool:
         """Says whether there is a window to sample, and the rate limiter lets this reader go on."""
         return self.limiter.may_sample(reader) and self.sampler.size > 0
+
+    def batches_due(self, reader: int) -> int:
+        """Returns the batches that the reader owes for the steps stored so far."""
+        batch_steps = self._batch_size * self._window.trained
+        return math.ceil(self.limiter.steps_due(reader) / batch_steps) if self.sampler.size else 0
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:
         if chunks.steps + len(chunks.length) > self.storage.capacity:

@@ -60,6 +60,10 @@ class Queue(BaseTable):
         """Says whether a whole batch is waiting."""
         return self._size >= self._batch_size
 
+    def batches_due(self, reader: int) -> int:
+        """Returns how many whole batches are waiting."""
+        return self._size // self._batch_size
+
     def hear_reader(self, origin: Origin) -> None:
         """Notes the version that the reader has reached, and discards the rollouts that are now too old."""
         if origin > self._reader:

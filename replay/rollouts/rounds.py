@@ -45,6 +45,10 @@ class Rounds(Queue):
             return False
         return time.monotonic() >= self._closes_at or not self._awaited() or not self.may_insert()
 
+    def batches_due(self, reader: int) -> int:
+        """Returns 1 if the round has rollouts that have not been read, and otherwise 0."""
+        return int(any(not rollout.was_read for rollout in self._current()))
+
     def close_episodes(self, name: str) -> None:
         """Forgets the episodes and the missed rounds of a writer that is gone."""
         super().close_episodes(name)

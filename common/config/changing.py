@@ -1,0 +1,105 @@
+"""Checks the hyperparameters that change while a run trains: by evolution, by a schedule, or by a user's call."""
+
+from collections.abc import Iterator
+
+from pydantic import ValidationError
+
+from common.config.auxiliaries import AUXILIARIES
+from common.config.schedules import Schedule
+from common.config.schema import Config
+from common.errors import shorten, suggest
+
+_NO_NOISE_IN_ROUNDS = "{name} explores by algorithm.entropy_weight, and cannot correct for actor.noise"
+
+
+def search_problems(config: Config) -> Iterator[str]:
+    """Yields what is wrong with `evolution.search`. Take only the first, since later checks rely on earlier ones."""
+    keys = config.key_facts()
+    searchable = _searchable_keys(config)
+    for key, rule in config.evolution.search.items():
+        if key in keys and keys[key].changes_shapes:
+            yield f"evolution.search: {key} changes shapes, so members could not take each other's state"
+        if key not in searchable:
+            yield f"evolution.search: {key} cannot be searched; {suggest(key, searchable)}"
+        if keys[key].zero_is_off and not rule.bounds[0]:
+            yield f"evolution.search: {key} must stay above 0, which would switch it off"
+        for value in rule.choice or rule.bounds:
+            yield from (f"evolution.search: {problem}" for problem in _value_problems(config, key, value))
+
+
+def schedule_problems(config: Config) -> Iterator[str]:
+    """Yields what is wrong with `schedules`. Take only the first."""
+    for key, schedule in config.schedules.items():
+        yield from (f"schedules: {problem}" for problem in _schedule_problems(config, key, schedule))
+
+
+def change_problems(config: Config, key: str, value: float) -> Iterator[str]:
+    """Yields the reasons why a run that has started cannot take this value. Take only the first."""
+    yield from _key_problems(config, key)
+    yield from _training_value_problems(config, key, value)
+    if key in config.evolution.search and not config.allows(key, value):
+        low, high = config.evolution.search[key].bounds
+        yield f"{key} is in evolution.search, so it must stay from {low:g} to {high:g}"
+    window = config.needs.window
+    wanted = config.with_hyperparameters({key: value}).algorithm.data_needs().window
+    if wanted.rows > window.rows or (key == "algorithm.n_step" and value > window.lookahead):
+        yield f"{key} cannot be {value:g}, since that needs longer windows than the run reads; resume it with --set"
+
+
+def _schedule_problems(config: Config, key: str, schedule: Schedule) -> Iterator[str]:
+    yield from _key_problems(config, key)
+    for value in schedule.values:
+        yield from _training_value_problems(config, key, value)
+    rule = config.evolution.search.get(key)
+    if rule and not schedule.starts_from_the_key:
+        yield f"{key} is in evolution.search too, so its schedule must start from the member's value; leave out `from`"
+    own_values = rule.bounds if rule else [config.value_of(key) or 0]
+    values = [*schedule.values, *(own_values if schedule.starts_from_the_key else ())]
+    if schedule.shape == "exponential" and not (min(values) > 0 or max(values) < 0):
+        yield f"{key} cannot reach or cross 0 with the shape exponential"
+    stop = config.stop
+    if schedule.in_shares and not (stop.env_steps or stop.updates or stop.seconds):
+        yield f"{key} moves by shares of the run, but the run has no limit; set stop.env_steps, or give `until` in steps"
+    if schedule.in_shares and schedule.in_steps and not stop.env_steps:
+        yield f"{key} has moments in steps and in shares of the run, which needs stop.env_steps"
+    positions = schedule.positions(stop.env_steps)
+    if positions != sorted(positions):
+        yield f"the moments of {key} are out of order: {', '.join(map(str, schedule.moments))}"
+
+
+def _key_problems(config: Config, key: str) -> Iterator[str]:
+    keys = config.key_facts()
+    section = key.partition(".")[0]
+    if key not in keys:
+        yield f"unknown key {shorten(key)}; {suggest(key, _searchable_keys(config))}"
+    if not keys[key].searchable:
+        yield f"{key} cannot change while a run trains; these can: {', '.join(_searchable_keys(config))}"
+    if section in AUXILIARIES and section not in config.auxiliaries():
+        yield f"{key} cannot change, since {section} is switched off; to start, set its weight above 0"
+    if key not in config.evolution.search:
+        value = config.value_of(key)
+        if value is None or (keys[key].zero_is_off and not value):
+            yield f"{key} is switched off, so it cannot change; give it a value in the config to start with"
+    if key == "actor.noise" and config.needs.table == "rounds":
+        yield _NO_NOISE_IN_ROUNDS.format(name=config.algorithm.name)
+
+
+def _training_value_problems(config: Config, key: str, value: float) -> Iterator[str]:
+    """A run cannot start with a learning rate of 0, but it may reach one."""
+    if value or not key.endswith("learning_rate"):
+        yield from _value_problems(config, key, value)
+
+
+def _value_problems(config: Config, key: str, value: float) -> Iterator[str]:
+    section_name, _, name = key.partition(".")
+    section = getattr(config, section_name)
+    try:
+        type(section).model_validate(section.model_dump(exclude={"name"}) | {name: value})
+    except ValidationError as error:
+        yield f"{key} cannot be {value:g}: {error.errors()[0]['msg']}"
+
+
+def _searchable_keys(config: Config) -> list[str]:
+    switched_off = set(AUXILIARIES) - config.auxiliaries().keys()
+    keys = config.key_facts()
+    return [key for key, facts in keys.items() if facts.searchable and key.partition(".")[0] not in switched_off]

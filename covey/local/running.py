@@ -1,0 +1,117 @@
+"""A run on this machine, which a thread supervises while the caller does other things."""
+
+import atexit
+import math
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from common.runs.summary import Summary
+from covey.client import Client
+from covey.events import Callback
+from covey.handle import RunHandle
+from covey.local.supervisor import Supervisor
+
+
+class LocalRun(RunHandle):
+    """The handle that `covey.start` gives. In a `with` block, the run is stopped and waited for at the block's end."""
+
+    def __init__(self, supervisor: Supervisor, callbacks: list[Callback]) -> None:
+        super().__init__(Client(supervisor.address), callbacks, 0, math.inf)
+        self._supervisor = supervisor
+        self._has_callbacks = bool(callbacks)
+        self._supervising = threading.Thread(target=self._supervise, name="covey-supervisor", daemon=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.stop()
+        if error is None:
+            self.wait()
+        else:
+            self._ended.exception()  # the block's own error is the one to raise
+
+    def __fspath__(self) -> str:
+        return str(self.run_dir)
+
+    @property
+    def run_dir(self) -> Path:
+        """The run's directory. The handle itself can be given wherever that path can."""
+        return self._supervisor.directory.path
+
+    def stop(self) -> None:
+        """Asks the run to save a checkpoint and end, with the status `interrupted`. `wait` returns once it has."""
+        self._supervisor.stop()
+
+    def _run_in_foreground(self) -> Summary:
+        """Runs to the end, and calls the callbacks on this thread."""
+
+        def run() -> None:
+            if self._has_callbacks:
+                self._watcher.start()
+            self._dispatcher.deliver()
+
+        self._supervising.start()
+        self._stopping_on_interrupt(run)
+        return self.wait()
+
+    def _run_in_background(self) -> None:
+        """Returns once the evolver answers, or raises what kept it from starting."""
+
+        def start() -> None:
+            self._calling_back.start()
+            self._watcher.start()
+            self._watcher.wait_until_connected()
+
+        self._supervising.start()
+        atexit.register(self._interrupt)
+        self._ended.add_done_callback(lambda _: atexit.unregister(self._interrupt))
+        self._stopping_on_interrupt(start)
+        if not self._watcher.status:
+            self.wait()
+
+    def _stopping_on_interrupt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except BaseException:
+            self._interrupt()
+            if not self._calling_back.ident:
+                self._dispatcher.deliver()  # so that the callbacks hear of the end
+            raise
+
+    def _interrupt(self) -> None:
+        """Stops the run after a checkpoint, or on a second interrupt at once."""
+        try:
+            self._supervisor.interrupt()
+            self._ended.exception()
+        except BaseException:
+            self._supervisor.kill()
+            self._ended.exception()
+            raise
+
+    def _on_callback_failure(self, cause: str) -> None:
+        self._supervisor.stop(cause)
+
+    def _supervise(self) -> None:
+        error = None
+        try:
+            self._supervisor.run()
+        except BaseException as raised:  # noqa: BLE001 (`wait` raises it again)
+            error = raised
+        self._watcher.close()
+        self._end(self._supervisor.summary, error)
+
+
+def run_to_the_end(supervisor: Supervisor, callbacks: list[Callback]) -> Summary:
+    """Runs until the run ends, with the callbacks on this thread. A KeyboardInterrupt first stops it."""
+    return LocalRun(supervisor, callbacks)._run_in_foreground()
+
+
+def start_in_background(supervisor: Supervisor, callbacks: list[Callback]) -> LocalRun:
+    """Starts the run, with the callbacks on a thread of their own. It is stopped when this program exits."""
+    run = LocalRun(supervisor, callbacks)
+    run._run_in_background()
+    return run

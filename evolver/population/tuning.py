@@ -1,0 +1,75 @@
+"""The hyperparameters that differ from the config while a run trains: scheduled ones, and those that a user has set."""
+
+from collections.abc import Iterator, Mapping
+
+from common.config import Config
+from common.config.changing import change_problems
+from common.config.evolution import dotted_rules
+from common.config.layers import canonical_key
+from common.errors import MessageError
+from evolver.storage.state import Change, Member, RunState
+
+
+def current_values(state: RunState, config: Config, member: Member) -> dict[str, float]:
+    """Gives the member's scheduled and changed hyperparameters as they are now, by dotted key."""
+    values = {}
+    for key, schedule in config.schedules.items():
+        own_value = member.hyperparameters.get(key, config.value_of(key) or 0)
+        value = schedule.value_at(own_value, state.env_steps, _share_done(state, config), config.stop.env_steps)
+        values[key] = round(value) if config.is_whole(key) else value
+    return values | {key: change.value for key, change in state.changes.items()}
+
+
+def change(state: RunState, config: Config, given: Mapping[str, float], member: int | None) -> list[str]:
+    """Sets hyperparameters, all or none, and returns a sentence for each. Raises MessageError if one is refused.
+
+    A key of `evolution.search` is set for `member`, or for all members, and evolution carries on from there. Any other
+    key is set for the whole run, and its schedule no longer applies.
+    """
+    keys = {name: section.key_facts() for name, section in config.sections()}
+    values = {canonical_key(key, keys): value for key, value in dotted_rules(given)}
+    members = [each for each in state.current_members() if member in (None, each.number)]
+    if member is not None and not members:
+        raise MessageError(f"the run has no member {member}")
+    for key, value in values.items():
+        if problem := next(change_problems(config, key, value), None):
+            raise MessageError(problem)
+        if key in config.evolution.search and not members:
+            raise MessageError(f"{key} is in evolution.search, and no member has joined yet")
+        if key not in config.evolution.search and member is not None and config.evolution.population > 1:
+            raise MessageError(f"members can differ in {key} only if it is in evolution.search")
+    sentences = []
+    for key, value in values.items():
+        sentence = f"{key} is set to {value:g}"
+        value = round(value) if config.is_whole(key) else value
+        if key in config.evolution.search:
+            for each in members:
+                each.hyperparameters = each.hyperparameters | {key: value}
+        else:
+            state.changes[key] = Change(value=value, in_config=_in_config(config, key))
+            sentence += ", in place of its schedule" if key in config.schedules else ""
+        sentences.append(sentence if member is None else f"member {member}: {sentence}")
+    return sentences
+
+
+def review_changes(state: RunState, config: Config) -> Iterator[str]:
+    """On a resume, keeps each change unless the config now says something new of its key. Yields a sentence for each."""
+    for key, change in list(state.changes.items()):
+        is_valid = key not in config.evolution.search and not next(change_problems(config, key, change.value), None)
+        if is_valid and _in_config(config, key) == change.in_config:
+            yield f"{key} stays at {change.value:g}, to which it was set while the run trained"
+        else:
+            del state.changes[key]
+            yield f"{key} follows the config again, and is no longer {change.value:g}"
+
+
+def _in_config(config: Config, key: str) -> str:
+    schedule = config.schedules.get(key)
+    return f"{config.value_of(key)} {schedule.model_dump_json() if schedule else ''}"
+
+
+def _share_done(state: RunState, config: Config) -> float:
+    shares = state.shares_done(config.stop)
+    if config.deterministic and len(shares) > 1:
+        shares.pop("seconds", None)
+    return max(shares.values(), default=0)
