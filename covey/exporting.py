@@ -1,48 +1,63 @@
 """Implements `covey export`, which writes a policy as one ONNX file."""
 
+from collections.abc import Iterable
+from importlib.metadata import version
 from pathlib import Path
 
-from common.errors import InputError
+from common.errors import InputError, shorten, suggest
 from common.files import write_atomically
+from common.policy.estimates import ESTIMATES
 from common.runs.checkpoint import Checkpoint
-from common.runs.directory import RunDirectory, find_checkpoint
-from common.runs.user_files import Part, UserFiles, named_files
+from covey.origins import AnyPath, AnyRun, as_path, describe_origin, files_as_trained, locate
 
 
-def export(run: Path, out: Path, which: str = "best", unity: bool = False, sample: bool = False) -> None:
-    """Writes the policy of a run's checkpoint to `out`. With `unity`, it has the form that ML-Agents loads."""
-    path = find_checkpoint(run, which)
-    if out.suffix.lower() != ".onnx":
-        raise InputError(f"--out {out}: the name must end in .onnx")
-    checkpoint = Checkpoint.read(path)
+def export(
+    run: AnyRun,
+    out: AnyPath,
+    checkpoint: str | int = "best",
+    unity: bool = False,
+    sample: bool = False,
+    *,
+    include: str | Iterable[str] | None = None,
+    which: str | int | None = None,
+) -> Path:
+    """Writes a policy to the ONNX file `out`, and returns its path. The metadata says which run and step it is.
+
+    `run` is a run directory, a checkpoint file, or what `open_run` or `train` returned. `checkpoint` is "best",
+    "latest" or a step, and `which` is another name for it.
+    `include` adds outputs: any of "probabilities", "value" and "q_values", or "all" that the algorithm has.
+    With `unity`, the file has the form that ML-Agents loads, and `sample` has it sample its actions.
+    """
+    path = locate(run, checkpoint if which is None else which)
+    file = as_path(out, "out")
+    if file.suffix.lower() != ".onnx":
+        raise InputError(f"--out {file}: the name must end in .onnx")
+    outputs = _named_outputs(include)
+    saved = Checkpoint.read(path)
+    metadata = describe_origin(saved.description, path) | {"covey_version": version("covey")}
     try:
         from learner.assembly import UserCode
         from learner.export.deploy import load_deployed, to_onnx
     except ModuleNotFoundError as error:
-        raise InputError(f"exporting needs {error.name}, but this is an install for actors") from error
-    code = UserCode(checkpoint.description.config, _files_as_trained(checkpoint, path))
-    file = to_onnx(load_deployed(checkpoint, code, unity, sample), sample)
+        raise InputError(
+            f"exporting needs {error.name}, but this is an install for actors; run: pip install {error.name}"
+        ) from error
+    code = UserCode(saved.description.config, files_as_trained(saved.description, path))
+    content = to_onnx(load_deployed(saved, code, unity, sample, outputs), sample, metadata)
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(out, file)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(file, content)
     except OSError as error:
-        raise InputError(f"cannot write {out}: {error.strerror}") from error
+        raise InputError(f"cannot write {file}: {error.strerror}") from error
+    return file
 
 
-def _files_as_trained(checkpoint: Checkpoint, path: Path) -> dict[Part, Path]:
-    """Finds the versions of the user's files that made this checkpoint. Any other might act differently."""
-    directory = RunDirectory(path.absolute().parents[1])
-    found = {}
-    for part, original in named_files(checkpoint.description.config).items():
-        copies = directory.user_file_versions(part) if directory.config.exists() else []
-        candidates = [*copies, original]
-        digest = checkpoint.description.files.get(part)
-        if digest:  # release 0.1 recorded none
-            candidates = [each for each in candidates if each.is_file() and UserFiles.read(each, part).matches(digest)]
-        if not candidates:
-            raise InputError(
-                f"{path} was trained with a version of {original} that is no longer there; export it from within its "
-                "run directory, which keeps a copy"
-            )
-        found[part] = candidates[0]
-    return found
+def _named_outputs(include: str | Iterable[str] | None) -> list[str]:
+    """Each entry may be several names with commas between them, as on the command line."""
+    entries = include if isinstance(include, Iterable) and not isinstance(include, str) else [include or ""]
+    names = [name for entry in entries for name in str(entry).lower().replace("-", "_").replace(",", " ").split()]
+    choices = (*ESTIMATES, "all")
+    for name in names:
+        if name not in choices:
+            raise InputError(f"--include: there is no output {shorten(name)!r}; {suggest(name, choices)}")
+    return names

@@ -59,6 +59,19 @@ class Agents:
         self._carried = carried
         return decisions
 
+    def memory(self, episodes: Array) -> Columns:
+        """Returns the recurrent inputs with which these agents would act next. It changes nothing."""
+        memory = self._blank_memory(len(episodes))
+        last_rows = {number: row for row, number in enumerate(self._numbers) if number not in self._ended}
+        for row, number in enumerate(episodes.tolist() if memory else ()):
+            if number in last_rows:
+                for name, column in memory.items():
+                    column[row] = self._carried[name][last_rows[number]]
+            elif number in self._waiting:
+                for column, value in zip(memory.values(), self._waiting[number][-len(memory) :], strict=True):
+                    column[row] = value
+        return memory
+
     def forget(self, episodes: list[int]) -> None:
         """Drops what the agents of these episodes carry. If a number is used again, its agent starts afresh."""
         for episode in episodes:
@@ -74,11 +87,7 @@ class Agents:
 
     def _rearrange(self, numbers: list[int]) -> None:
         """Lays out the carried columns with one row for each of `numbers`, and sets the other agents aside."""
-        carried = self._noise.start(len(numbers)) | {
-            name: column.zeros(len(numbers)) for name, column in self._memory_columns.items()
-        }
-        if "previous_discrete" in carried:
-            carried["previous_discrete"][:] = -1
+        carried = self._noise.start(len(numbers)) | self._blank_memory(len(numbers))
         last_rows = {number: row for row, number in enumerate(self._numbers) if number not in self._ended}
         staying = [(row, last_rows.pop(number)) for row, number in enumerate(numbers) if number in last_rows]
         if staying:
@@ -94,6 +103,12 @@ class Agents:
         self._numbers = numbers
         self._carried = carried
         self._ended = set()
+
+    def _blank_memory(self, rows: int) -> Columns:
+        memory = {name: column.zeros(rows) for name, column in self._memory_columns.items()}
+        if "previous_discrete" in memory:
+            memory["previous_discrete"][:] = -1
+        return memory
 
     def _switch_inputs(self, rows: int) -> Columns:
         """Returns the inputs that are the same for every agent. They are cached, since they rarely change."""

@@ -171,12 +171,15 @@ def export(
     unity: Annotated[bool, option("--unity", "Write the form that Unity ML-Agents loads.")] = False,
     sample: Annotated[bool, option("--sample", "With --unity: sample, unless inference is deterministic.")] = False,
     checkpoint: flags.Which = "best",
+    include: Annotated[
+        list[str] | None,
+        option("--include", "Add outputs: probabilities, value, q_values or all. May be repeated.", metavar="OUTPUT"),
+    ] = None,
 ) -> None:
     """Write a policy as one ONNX file, from raw observations to the environment's actions."""
     from covey import exporting
 
-    exporting.export(run, out, checkpoint, unity, sample)
-    print(out)
+    print(exporting.export(run, out, checkpoint, unity, sample, include=include))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

@@ -102,3 +102,11 @@ class ActorCritic(Algorithm):
         """Samples the policy."""
         policy: Distribution = self.policy(features, inputs.get("mask"))
         return policy.act(inputs)
+
+    def inspect_policy(self, features: Tensor, mask: Tensor | None) -> Distribution | None:
+        """Gives the policy's distribution."""
+        return self.policy(features, mask)
+
+    def inspect_value(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Gives the value network's V."""
+        return self.values(features)

@@ -49,3 +49,7 @@ class ApexSac(SoftActorCritic):
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         """Also gives V, from which actors work out first priorities."""
         return super().decide(features, inputs) | {"value": self.values(features)}
+
+    def inspect_value(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Gives the value network's V."""
+        return self.values(features)

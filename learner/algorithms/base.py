@@ -17,7 +17,7 @@ from common.errors import InputError
 from learner.auxiliaries import Auxiliaries
 from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import whole_round
-from learner.networks.heads import Action, Scaled
+from learner.networks.heads import Action, Distribution, Scaled
 from learner.networks.inputs import Inputs
 from learner.networks.layers import frozen_copy
 from learner.networks.modes import in_mode, mode_dependent
@@ -96,6 +96,25 @@ class Algorithm(nn.Module, ABC):
     def q_values(self, features: Tensor, action: Action) -> Tensor:
         """Gives each critic's Q, as [critics, N], for the auxiliaries that need it."""
         raise InputError(f"{self.config.algorithm.name} has no Q, so it cannot take views.q_agreement")
+
+    # What a subclass may give, for a trained policy to be inspected. None says that the algorithm has no such thing.
+    # Values are in the unit of the rewards in a batch. These may be exported, so the rules of `decide` apply.
+
+    def inspect_policy(self, features: Tensor, mask: Tensor | None) -> Distribution | None:
+        """Gives the distribution from which `decide` samples, for [N, trunk.size] features."""
+        return None
+
+    def inspect_value(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Gives V, as [N]. Without this, the value is the Q of the action that `decide` takes without noise."""
+        return None
+
+    def inspect_q(self, features: Tensor, action: Action) -> Tensor | None:
+        """Gives Q for N actions, as [N].
+
+        With discrete actions it is [N, choices] instead: the Q of `action` with each choice put into its own branch.
+        For one Discrete action, that is the usual Q of every choice.
+        """
+        return None
 
     # What a subclass can use.
 

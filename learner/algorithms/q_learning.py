@@ -104,6 +104,12 @@ class QLearning(Algorithm):
         """Gives each critic's Q, as [critics, N]."""
         return self.critics(features, action)
 
+    def inspect_q(self, features: Tensor, action: Action) -> Tensor | None:
+        """Gives the critics' mean Q."""
+        if self.spec.branches:
+            return self.critics.expected_returns_by_choice(features, action).mean(0)
+        return self.critics.expected_returns(features, action).mean(0)
+
     def warning(self, metrics: Mapping[str, float]) -> str | None:
         """Warns if a categorical critic's atoms do not reach far enough."""
         if not (isinstance(self.critics, CategoricalCritics) and metrics.get("edge_mass", 0) > _WORRYING_EDGE_MASS):

@@ -16,10 +16,13 @@ from learner.losses import returns
 from learner.losses.distribution import ReturnDistribution
 from learner.losses.policy import soft_policy_loss, temperature_loss
 from learner.networks.heads import Action, Distribution, StochasticPolicy, total
+from learner.networks.layers import repeat_rows
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
 from learner.optimization.groups import Group, Losses
 from learner.optimization.optimizers import Adam
+
+_VALUE_POINTS = 64  # the continuous actions over which an inspected value is averaged
 
 
 class Sample(NamedTuple):
@@ -126,6 +129,27 @@ class SoftActorCritic(QLearning):
         """Samples the policy."""
         policy: Distribution = self.policy(features, inputs.get("mask"))
         return policy.act(inputs)
+
+    def inspect_policy(self, features: Tensor, mask: Tensor | None) -> Distribution | None:
+        """Gives the policy's distribution."""
+        return self.policy(features, mask)
+
+    def inspect_value(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
+        """Gives the soft value, E[Q(s, a)] + alpha H(s). The expectation is over fixed points, so it never varies."""
+        points = _VALUE_POINTS if self.spec.continuous else 1
+        features = repeat_rows(features, points)
+        policy: Distribution = self.policy(features, None if mask is None else repeat_rows(mask, points))
+        continuous = choices = None
+        bonuses = []
+        if policy.continuous:
+            pre_squash = policy.continuous.evenly_spread(points)
+            continuous = pre_squash.tanh()
+            bonuses.append(-self.temperature("continuous") * policy.continuous.log_prob(pre_squash))
+        if policy.discrete:
+            choices = policy.discrete.probs
+            bonuses.append(self.temperature("discrete") * policy.discrete.entropy())
+        q = self.critics.expected_returns(features, Action(continuous, choices)).mean(0)
+        return (q + total(bonuses)).reshape(-1, points).mean(1)
 
 
 class Tqc(SoftActorCritic):

@@ -1,6 +1,6 @@
 """A checkpoint as one self-contained ONNX file, in a plain form or in the form that Unity ML-Agents loads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -15,12 +15,12 @@ from common.errors import InputError
 from common.policy.inputs import memory_columns
 from common.policy.runtime import import_onnxruntime
 from common.runs.checkpoint import Checkpoint
-from learner.assembly import UserCode, build_algorithm
+from learner.assembly import UserCode
 from learner.data.batch import Tensors
 from learner.data.tensors import to_tensors
-from learner.export.graph import ActingStep, trace
+from learner.export.estimates import Inspector, estimate, value_unit
+from learner.export.graph import ActingStep, load_acting_step, trace
 from learner.networks.memory import Memory
-from learner.update.engine import Engine
 
 OPSET = 15
 UNITY_OPSET = 11  # Barracuda, in ML-Agents 2, cannot read Split as opset 13 has it
@@ -30,9 +30,11 @@ _UNITY_MODEL_VERSION = 3
 class Deployed(nn.Module):
     """A policy from raw observations to the environment's actions. Its memory is one vector, of zeros at the start."""
 
-    def __init__(self, acting: ActingStep) -> None:
+    def __init__(self, acting: ActingStep, estimates: Sequence[str] = ()) -> None:
+        """`estimates` are what it gives beside the actions: any of `probabilities`, `value` and `q_values`."""
         super().__init__()
         self.acting = acting
+        self._estimates = estimates
         self.spec = acting.networks.spec
         self._carried = memory_columns(self.spec, acting.networks.config.network.state_size)
         self.memory_size = sum(column.shape[0] for column in self._carried.values())
@@ -56,10 +58,16 @@ class Deployed(nn.Module):
     def outputs(self, inputs: Tensors) -> Tensors:
         """Gives the file's outputs, by name."""
         decided = self.decide(inputs, sample=False)
-        return dict(self._actions(decided)) | ({"next_state": self.pack(decided)} if self.memory_size else {})
+        outputs = dict(self._actions(decided)) | ({"next_state": self.pack(decided)} if self.memory_size else {})
+        if self._estimates:
+            outputs |= estimate(self.acting.networks, self._graph_inputs(inputs, sample=False), self._estimates)
+        return outputs
 
     def decide(self, inputs: Tensors, sample: bool) -> Tensors:
         """Runs the actors' policy graph, with its noise drawn here or switched off."""
+        return self.acting.networks.act(self._graph_inputs(inputs, sample))
+
+    def _graph_inputs(self, inputs: Tensors, sample: bool) -> Tensors:
         inputs, sizes = dict(inputs), [column.shape[0] for column in self._carried.values()]
         if sizes:
             inputs |= zip(self._carried, inputs["state"].split(sizes, dim=1), strict=True)
@@ -75,13 +83,12 @@ class Deployed(nn.Module):
         if sample:
             normal = torch.randn_like(normal)
             gumbel = -(-torch.rand_like(gumbel).clamp(1e-7, 1 - 1e-7).log()).log()
-        inputs |= {
+        return inputs | {
             "normal": normal,
             "gumbel": gumbel,
             "noise_scale": zero,
             "deterministic": zero > (1 if sample else -1),
         }
-        return self.acting.networks.act(inputs)
 
     def pack(self, decided: Tensors) -> Tensor:
         """Joins the next recurrent state and the action just taken into the one memory vector."""
@@ -169,23 +176,34 @@ def _as_trained(values: Tensor, space: Space) -> Tensor:
     return values.reshape(-1, *space.shape) if space.layout == "rays" else values
 
 
-def load_deployed(checkpoint: Checkpoint, code: UserCode | None, unity: bool, sample: bool = False) -> Deployed:
-    """Builds the module that `covey export` writes, with a checkpoint's weights."""
-    config, spec = checkpoint.description.config, checkpoint.description.spec
+def load_deployed(
+    checkpoint: Checkpoint, code: UserCode | None, unity: bool, sample: bool = False, include: Sequence[str] = ()
+) -> Deployed:
+    """Builds the module that `covey export` writes, with a checkpoint's weights.
+
+    `include` names further outputs: any of `probabilities`, `value` and `q_values`, or `all` that the algorithm has.
+    """
+    config = checkpoint.description.config
     if unity and not config.env.abilities.loads_unity_models:
         raise InputError(f"--unity is for runs with env.kind: unity, but this one trained on {config.env.id}")
     if sample and not unity:
         raise InputError("--sample needs --unity")
-    engine = Engine(build_algorithm(config, spec, code), torch.device("cpu"))
-    engine.load_weights(checkpoint.state)
-    acting = ActingStep(engine.algorithm)
+    if include and unity:
+        raise InputError("--unity writes only the outputs that ML-Agents reads; use --include for a second, plain file")
+    acting = load_acting_step(checkpoint, code)
+    inspector = Inspector(acting)
+    for name in include:
+        if name != "all":
+            inspector.require(name)
     for module in acting.modules():
         if isinstance(module, Memory):
             module.spelled_out = True
-    return ForUnity(acting, sample) if unity else Deployed(acting)
+    return (
+        ForUnity(acting, sample) if unity else Deployed(acting, inspector.available() if "all" in include else include)
+    )
 
 
-def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
+def to_onnx(deployed: Deployed, sampled: bool = False, metadata: Mapping[str, object] | None = None) -> bytes:
     """Exports the module, and checks the file against torch. If it samples, only its other outputs are checked."""
     random = np.random.default_rng(0)
     example = deployed.example(2, random)
@@ -195,6 +213,7 @@ def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
     kept = [node for node in model.graph.input if node.name in example]
     del model.graph.input[:]  # the weights are listed there too
     model.graph.input.extend(kept)
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in (metadata or {}).items()})
     onnx.checker.check_model(model)
     file: bytes = model.SerializeToString()
     session = import_onnxruntime().InferenceSession(file, providers=["CPUExecutionProvider"])
@@ -203,8 +222,10 @@ def to_onnx(deployed: Deployed, sampled: bool = False) -> bytes:
         found = dict(zip(names, session.run(names, {node.name: inputs[node.name] for node in kept}), strict=True))
         for name, expected in deployed.outputs(to_tensors(inputs)).items():
             comparable = not sampled or name in fixed or name.startswith("deterministic_")
+            # Rounding in a value is in proportion to the critics' unit, however near to zero the value is.
+            tolerance = 1e-3 * (value_unit(deployed.acting.networks) if name in ("value", "q_values") else 1)
             if found[name].shape != expected.shape or (
-                comparable and not np.allclose(found[name], expected, 1e-3, 1e-3)
+                comparable and not np.allclose(found[name], expected, 1e-3, tolerance)
             ):
                 raise InputError(f"the exported file disagrees with torch on {name!r}, so it was not written")
     return file

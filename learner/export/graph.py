@@ -17,9 +17,12 @@ from common.policy.exported import ExportedPolicy, Version
 from common.policy.inputs import input_columns
 from common.policy.runtime import OnnxRuntime
 from common.process.user_modules import describe_error
+from common.runs.checkpoint import Checkpoint
 from learner.algorithms.base import Algorithm
+from learner.assembly import UserCode, build_algorithm
 from learner.data.dummy import dummy_rows
 from learner.data.tensors import to_tensors
+from learner.update.engine import Engine
 
 OPSET = 17
 
@@ -57,6 +60,18 @@ class ActingStep(nn.Module):
     def dummy_inputs(self, rows: int, random: np.random.Generator) -> Columns:
         """Gives random inputs for this many agents."""
         return dummy_rows(self.networks.spec, self.input_columns, rows, random)
+
+
+def load_acting_step(checkpoint: Checkpoint, code: UserCode | None) -> ActingStep:
+    """Builds a checkpoint's networks, with its weights. It leaves torch's random stream as it was."""
+    description = checkpoint.description
+    with torch.random.fork_rng(devices=[]):
+        engine = Engine(build_algorithm(description.config, description.spec, code), torch.device("cpu"))
+    engine.load_weights(checkpoint.state)
+    engine.algorithm.update_count.fill_(description.version.update)
+    acting = ActingStep(engine.algorithm)
+    acting.load_variables(checkpoint.policy.variables)  # they hold the hyperparameters that `decide` read, as they were
+    return acting
 
 
 class Exporter:

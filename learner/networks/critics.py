@@ -53,6 +53,7 @@ class Critics(Scaled, ABC):
         super().__init__()
         self.network = parts.critics(config.critics, features + spec.continuous, width * (1 + sum(spec.branches)))
         self._width = width
+        self._branches = spec.branches
         self._has_one_branch = len(spec.branches) == 1 and not spec.continuous
         self._target_critics = config.target_critics
         self._rescaled = bool(getattr(config, "rescale_values", False))
@@ -92,6 +93,21 @@ class Critics(Scaled, ABC):
             raise InputError("critics.per_choice needs an action space that is one Discrete")
         return self._per_choice(features)
 
+    def expected_returns(self, features: Tensor, action: Action) -> Tensor:
+        """Gives each critic's Q as [E, N], with `rescale_values` undone."""
+        return self._mean_return(self._chosen_outputs(features, action))
+
+    def expected_returns_by_choice(self, features: Tensor, action: Action) -> Tensor:
+        """Gives the same as [E, N, choices], for one-hot actions with each choice put into its own branch in turn."""
+        assert action.choices is not None
+        outputs = self._outputs_by_choice(features, action)
+        added = outputs[:, :, 1:]
+        taken = added * action.choices[..., None]
+        whole = outputs[:, :, :1] + taken.sum(2, keepdim=True)
+        branches = zip(added.split(self._branches, dim=2), taken.split(self._branches, dim=2), strict=True)
+        swapped = [whole - old.sum(2, keepdim=True) + new for new, old in branches]
+        return self._mean_return(torch.cat(swapped, dim=2))
+
     def as_learned(self, values: Tensor) -> Tensor:
         """Gives what the networks are trained to output for these returns."""
         return returns.rescale(values) if self._rescaled else values
@@ -104,16 +120,24 @@ class Critics(Scaled, ABC):
     def _as_returns(self, outputs: Tensor) -> Tensor:
         return returns.unscale(outputs) if self._rescaled else outputs
 
+    def _mean_return(self, outputs: Tensor) -> Tensor:
+        """Gives the expected return that [..., width] outputs stand for."""
+        return self._as_returns(self.scale * outputs).mean(-1)
+
+    def _outputs_by_choice(self, features: Tensor, action: Action) -> Tensor:
+        """[E, N, 1 + choices, width]"""
+        outputs = self._outputs(features, action)
+        return outputs.reshape(outputs.shape[0], -1, 1 + sum(self._branches), self._width)
+
     def _outputs(self, features: Tensor, action: Action) -> Tensor:
         """[E, N, (1 + choices) * width]"""
         return self.network(Action(action.continuous).beside(features)).float()
 
     def _chosen_outputs(self, features: Tensor, action: Action) -> Tensor:
         """[E, N, width]. This is linear in the choices, so for probabilities it is the exact expectation."""
-        outputs = self._outputs(features, action)
         if action.choices is None:
-            return outputs
-        outputs = outputs.unflatten(2, (-1, self._width))
+            return self._outputs(features, action)
+        outputs = self._outputs_by_choice(features, action)
         return outputs[:, :, 0] + (outputs[:, :, 1:] * action.choices[..., None]).sum(2)
 
     def _subset(self, by_critic: Tensor) -> Tensor:
@@ -275,6 +299,13 @@ class CategoricalCritics(Critics):
         """Gives the returns as they are, since `rescale_values` only changes where the atoms lie."""
         return values
 
+    def expected_returns(self, features: Tensor, action: Action) -> Tensor:
+        """Gives each critic's Q as [E, N]. The atoms are returns already."""
+        return self(features, action)
+
+    def _mean_return(self, outputs: Tensor) -> Tensor:
+        return ((outputs + self.prior).softmax(-1) * self.atoms()).sum(-1)
+
     def _per_choice(self, features: Tensor) -> Tensor:
         """[E, N, J]. With one branch, the joint actions are its choices."""
         return (self._joint_probs(features, Action()) * self.atoms()).sum(3)
@@ -289,8 +320,7 @@ class CategoricalCritics(Critics):
 
     def _joint_probs(self, features: Tensor, action: Action) -> Tensor:
         """[E, N, J, atoms]"""
-        outputs = self._outputs(features, action)
-        outputs = outputs.reshape(outputs.shape[0], -1, 1 + self.joint_one_hot.shape[1], self._width)
+        outputs = self._outputs_by_choice(features, action)
         return (outputs[:, :, :1] + self.joint_one_hot @ outputs[:, :, 1:] + self.prior).softmax(3)
 
 

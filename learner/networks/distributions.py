@@ -3,7 +3,9 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from statistics import NormalDist
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -29,6 +31,17 @@ class SquashedGaussian:
     def log_prob(self, pre_squash: Tensor) -> Tensor:
         """Gives the log-density of tanh(pre_squash), as [N]."""
         return _log_density((pre_squash - self.mean) * (-self.log_std).exp(), self.log_std, pre_squash)
+
+    def evenly_spread(self, points: int) -> Tensor:
+        """Gives values before the tanh that stand in for samples, where each state fills `points` rows in a row.
+
+        They are a fixed Latin hypercube: in each dimension, one value from each of that many equally likely slices.
+        """
+        size = int(self.mean.shape[1])
+        slices = np.array([NormalDist().inv_cdf((index + 0.5) / points) for index in range(points)], np.float32)
+        normal = np.random.default_rng(0).permuted(np.tile(slices[:, None] / slices.std(), size), axis=0)
+        mean, std = (each.reshape(-1, points, size) for each in (self.mean, self.log_std.exp()))
+        return (mean + std * torch.tensor(normal, device=mean.device)).reshape(-1, size)
 
     def act(self, noise: Mapping[str, Tensor]) -> Tensors:
         """Samples with the policy graph's noise. Extra noise widens the Gaussian, and the log-density shows that."""

@@ -84,6 +84,11 @@ class Ensemble(nn.Module):
         return torch.stack([member(inputs) for member in self.members])
 
 
+def repeat_rows(rows: Tensor, count: int) -> Tensor:
+    """Repeats each of [N, size] rows that many times in a row, in a way that leaves N free in an export."""
+    return rows if count == 1 else torch.cat([rows] * count, dim=1).reshape(-1, rows.shape[1])
+
+
 class OneHot(nn.Module):
     """Encodes [..., categories] as [..., sum of their sizes]. A value outside its category gives all zeros."""
 

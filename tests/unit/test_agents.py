@@ -38,7 +38,10 @@ def test_memory_and_noise_follow_agents_that_come_go_and_decide_at_different_tic
         while len(steps) < 5:
             steps[next(fresh)] = 0
         deciding = sorted(steps) if rng.random() < 0.5 else rng.sample(sorted(steps), rng.randint(1, 5))
+        foreseen = agents.memory(np.array(deciding))
         decisions = agents.act(Accumulator(), np.array(deciding), {"observation": np.float32(deciding)[:, None]})
+        np.testing.assert_array_equal(foreseen["state"], decisions["state"])
+        np.testing.assert_array_equal(foreseen["previous_discrete"] + 1, decisions["discrete"])
         assert decisions["state"][:, 0].tolist() == [agent * steps[agent] for agent in deciding]
         assert decisions["discrete"][:, 0].tolist() == [steps[agent] for agent in deciding]
         for agent, noise in zip(deciding, decisions["continuous"].tolist(), strict=True):

@@ -1,0 +1,104 @@
+"""Finds the checkpoint that a caller means, and traces it to its run and to the user's files that trained it."""
+
+import logging
+import os
+import reprlib
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import TypeAlias
+
+from common.errors import InputError
+from common.files import user_path
+from common.runs.checkpoint import Checkpoint, Description
+from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.summary import Summary
+from common.runs.user_files import Part, UserFiles, named_files
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+AnyRun: TypeAlias = AnyPath | Summary
+
+log = logging.getLogger(__name__)
+
+
+def as_path(given: AnyPath, argument: str) -> Path:
+    """Gives a path that was passed from Python, checked as the commands check theirs."""
+    if not isinstance(given, str | os.PathLike):
+        raise InputError(f"{argument} must be a path, not {reprlib.repr(given)}")
+    return user_path(os.fspath(given))
+
+
+def locate(run: AnyRun, checkpoint: str | int) -> Path:
+    """Gives the file of a run's checkpoint."""
+    return find_checkpoint(run.run_dir if isinstance(run, Summary) else as_path(run, "run"), checkpoint)
+
+
+def describe_origin(description: Description, path: Path | None) -> dict[str, str | int]:
+    """Says which run and step a checkpoint is. What neither it nor its run directory can tell is left out."""
+    facts = description.model_dump(include={"run", "run_id", "env_steps"})
+    if path and None in facts.values():
+        facts = _from_directory(description, path.resolve()) | {key: it for key, it in facts.items() if it is not None}
+    facts |= {
+        "updates": description.version.update,
+        "member": description.member,
+        "algorithm": description.config.algorithm.name,
+        "env": description.config.env.id,
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def files_as_trained(description: Description, path: Path | None) -> dict[Part, Path]:
+    """Finds the versions of the user's files that made this checkpoint. Any other might act differently."""
+    directory = path and RunDirectory(path.resolve().parent.parent)
+    found = {}
+    for part, original in named_files(description.config).items():
+        copies = directory.user_file_versions(part) if directory and directory.config.exists() else []
+        candidates = [*copies, original]
+        digest = description.files.get(part)
+        if digest:  # release 0.1 recorded none
+            candidates = [each for each in candidates if each.is_file() and UserFiles.read(each, part).matches(digest)]
+        if not candidates:
+            raise InputError(
+                f"{path or 'the checkpoint'} was trained with a version of {original} that is no longer there; use it "
+                "from within its run directory, which keeps a copy"
+            )
+        found[part] = candidates[0]
+    return found
+
+
+def _from_directory(description: Description, path: Path) -> dict[str, str | int | None]:
+    directory = RunDirectory(path.parent.parent)
+    numbered = {saved.path: saved.env_steps for saved in directory.saved_checkpoints()}
+    is_own = path in (*numbered, directory.named_checkpoint("best"), directory.named_checkpoint("latest"))
+    if not (is_own and directory.config.is_file()):
+        return {}
+    steps = numbered[path] if path in numbered else _steps_of_twin(description, path, numbered)
+    return {"run": directory.path.name, "run_id": _run_id(directory), "env_steps": steps}
+
+
+def _steps_of_twin(description: Description, path: Path, numbered: dict[Path, int]) -> int | None:
+    """`best` and `latest` are links to a numbered file or, once the directory has been copied, copies of one."""
+    twins: set[int] = set()
+    links: set[int] = set()
+    for other, steps in numbered.items():
+        try:
+            described = Checkpoint.read(other, with_state=False).description
+            if (described.member, described.version) == (description.member, description.version):
+                (links if other.samefile(path) else twins).add(steps)
+        except (InputError, OSError) as error:
+            log.warning("%s; it is passed over", error)
+    found = links or twins
+    return found.pop() if len(found) == 1 else None
+
+
+def _run_id(directory: RunDirectory) -> str | None:
+    from evolver.storage.database import Database
+
+    if not directory.database.is_file():
+        return None
+    try:
+        with closing(Database(directory.database, read_only=True)) as database:
+            return database.load().id if database.document("state") else None
+    except (InputError, sqlite3.Error, ValueError) as error:
+        log.warning("the run's id is left out: %s", error)
+        return None
