@@ -88,7 +88,14 @@ def _steps_of_twin(description: Description, path: Path, numbered: dict[Path, in
         except (InputError, OSError) as error:
             log.warning("%s; it is passed over", error)
     found = links or twins
-    return found.pop() if len(found) == 1 else None
+    if len(found) < 2 or path.stem == "latest":
+        return max(found, default=None)
+    # The same weights were saved more than once, so only the summary can tell which was scored.
+    try:
+        scored = Summary.read(RunDirectory(path.parent.parent)).best_env_steps
+    except (OSError, ValueError):
+        return None
+    return scored if scored in found else None
 
 
 def _run_id(directory: RunDirectory) -> str | None:

@@ -134,6 +134,14 @@ def test_an_export_of_the_first_release_says_what_its_run_directory_can_tell():
     assert covey.load_policy(shutil.copy(run / "checkpoints/best.safetensors", "lone")).origin == own
 
 
+def test_weights_that_were_saved_twice_have_the_step_that_their_name_stands_for():
+    run = copied("d4pg")
+    scored = json.loads((run / "summary.json").read_text())["best_env_steps"]
+    assert [covey.load_policy(run, each).origin["env_steps"] for each in ("best", "latest", 254)] == [scored, 448, 254]
+    (run / "summary.json").unlink()
+    assert "env_steps" not in covey.load_policy(run).origin
+
+
 def test_a_lone_checkpoint_names_its_run_in_unitys_form_too():
     checkpoint, origin = scene_checkpoint("none"), {"run": "ball", "run_id": "abc", "env_steps": 0}
     Path("lone").write_bytes(
