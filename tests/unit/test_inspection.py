@@ -334,6 +334,7 @@ class Own(rl.Algorithm):
 """
 
 
+@pytest.mark.slow
 def test_an_algorithm_of_ones_own_is_inspected_through_its_hooks():
     hook = "    def inspect_q(self, features, action): return self.value(features)"
     Path("own.py").write_text(OWN + hook)
