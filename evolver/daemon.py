@@ -22,6 +22,7 @@ from evolver.reporting import status
 from evolver.run import Run
 from evolver.service import EvolverService
 from evolver.storage.planning import Plan, locked
+from evolver.tracking.processes import Trackers
 
 _TICK_SECONDS = 0.1
 _STATUS_SECONDS = 5
@@ -47,25 +48,27 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
     with locked(plan.directory):
         also_log_to(plan.directory.logs / "evolver.log")
         current = Run(plan.directory, plan.config, time.monotonic())
+        trackers = Trackers(plan.directory, plan.config.tracking, life)
         try:
             for note in plan.resolved.notes:
                 current.metrics.event(note)
             for warning in plan.warnings():
                 current.metrics.event(warning, level="warning")
-            asyncio.run(_serve(life, current, plan, options))
+            asyncio.run(_serve(life, current, plan, options, trackers))
         except BaseException as error:
             current.phases.crash(str(error))
             raise
         finally:
             current.database.put_document("status", status.describe(current))
             current.close()
+            trackers.finish()
     log.info("the run is %s; it is in %s", current.outcome, plan.directory.path)
     if current.phases.failure:
         raise RunError(current.phases.failure)
     return current.outcome or "failed"
 
 
-async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOptions) -> None:
+async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOptions, trackers: Trackers) -> None:
     host = options.host
     dashboard = options.dashboard
     security = options.security
@@ -97,12 +100,15 @@ async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOpti
                 current.database.put_document("status", status.describe(current))
                 status_due = started + _STATUS_SECONDS
                 await relay.close_unused()
+            for level, text in trackers.events():
+                current.metrics.event(text, level=level)
             current.tick(started)
             await _apply_exploit_steps(current)
             service.send_orders()
             # However many processes there are, deciding takes at most a fifth of the time.
             await asyncio.sleep(min(1, 4 * (time.monotonic() - started)))
             await alarm.wait(_TICK_SECONDS)
+        service.end_watches()
 
 
 async def _apply_exploit_steps(current: Run) -> None:

@@ -26,6 +26,7 @@ from common.runs.stored_config import write_config
 from common.runs.user_files import Part, UserFiles, has_changed, kept_neighbours, named_files
 from evolver.storage.resuming import Resolved, given_values, resumed_config
 from evolver.storage.run_names import names_a_run, newest_run, unused_path
+from evolver.tracking.requirements import check_trackers
 
 
 @dataclass(frozen=True)
@@ -108,6 +109,7 @@ def plan_run(
     if resume:
         directory = RunDirectory(run_dir or newest_run(source))
         resolved = resumed_config(directory, given, overrides, reload_algorithm)
+        check_trackers(resolved.config.tracking)
         reloaded = {"network": reload_network, "algorithm": reload_algorithm}
         files = {
             part: UserFiles.read(path, part) for part, path in named_files(resolved.config).items() if reloaded[part]
@@ -116,6 +118,7 @@ def plan_run(
 
     layers = [*given, override_layer(overrides)]
     config = resolve(layers)
+    check_trackers(config.tracking)
     directory = RunDirectory(run_dir or unused_path(source))
     if directory.path.exists() and not _is_empty(directory.path):
         advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"

@@ -10,6 +10,7 @@ from common.config.derived import derived_keys, without_keys
 from common.config.layers import Layer, flatten, merge
 from common.config.loading import changes, resolve
 from common.config.sources import override_layer
+from common.config.tracking import spelled_out
 from common.errors import InputError
 from common.runs.directory import RunDirectory
 from common.runs.stored_config import read_config, read_stored_layer
@@ -34,7 +35,13 @@ class Resolved(NamedTuple):
 
 def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
     """Gives what some of a config's layers say, by dotted key, in the form that JSON would give back."""
-    values = dict(flatten(merge(layers, config.algorithm.key_facts()).values))
+    merged = merge(layers, config.algorithm.key_facts())
+    if "tracking" in merged.values:
+        merged.values["tracking"] = spelled_out(merged.values["tracking"])
+    # A tracker is on by its mere presence, with or without keys, so a resume must see it come and go.
+    trackers = [name for name, keys in merged.section("tracking").items() if isinstance(keys, Mapping)]
+    values: dict[str, Any] = {f"tracking.{name}": {} for name in trackers}
+    values.update(flatten(merged.values))
     as_json: dict[str, Any] = json.loads(json.dumps(values, default=str))
     return as_json
 
@@ -59,6 +66,11 @@ def resumed_config(
     if any(key.startswith(_SEARCH) for key in (*edits, *deleted)):  # its rules only make sense whole
         stored.values["evolution"]["search"] = {}
         edits |= {key: value for key, value in source.items() if key.startswith(_SEARCH)}
+    for name in before.schedules:  # and so does each schedule
+        prefix = f"schedules.{name}."
+        if any(key.startswith(prefix) for key in (*edits, *deleted)):
+            stored.section("schedules").pop(name, None)
+            edits |= {key: value for key, value in source.items() if key.startswith(prefix)}
     for key in deleted:
         _remove(stored.values, key.split("."))
 
