@@ -1,6 +1,8 @@
 """Takes pictures of a Gymnasium environment."""
 
-from collections.abc import Mapping
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -39,14 +41,24 @@ def render_unnoticed(env: Env) -> Any:
     """
     inner: Any = env.unwrapped
     mode = inner.render_mode
-    stream = inner.np_random.bit_generator
-    position = stream.state
     try:
         if mode != "rgb_array":
             inner.render_mode = "rgb_array"
-        with keeping_global_generators(), watchdog.watching():
+        with keeping_global_generators(), _keeping_generators(vars(inner).values()), watchdog.watching():
             return env.render()
     finally:
-        stream.state = position
         if inner.render_mode != mode:
             inner.render_mode = mode
+
+
+@contextmanager
+def _keeping_generators(attributes: Iterable[object]) -> Iterator[None]:
+    with ExitStack() as afterwards:
+        for each in attributes:
+            if isinstance(each, np.random.Generator):
+                afterwards.callback(setattr, each.bit_generator, "state", each.bit_generator.state)
+            elif isinstance(each, np.random.RandomState):
+                afterwards.callback(each.set_state, each.get_state())
+            elif type(each) is random.Random:
+                afterwards.callback(each.setstate, each.getstate())
+        yield
