@@ -9,6 +9,7 @@ import base64
 import time
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -28,6 +29,7 @@ class FinalState(BaseModel):
 
     entry: RunEntry
     status: Status
+    config: dict[str, Any]
     series: list[Series]
     curves: dict[str, list[Curve]]
     lineage: list[LineageRecord]
@@ -86,6 +88,7 @@ def _final_state(source: Source) -> FinalState:
     return FinalState(
         entry=entry,
         status=source.shown_status(),
+        config=source.config.as_written(),
         series=series,
         curves=whole_curves(database, series, _POINTS),
         lineage=list(lineage),

@@ -59,7 +59,7 @@ function describeCurves(run, name, view) {
   return (run.curves(name) ?? []).map((curve, _, all) => {
     const x = curve[view.axis];
     const member = curve.member < 0 ? "run" : `member ${curve.member}`;
-    const [low, high] = [lows, highs].map((bounds) => bounds?.find((each) => each.member === curve.member && each.values.length === x.length)?.values);
+    const [low, high] = [lows, highs].map((bounds) => bounds?.find((each) => each.member === curve.member && each.total === curve.total && each.values.length === x.length)?.values);
     return {
       label: several ? run.entry.label + (all.length > 1 ? `, ${member}` : "") : member,
       colour: curve.member < 0 && !several && run.status?.members.length > 1 ? "#8a93a3" : colourOf(several ? run.entry.number : curve.member),

@@ -55,8 +55,8 @@ export class Run {
     }
   }
 
-  takeFinalState({ entry, status, series, curves, lineage, video }) {
-    Object.assign(this, { entry, status, lineage, video });
+  takeFinalState({ entry, status, config, series, curves, lineage, video }) {
+    Object.assign(this, { entry, status, config, lineage, video });
     this.#takeSeries(series);
     this.#takeCurves(curves);
   }

@@ -39,6 +39,7 @@ const currentView = () => ({
 
 async function read() {
   const entries = await call("runs");
+  if (entries[0].run.live) farewell ??= awaitFarewell().finally(() => (farewell = null));
   // After a break, another run may answer at this address, so nothing is kept.
   const latest = entries.map((entry) => Object.assign((!problem && runs.find((run) => run.entry.path === entry.path)) || new Run(), { entry }));
   const chosen = latest.find((run) => run.entry.path === wantedPath) ?? latest[0];
@@ -56,7 +57,6 @@ async function refresh() {
   try {
     await read();
     [problem, lastHeard] = [null, new Date()];
-    if (selected.status.run.live) farewell ??= awaitFarewell().finally(() => (farewell = null));
   } catch (error) {
     await Promise.race([farewell, sleep(1500)]); // the run may have ended, with its final state on the way
     problem = error;
@@ -73,7 +73,9 @@ async function awaitFarewell() {
     return; // the next refresh meets the same failure, and shows it
   }
   const take = () => {
+    selected = new Run();
     selected.takeFinalState(final);
+    runs = [selected];
     problem = new Error("the evolver has exited");
     draw();
   };

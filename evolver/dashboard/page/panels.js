@@ -30,7 +30,9 @@ export function showOutcome({ entry, status: { run } }, { connected, runs }) {
   banner.hidden = !hasEnded(run) || (runs.length > 1 && run.state !== "failed");
   banner.className = run.state === "failed" ? "banner" : "banner quiet";
   if (banner.hidden) return;
-  const cause = run.state !== "failed" ? "" : entry.error ? `: ${entry.error.replace(/\.$/, "")}.` : ".";
+  const lines = entry.error?.trim().split("\n") ?? [];
+  const error = (lines.length > 3 ? [lines[0], lines.at(-1)] : lines).join("\n"); // a traceback ends with its cause
+  const cause = run.state !== "failed" ? "" : error ? `: ${error.replace(/\.$/, "")}.` : ".";
   const path = /^[\w/.@%+=:,-]+$/.test(entry.path) ? entry.path : `'${entry.path.replaceAll("'", "'\\''")}'`;
   const again = connected ? [] : [" This is its final state. To open it again: ", element("code", "", `covey dashboard ${path}`)];
   fill(banner, element("span", "", OUTCOMES[run.state] + cause, ...again));
