@@ -20,7 +20,7 @@ class Heater(gymnasium.Env[Any, Any]):
         return self.loss, {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        """Costs the difference between the heating and the loss. Any heat too many is waste."""
+        """Costs the difference between the heating and the loss. Surplus heat is waste."""
         excess = float(action[0] - self.loss[0])
         return self.reset()[0], -abs(excess), False, False, {"waste": max(excess, 0)}
 

@@ -91,6 +91,8 @@ class Worker:
         place = "" if database.is_in_folder else f"{socket.gethostname()}:{folder.resolve()}"
         self._name = {"id": uuid.uuid4().hex, "place": place}
         self._own_trials = 0
+        if isinstance(study.sampler, FreshPointSampler):
+            study.sampler.whole_study = study
 
     @contextmanager
     def claim(self, total: int) -> Iterator[optuna.Trial | None]:

@@ -53,7 +53,7 @@ class SweepPlan:
         """All that must stay the same for the scores of a study's trials to compare, by names for messages."""
         rules = {f"the rule of {key}": rule.as_written() for key, rule in self.configs.space.items()}
         scoring = {"the list of seeds": self.seeds, "the number of episodes": self.episodes}
-        version = {"env.version": getattr(self.example.env, "version", None)}  # it holds the hash of a script's class
+        version = {"the version of the environment's code": getattr(self.example.env, "version", None)}
         return rules | self.shared | version | scoring
 
 

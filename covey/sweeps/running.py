@@ -21,6 +21,7 @@ from covey.sweeps.table import as_frame, as_table, describe_end, describe_values
 from covey.sweeps.trials import MissingScoreError, TrialError, TrialRunner
 
 _FAILURES_IN_A_ROW = 3
+_START_AFRESH = "The study keeps these trials. To start afresh, choose another --out."
 
 
 @contextmanager
@@ -116,7 +117,8 @@ class _Sweep:
             self.say(f"The sweep ends after {len(trials)} of {plan.trials} trials, having tried every combination.")
         if best is None or best.value is None:
             failed = [trial for trial in trials if "cause" in trial.user_attrs]
-            raise RunError(f"no trial is complete. {describe_end((failed or trials)[-1], self._metric)}")
+            last = describe_end((failed or trials)[-1], self._metric)
+            raise RunError(f"no trial is complete. {last}\n{_START_AFRESH}")
         choose = max if plan.example.evaluation.best_is == "highest" else min
         seed = choose(best.user_attrs["seeds"], key=lambda each: each["score"])["seed"]
         result = SweepResult(
@@ -154,14 +156,15 @@ class _Sweep:
         """Waits for twice as many failures if a trial has worked, or if one choice could be to blame for them all."""
         has_worked = bool(self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE]))
         if isinstance(error, MissingScoreError) and not has_worked:
-            raise InputError(str(error))
+            raise InputError(f"{error}\n{_START_AFRESH}")
         share_a_choice = any(
             isinstance(rule, Choice) and len(rule.values) > 1 and len({each[key] for each in self._failures}) == 1
             for key, rule in self._plan.configs.space.items()
         )
         if len(self._failures) >= _FAILURES_IN_A_ROW * (2 if has_worked or share_a_choice else 1):
             kind = InputError if isinstance(error, InputError) else RunError
-            raise kind(f"the sweep ends, since {len(self._failures)} trials in a row have failed. The last: {error}")
+            advice = "" if has_worked else f"\n{_START_AFRESH}"
+            raise kind(f"the sweep ends, since {len(self._failures)} trials in a row have failed: {error}{advice}")
 
     def _write_best(self) -> FrozenTrial | None:
         """Keeps best.yaml up to date, so that a sweep that is interrupted has one too."""

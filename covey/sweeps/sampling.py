@@ -11,6 +11,7 @@ from optuna.trial import FrozenTrial, TrialState
 from common.errors import InputError, shorten, suggest
 
 _SAMPLERS = ("tpe", "random")
+_MOST_REDRAWS = 10_000
 
 
 class FreshPointSampler(BaseSampler):
@@ -21,6 +22,8 @@ class FreshPointSampler(BaseSampler):
     """
 
     def __init__(self, sampler: BaseSampler, distributions: dict[str, BaseDistribution]) -> None:
+        self.whole_study: optuna.Study | None = None
+        """The study whose points must not be repeated. Under Hyperband, a sampler is shown only a part of it."""
         self._sampler = sampler
         self._distributions = distributions
         self._random = RandomSampler()
@@ -42,8 +45,11 @@ class FreshPointSampler(BaseSampler):
                 worst = optuna.create_trial(state=TrialState.PRUNED, params=each.params, distributions=search_space)
                 copy.add_trial(worst)
         point = copy.ask(search_space).params
-        tried = [each.params for each in drawn]
-        while point in tried and not self.is_exhausted(study):
+        whole = self.whole_study or study
+        tried = [] if self.is_exhausted(whole) else [each.params for each in whole.get_trials(deepcopy=False)]
+        for _ in range(_MOST_REDRAWS):
+            if point not in tried:
+                break
             point = {key: self.sample_independent(study, trial, key, each) for key, each in search_space.items()}
         return point
 

@@ -22,15 +22,15 @@ from common.config.loading import load_config
 from common.policy.runtime import import_onnxruntime
 
 EXAMPLE = Path(__file__).parents[2] / "examples/sweep.py"
-BRIEF = SMALL | {"stop.env_steps": 500, "evaluation.every_steps": 250}
+BRIEF = SMALL | {"stop.env_steps": 500, "evaluation.every_steps": 250, "env.step_timeout": 600}
 GATED = """
-import pathlib, time, toys
+import os, pathlib, time, toys
 class Gated(toys.Reach):
-    '''It crawls while the file `closed` exists, so a run with it cannot end before a test has acted.'''
+    '''It hangs while the file `closed` exists, so a run with it cannot end before a test has acted.'''
     def step(self, action):
         self.steps = getattr(self, "steps", 0) + 1
         while self.steps > 45 and pathlib.Path("closed").exists():
-            pathlib.Path("waiting").touch()
+            pathlib.Path(f"waiting-{os.getpid()}").touch()
             time.sleep(0.05)
         return super().step(action)
 """
@@ -42,6 +42,10 @@ def stored_study(out="out"):
 
 def summary(run):
     return json.loads(Path(run, "summary.json").read_text())
+
+
+def waiting_actors():
+    return len(list(Path().glob("waiting-*")))
 
 
 def command(*more):
@@ -122,7 +126,7 @@ def test_two_workers_share_a_study_and_one_takes_over_when_the_other_is_killed()
     arguments = command("--trials", "2")
     with ExitStack() as stack:
         first, second = (stack.enter_context(worker(arguments, log)) for log in ("first.log", "second.log"))
-        wait_for(lambda: len(list(Path("out").glob("*/*/checkpoints/latest.*"))) == 2, "two runs at once")
+        wait_for(lambda: waiting_actors() == 2, "two runs at once")
         before = [trial.params for trial in stored_study().trials]
         first.kill()
         first.wait()
@@ -145,7 +149,7 @@ def test_an_interrupted_sweep_carries_on_and_a_stopped_run_has_no_score():
     with worker([*arguments, "1"], "first.log") as process:
         wait_for(lambda: Path("out/trial-0/seed-1").exists(), "the second seed")
         Path("closed").touch()
-        wait_for(Path("waiting").exists)
+        wait_for(waiting_actors)
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 130
     Path("closed").unlink()
@@ -158,9 +162,8 @@ def test_an_interrupted_sweep_carries_on_and_a_stopped_run_has_no_score():
     assert summary("out/trial-0/seed-0") == finished
 
     Path("closed").touch()
-    Path("waiting").unlink()
     with worker([*arguments, "2"], "second.log") as process:
-        wait_for(Path("waiting").exists)
+        wait_for(lambda: waiting_actors() == 2)
         covey("stop", "--evolver-port", re.search(r"evolver port (\d+)", Path("second.log").read_text())[1])
         Path("closed").unlink()
         assert process.wait(120) == 0
@@ -197,3 +200,24 @@ def test_trials_that_diverge_or_are_invalid_fail_and_the_lowest_metric_wins():
     assert "diverged" in result.trials.cause[0]
     assert "more than replay.capacity" in result.trials.cause[1]
     assert (result.best_trial, result.best_score) == (3, 1)
+
+
+@pytest.mark.long
+def test_a_metric_that_no_episode_gives_ends_the_sweep_after_one_trial():
+    with pytest.raises(api.InputError, match="env/profit, which no episode gave"):
+        api.sweep(toys.Reach, {"gamma": [0.5, 0.9]}, "out", BRIEF | {"evaluation.best_by": "profit"}, episodes=2)
+    assert [trial.state for trial in stored_study().trials] == [TrialState.FAIL]
+
+
+@pytest.mark.long
+def test_a_config_that_is_edited_meanwhile_ends_the_sweep_and_loses_nothing():
+    class Editor(optuna.pruners.BasePruner):
+        def prune(self, study, trial):
+            Path("config.yaml").write_text("env: {id: 'toys:Reach', max_steps: 2}")
+            return False
+
+    Path("config.yaml").write_text("env: {id: 'toys:Reach'}")
+    with pytest.raises(api.InputError, match=r"changed during the sweep: env\.max_steps"):
+        api.sweep("config.yaml", {"gamma": [0.9]}, "out", BRIEF, seeds=2, episodes=2, pruner=Editor())
+    (trial,) = stored_study().trials
+    assert (trial.state, len(trial.user_attrs["seeds"])) == (TrialState.WAITING, 1)

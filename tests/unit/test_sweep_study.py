@@ -113,9 +113,13 @@ def test_the_sampler_leaves_a_region_that_fails():
     assert sum(trial.state == TrialState.FAIL for trial in study.trials[10:]) <= 8
 
 
-def test_a_finite_space_is_tried_once_and_no_more():
+@pytest.mark.parametrize("pruner", [None, optuna.pruners.HyperbandPruner(1, 27)])
+def test_a_finite_space_is_tried_once_and_no_more(pruner):
     distributions = {"a": CategoricalDistribution([None, "b"]), "n": IntDistribution(1, 3)}
     study, worker = join(sampler="tpe", distributions=distributions)
+    if pruner:
+        study.pruner = pruner
+        pruner._try_initialization(study)  # so that the trials are in brackets from the first
     work(worker, 20)
     assert len({tuple(trial.params.values()) for trial in study.trials}) == len(study.trials) == 6
 
@@ -133,7 +137,7 @@ def test_workers_whose_samplers_have_one_seed_draw_other_points():
     assert len({trial.params["x"] for trial in study.trials}) == 4
 
 
-@pytest.mark.parametrize("url", [None, URL])
+@pytest.mark.parametrize("url", [pytest.param(None, marks=pytest.mark.long), URL])
 def test_the_trial_of_a_killed_worker_goes_to_the_next(url):
     folder = "a {b} 100%?#"
     code = f"import test_sweep_study as t\nwith t.join({folder!r}, {url!r})[1].claim(1): print(flush=True); input()"
