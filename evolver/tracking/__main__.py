@@ -52,20 +52,27 @@ def main(name: str, folder: Path) -> None:
         def connect() -> Tracker:
             tracker: Tracker
             if name == "mlflow":
+                assert config.tracking.mlflow
+                _spare_mlflow_pandas(config.tracking.mlflow.uri)
                 from evolver.tracking.to_mlflow import MlflowTracker
 
-                assert config.tracking.mlflow
                 tracker = MlflowTracker(config.tracking.mlflow, subject, ledger)
             else:
                 from evolver.tracking.to_wandb import WandbTracker
 
                 assert config.tracking.wandb
                 tracker = WandbTracker(config.tracking.wandb, subject, ledger)
-            # Only now, so that the seconds of loading pass while the learner loads too, and not during training.
+            # Only now, so that the loading mostly falls within the learner's own, and not within training.
             os.nice(_NICENESS)
             return tracker
 
         Sender(connect, subject, ledger, _report).run(ended)
+
+
+def _spare_mlflow_pandas(uri: str | None) -> None:
+    """MLflow spends a third of its loading time on pandas if it finds it, though a server's client never needs it."""
+    if (uri or os.environ.get("MLFLOW_TRACKING_URI", "")).startswith("http"):
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
 
 
 def _report(report: Report) -> None:

@@ -3,6 +3,7 @@
 import json
 import logging
 import shutil
+import socket
 import tempfile
 import threading
 import time
@@ -134,9 +135,10 @@ def _first_cause(error: BaseException) -> str:
     """Clients wrap a refused connection in several layers of text, and the system's own words say it best."""
     inner: BaseException | None = error
     while inner:
-        if isinstance(inner, OSError) and inner.strerror and not inner.filename:
-            return inner.strerror
         if isinstance(inner, TimeoutError):
             return "it does not answer"
-        inner = inner.__cause__ or (None if inner.__suppress_context__ else inner.__context__)
+        if isinstance(inner, ConnectionError | socket.gaierror):
+            return inner.strerror or str(inner)
+        wrapped = next((each for each in inner.args if isinstance(each, BaseException)), None)
+        inner = inner.__cause__ or wrapped or inner.__context__
     return shorten(" ".join(without_secrets(str(error)).split()), 400) or type(error).__name__

@@ -189,6 +189,7 @@ def test_an_outage_costs_one_warning_and_no_points(client, server, monkeypatch):
         trackers = Trackers(directory, read_config(directory).tracking, Lifecycle())
         ((level, text),) = wait_for(lambda: list(trackers.events()))
         assert (level, text[:21]) == ("warning", "cannot send to MLflow")
+        assert "HTTPConnectionPool" not in text
         gate.state = "up"
         later = []
         wait_for(lambda: later.extend(trackers.events()) or ("info", "MLflow is back, and has what it missed") in later)
