@@ -6,7 +6,17 @@ import platform
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import actor_speed, crowding, equal_time, evolution, growth, learner_speed, replay_speed, whole_job
+from benchmarks import (
+    actor_speed,
+    crowding,
+    equal_time,
+    evolution,
+    growth,
+    learner_speed,
+    replay_speed,
+    watched,
+    whole_job,
+)
 
 QUICK: dict[str, Callable[[argparse.Namespace], None]] = {
     "pendulum": whole_job.pendulum,
@@ -22,6 +32,7 @@ SLOW = {
     "lander": whole_job.lander,
     "cheetah": equal_time.main,
     "soak": growth.soak,
+    "watched": watched.main,
 }
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
@@ -29,6 +40,8 @@ parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only 
 parser.add_argument("--peer-minutes", type=float, default=40, help="The cap on each of a peer's whole jobs.")
 parser.add_argument("--peer-ratio", type=float, default=1000, help="The same cap, as a multiple of Covey's median.")
 parser.add_argument("--soak-minutes", type=float, default=30)
+parser.add_argument("--watched-seconds", type=float, default=25, help="The training time of each run of `watched`.")
+parser.add_argument("--watched-pairs", type=int, default=3, help="Its pairs of runs for each algorithm.")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - {*QUICK, *SLOW}:
     parser.error(f"no benchmark is named {unknown.pop()}")
