@@ -26,7 +26,9 @@ RUN command -v g++ || (apt-get update && apt-get install --yes --no-install-reco
 ARG TORCH_INDEX=""
 RUN pip install --constraint requirements/constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 COPY . .
-RUN pip install --constraint requirements/constraints.txt .
+# Covey's extras that the evolver needs, such as "mlflow,wandb".
+ARG EXTRAS=""
+RUN pip install --constraint requirements/constraints.txt ".${EXTRAS:+[$EXTRAS]}"
 USER 10001
 WORKDIR /data
 ENTRYPOINT ["covey"]

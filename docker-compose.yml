@@ -7,6 +7,7 @@ x-build: &build
   network: ${COVEY_BUILD_NETWORK:-default}
   args:
     BASE: ${COVEY_BASE_IMAGE:-python:3.12-slim}
+    EXTRAS: ${COVEY_EXTRAS:-}
     PACKAGES: ${COVEY_PACKAGES:-}
     TORCH_INDEX: ${COVEY_TORCH_INDEX:-}
 
@@ -43,6 +44,16 @@ services:
     <<: *service
     build: { <<: *build, target: full }
     command: [evolver, "${COVEY_CONFIG:-pendulum}", --continue, --host, 0.0.0.0, --dashboard-port, "8080", --linger, "15"]
+    environment:
+      <<: *environment
+      # Each of these is passed on if it is set.
+      MLFLOW_TRACKING_URI:
+      MLFLOW_TRACKING_TOKEN:
+      MLFLOW_TRACKING_USERNAME:
+      MLFLOW_TRACKING_PASSWORD:
+      WANDB_API_KEY:
+      WANDB_BASE_URL:
+      WANDB_MODE:
     ports:
       - ${COVEY_PUBLISH:-61000}:61000
       - ${COVEY_PUBLISH_DASHBOARD:-127.0.0.1:8080}:8080
