@@ -48,6 +48,7 @@ lint: install
 	rm -rf build/fresh-stubs && $(MAKE) --silent stubs STUBS=build/fresh-stubs
 	diff --recursive --exclude __pycache__ common/v1 build/fresh-stubs
 	$(BIN)/python docs/generate_reference.py | diff docs/reference.md -
+	$(BIN)/python docs/generate_python_api.py | diff docs/python-api.md -
 
 format: install
 	$(BIN)/ruff check --fix-only --quiet
@@ -66,6 +67,7 @@ stubs: install
 
 reference: install
 	$(BIN)/python docs/generate_reference.py > docs/reference.md
+	$(BIN)/python docs/generate_python_api.py > docs/python-api.md
 
 constraints:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from covey.training import train
 
 __all__ = [
+    "BoxDistribution",
     "CheckpointEvent",
     "Comparison",
     "CoveyError",
@@ -27,6 +28,7 @@ __all__ = [
     "Event",
     "InputError",
     "LessonEvent",
+    "LocalRun",
     "Policy",
     "ProgressEvent",
     "Results",
@@ -34,6 +36,7 @@ __all__ = [
     "RunHandle",
     "SavedRun",
     "Summary",
+    "SweepResult",
     "attach",
     "check_algorithm",
     "compare",
@@ -60,6 +63,9 @@ _MODULES = {
     "start": "covey.training",
     "SavedRun": "covey.saved_run",
     "Comparison": "covey.comparing",
+    "BoxDistribution": "common.policy.estimates",
+    "LocalRun": "covey.local.running",
+    "SweepResult": "covey.sweeps.results",
     "compare": "covey.comparing",
     "evaluate": "covey.playback",
     "export": "covey.exporting",

@@ -13,6 +13,7 @@ from common.config.algorithms.on_policy import OnPolicyConfig
 from common.config.curriculum import Lesson, Until
 from common.config.foreign_names import ADVICE
 from common.config.keys import Key, keys_of
+from common.config.schedules import Schedule
 from common.config.sources import PRESETS, preset_names
 from common.config.values import Section
 from common.config.variants import VARIANTS
@@ -85,6 +86,8 @@ def config_lines() -> Iterator[str]:
                 yield from key_rows(section, frozenset({key}))
         elif name == "curriculum":
             yield from ("", *key_rows(Lesson), "\n#### until\n", *key_rows(Until))
+        elif name == "schedules":
+            yield from ("", *key_rows(Schedule))
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):
             yield ""
             yield from key_rows(field.annotation)
@@ -113,8 +116,8 @@ print("# Reference\n\nGenerated from the code by `make reference`.")
 print("\n## Presets", *preset_lines(), sep="\n")
 print("\n## Commands\n\nA flag such as `--evolver-host` can also be given as the variable `COVEY_EVOLVER_HOST`.")
 print("`actor`, `learner`, `evolver` and `replay-server` are also commands of their own.", *command_lines(), sep="\n")
-print("\n## Config keys\n\n*Also* marks an alias. A *searchable* key may be in `evolution.search`, a *fixed* one")
-print("cannot change when a run is resumed, and a *path* is relative to the config that gives it.")
+print("\n## Config keys\n\n*Also* marks an alias. A *searchable* key may be in `evolution.search` or `schedules`,")
+print("a *fixed* one cannot change when a run is resumed, and a *path* is relative to the config that gives it.")
 print(*config_lines(), sep="\n")
 print("\n## Names from Stable-Baselines3 and CleanRL\n\nThose with an exact twin are aliases, in the tables above.")
 print("These have none, or like `n_steps` only in some algorithms. Covey refuses them with this advice.")

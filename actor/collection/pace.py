@@ -142,7 +142,7 @@ class InTurns:
         return None
 
     def place(self) -> Place:
-        """Gives the place of a message that is sent now. One from between turns, of cut-off episodes, joins the next."""
+        """Gives the place of a message sent now. One from between turns, of cut-off episodes, joins the next turn."""
         return Place(max(self.turn.number, self.finished + 1), self.turn.place, self._is_ending)
 
 

@@ -59,7 +59,7 @@ def _schedule_problems(config: Config, key: str, schedule: Schedule) -> Iterator
         yield f"{key} cannot reach or cross 0 with the shape exponential"
     stop = config.stop
     if schedule.in_shares and not (stop.env_steps or stop.updates or stop.seconds):
-        yield f"{key} moves by shares of the run, but the run has no limit; set stop.env_steps, or give `until` in steps"
+        yield f"{key} moves by shares, but the run has no limit; set stop.env_steps, or give `until` in steps"
     if schedule.in_shares and schedule.in_steps and not stop.env_steps:
         yield f"{key} has moments in steps and in shares of the run, which needs stop.env_steps"
     positions = schedule.positions(stop.env_steps)

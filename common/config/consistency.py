@@ -40,7 +40,7 @@ def config_warnings(config: Config) -> Iterator[str]:
         if limit and (last := schedule.moments[-1]) and isinstance(last, int) and last > limit:
             yield f"the schedule of {key} lasts until step {last:,}, but the run stops at {limit:,}"
         if key.endswith("learning_rate") and config.algorithm.anneal_updates:
-            yield f"algorithm.anneal_updates lowers {key} further than its schedule; set it to null if that is not meant"
+            yield f"algorithm.anneal_updates lowers {key} further than its schedule; set it to null to avoid that"
 
 
 def _rollout_warnings(config: Config) -> Iterator[str]:

@@ -23,7 +23,8 @@ def _overrides(
     return parse_assignments(assignments or []) | unity
 
 
-def _interrupt_on_signals() -> None:
+def interrupt_on_signals() -> None:
+    """Makes SIGTERM and SIGINT raise KeyboardInterrupt, so that a run is checkpointed before it stops."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs with it ignored
 
@@ -47,7 +48,7 @@ def train(
     dump: flags.Dump = None,
 ) -> None:
     """Train on this machine, with the same processes that a cluster has."""
-    _interrupt_on_signals()
+    interrupt_on_signals()
     from covey import training
 
     summary = training.train(
@@ -79,7 +80,7 @@ def score(
     device: flags.Device = "auto",
 ) -> None:
     """Train with several seeds, score each final policy, and write the results and learning curves."""
-    _interrupt_on_signals()
+    interrupt_on_signals()
     from covey import scoring
 
     chosen = range(first_seed, first_seed + seeds)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from covey.cli import flags
 from covey.cli.flags import option, path_option
-from covey.cli.local import _interrupt_on_signals
+from covey.cli.local import interrupt_on_signals
 
 
 def sweep(
@@ -40,7 +40,7 @@ def sweep(
     device: flags.Device = "auto",
 ) -> None:
     """Search for the config values that train best, with Optuna, and write the best config."""
-    _interrupt_on_signals()
+    interrupt_on_signals()
     from covey.sweeps import sweeping
 
     sweeping.require_optuna()

@@ -53,7 +53,7 @@ def change(state: RunState, config: Config, given: Mapping[str, float], member: 
 
 
 def review_changes(state: RunState, config: Config) -> Iterator[str]:
-    """On a resume, keeps each change unless the config now says something new of its key. Yields a sentence for each."""
+    """On a resume, keeps each change unless the config says something new of its key. Yields a sentence for each."""
     for key, change in list(state.changes.items()):
         is_valid = key not in config.evolution.search and not next(change_problems(config, key, change.value), None)
         if is_valid and _in_config(config, key) == change.in_config:

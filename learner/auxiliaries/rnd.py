@@ -9,6 +9,7 @@ from learner.auxiliaries.base import Auxiliary, AuxiliaryOutput, Host, as_bonus
 from learner.data.batch import Batch, Tensors, every_step
 from learner.networks.encoders import Encoder
 from learner.networks.heads import Action
+from learner.networks.layers import repeat_rows
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
 
@@ -27,7 +28,7 @@ class _Network(nn.Module):
         self.head = parts.model("rnd", features + host.spec.action_size, _OUTPUTS)
 
     def forward(self, observation: Tensors, action: Action, repeats: int = 1) -> Tensor:
-        return self.head(action.beside(_repeated(self.encoder(observation), repeats))).float()
+        return self.head(action.beside(repeat_rows(self.encoder(observation), repeats))).float()
 
 
 class Rnd(Auxiliary):
@@ -68,17 +69,15 @@ class Rnd(Auxiliary):
         if not inputs.keys() & {"more_normal", "more_gumbel"}:
             return None
         each = {
-            name: _repeated(inputs[name], count) for name in ("mask", "noise_scale", "deterministic") if name in inputs
+            name: repeat_rows(inputs[name], count)
+            for name in ("mask", "noise_scale", "deterministic")
+            if name in inputs
         }
         for name, size in (("normal", spec.continuous), ("gumbel", sum(spec.branches))):
             if size:
                 each[name] = torch.cat([inputs[name], inputs[f"more_{name}"]], dim=1).reshape(-1, size)
-        decided = host.decide(_repeated(features, count), each)
+        decided = host.decide(repeat_rows(features, count), each)
         choices = host.trunk.one_hot(decided["discrete"]) if spec.branches else None
         novelty = self.novelty(observation, Action(decided.get("continuous"), choices), count).reshape(-1, count)
         best = novelty.argmax(1) + count * torch.arange(novelty.shape[0], device=novelty.device)
         return {name: values.index_select(0, best) for name, values in decided.items()}
-
-
-def _repeated(rows: Tensor, count: int) -> Tensor:
-    return rows if count == 1 else torch.cat([rows] * count, dim=1).reshape(-1, rows.shape[1])

@@ -14,6 +14,7 @@ import pytest
 from harness import BIN, covey, play
 
 import covey as api
+from common.config.loading import load_config
 from common.policy.runtime import import_onnxruntime
 
 ROOT = Path(__file__).parents[2]
@@ -46,11 +47,10 @@ def test_the_quick_start():
 def test_the_example_network_learns_and_its_policy_plays_as_the_manual_shows():
     covey("train", ROOT / "examples/residual_network.yaml", "--run-dir", "runs/a", "--set", "learner.compile=never")
     assert play(api.load_policy("runs/a"), gymnasium.make("Pendulum-v1"), 30) > -300
-    script = block("docs/environments.md", "load_policy") + "print(reward)"
+    script = block("docs/policies.md", "import covey, gymnasium") + "print(reward)"
     assert -17 < float(run(sys.executable, "-c", script)) <= 0
-    covey("export", "runs/a", "--out", "policy.onnx")
-    script = block("docs/environments.md", "InferenceSession") + "print(actions[0, 0])"
-    exported = float(run(sys.executable, "-c", script, ORT_DISABLE_TELEMETRY="1"))
+    script = "import covey\n" + block("docs/policies.md", "InferenceSession") + "print(actions[0, 0])"
+    exported = float(run(sys.executable, "-c", script, ORT_DISABLE_TELEMETRY="1").split()[-1])
     assert exported == pytest.approx(api.load_policy("runs/a").act([1, 0, 0])[0], abs=1e-4)
 
 
@@ -92,3 +92,34 @@ def test_the_results_page_shows_every_seed_of_each_results_file(path):
     (row,) = (line for line in page.splitlines() if f"(results/{path.name})" in line)
     assert ", ".join(f"{each.final.mean:,.0f}" for each in results.seeds) in row
     assert f"(results/{path.stem}.png)" in page
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("page", "containing", "printed"),
+    [
+        ("python", "def on_event", r"step \d+: return"),
+        ("python", "with covey.start", r"\.safetensors[\s\S]*interrupted"),
+        ("migrating", "total_timesteps", r"\n[01] \d+"),
+    ],
+)
+def test_the_python_guides(page, containing, printed):
+    assert re.search(printed, run(sys.executable, "-c", block(f"docs/{page}.md", containing)))
+
+
+def test_the_example_schedules_are_valid():
+    Path("config.yaml").write_text(block("docs/schedules.md", "schedules:"))
+    assert len(load_config("config.yaml").schedules) == 4
+
+
+def test_the_page_for_newcomers_names_only_what_exists():
+    ours = " ".join(row.split(" | ")[-1] for row in (ROOT / "docs/migrating.md").read_text().splitlines() if "|" in row)
+    reference = (ROOT / "docs/reference.md").read_text()
+    sections = dict(re.findall(r"^### (\w+)\n(.*?)(?=^### |\Z)", reference, re.M | re.S))
+    named = re.findall(r"`(\w+)\.(\w+)[`(]", ours)
+    assert len(named) > 80
+    for owner, name in named:
+        if owner in ("covey", "policy", "event"):
+            assert hasattr({"covey": api, "policy": api.Policy, "event": api.Event}[owner], name), name
+        else:
+            assert f"| `{name}` |" in sections[owner] or f"#### {name}:" in sections[owner], (owner, name)

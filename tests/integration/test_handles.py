@@ -79,7 +79,7 @@ def test_a_started_run_is_controlled_from_its_handle_and_from_an_attached_one():
         wait_for(lambda: run.status()["run"]["updates"])
         with pytest.raises(TimeoutError):
             run.wait(0.01)
-        with pytest.raises(covey.InputError, match="did you mean 'algorithm.gamma'"):
+        with pytest.raises(covey.InputError, match=r"did you mean 'algorithm\.gamma'"):
             run.set_hyperparameters(gama=0.5)
 
         evolver = psutil.Process(*evolver_pids())

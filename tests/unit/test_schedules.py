@@ -79,7 +79,7 @@ def test_every_searchable_key_reaches_the_learner():
 
 def test_a_learning_rate_of_zero_holds_the_weights_and_is_not_stored():
     offline = Offline("Reach")
-    offline.member.retune(offline.member.engine.algorithm.config, {RATE: 0})
+    offline.member.retune(offline.member.engine.algorithm.config, {RATE: 0, "algorithm.temperature_learning_rate": 0})
     before = offline.member.checkpoint().trained_weights()
     offline.collect(300)
     offline.train(10)

@@ -72,9 +72,7 @@ class Compiler:
         if self._config.learner.compile == "never":
             return "learner.compile is never"
         if self._config.deterministic and self._config.learner.compile != "always":
-            return (
-                "a deterministic run is compiled only with learner.compile: always, since the results differ a little"
-            )
+            return "a deterministic run is compiled only with learner.compile: always, since the results differ"
         if self._engine.step.combine:
             return "it is spread over several processes"
         if self._engine.device.type == "cuda":
