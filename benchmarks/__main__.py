@@ -13,6 +13,7 @@ from benchmarks import (
     evolution,
     growth,
     learner_speed,
+    lock_step,
     replay_speed,
     watched,
     whole_job,
@@ -32,6 +33,7 @@ SLOW = {
     "lander": whole_job.lander,
     "cheetah": equal_time.main,
     "soak": growth.soak,
+    "deterministic": lock_step.main,
     "watched": watched.main,
 }
 

@@ -69,7 +69,8 @@ def _holds(layer: Layer, dotted: str, value: Any) -> bool:
 
 def _inferred_keys(layer: Layer) -> set[str]:
     """Release 0.1 kept no record, and nor does `covey check`. A value counts as derived if it would be so anyway."""
-    if not all(layer.section(name) for name in SECTIONS) or layer.section("algorithm").get("file"):
+    lists_every_key = all(layer.section(name) for name in SECTIONS if name != "tracking")  # that release had none
+    if not lists_every_key or layer.section("algorithm").get("file"):
         return set()
     config = _validated(layer)
     if config is None:

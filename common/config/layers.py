@@ -10,6 +10,7 @@ from common.config.environments import BUILT_IN_PLAYERS
 from common.config.evolution import dotted_rules
 from common.config.keys import Keys, canonical_name
 from common.config.switching import first_choice, inherit
+from common.config.tracking import spelled_out
 from common.config.variants import SECTIONS
 from common.config.yaml_text import MAX_KEY_LENGTH
 from common.errors import InputError, shorten
@@ -37,6 +38,8 @@ class Layer:
                 raise InputError(f"the key {shorten(str(dotted))} is longer than {MAX_KEY_LENGTH} characters")
             for key in reversed(str(dotted).split(".")):
                 value = {key: value}
+            if "tracking" in value:  # its short forms must merge with the long ones
+                value = {"tracking": spelled_out(value["tracking"])}
             _merge_into(values, value)
         return cls(values, origins, str(folder))
 

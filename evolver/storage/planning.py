@@ -153,7 +153,8 @@ def find_initial_weights(config: Config) -> Path | None:
 def locked(directory: RunDirectory) -> Iterator[None]:
     """Keeps any other evolver out of the directory."""
     try:
-        lock = filelock.FileLock(directory.path / ".lock").acquire(blocking=False)
+        # `covey dashboard` holds it for an instant, to tell a live run from a killed one.
+        lock = filelock.FileLock(directory.path / ".lock").acquire(timeout=0.5)
     except filelock.Timeout:
         raise InputError(f"{directory.path} is in use by a run that is still going") from None
     with lock:

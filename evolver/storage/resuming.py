@@ -10,7 +10,6 @@ from common.config.derived import derived_keys, without_keys
 from common.config.layers import Layer, flatten, merge
 from common.config.loading import changes, resolve
 from common.config.sources import override_layer
-from common.config.tracking import spelled_out
 from common.errors import InputError
 from common.runs.directory import RunDirectory
 from common.runs.stored_config import read_config, read_stored_layer
@@ -36,8 +35,6 @@ class Resolved(NamedTuple):
 def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
     """Gives what some of a config's layers say, by dotted key, in the form that JSON would give back."""
     merged = merge(layers, config.algorithm.key_facts())
-    if "tracking" in merged.values:
-        merged.values["tracking"] = spelled_out(merged.values["tracking"])
     # A tracker is on by its mere presence, with or without keys, so a resume must see it come and go.
     trackers = [name for name, keys in merged.section("tracking").items() if isinstance(keys, Mapping)]
     values: dict[str, Any] = {f"tracking.{name}": {} for name in trackers}

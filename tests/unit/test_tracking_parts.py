@@ -130,3 +130,11 @@ def test_rows_keep_their_numbers_and_hold_each_point_once_whatever_a_tracker_los
     assert [row.seconds for row in received] == sorted(row.seconds for row in received)
     points = [(name, row.env_steps, value) for row in received for name, value in row.values.items()]
     assert sorted(points) == sorted(written)
+
+
+def test_a_short_form_merges_with_what_an_earlier_layer_says():
+    def trackers(section, overrides):
+        return load_config({"env": {"id": "Pendulum-v1"}, "tracking": section}, overrides).tracking.trackers()
+
+    assert list(trackers("mlflow", {"tracking.wandb": True})) == ["mlflow", "wandb"]
+    assert trackers({"mlflow": {"experiment": "mine"}}, {"tracking.mlflow": True})["mlflow"].experiment == "mine"
