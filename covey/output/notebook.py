@@ -21,7 +21,7 @@ class NotebookProgress(Progress):
         from IPython.display import DisplayHandle
 
         super().__init__(quiet=True, advice=advice, in_background=in_background)
-        self._output: Any = DisplayHandle()  # type: ignore[no-untyped-call]
+        self._output: Any = DisplayHandle()
         self._title: list[str] = []
         self._messages: deque[tuple[str, str]] = deque(maxlen=4)
         self._warnings: deque[tuple[str, str]] = deque(maxlen=8)  # kept apart, since messages would push them out
