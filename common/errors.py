@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+DIVERGED = "training diverged"
+"""Begins the message of a run whose numbers are no longer finite. It crosses processes as text."""
+
 
 class CoveyError(Exception):
     """The base of Covey's errors. A command prints the message and exits with `exit_status`."""

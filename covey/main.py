@@ -2,6 +2,9 @@
 
 import os
 import sys
+import warnings
+from pathlib import Path
+from typing import Any
 
 from covey.name_clashes import refuse_name_clashes
 
@@ -24,6 +27,7 @@ def covey(*command: str) -> None:
     from common.errors import CoveyError
     from covey.cli import app
 
+    _show_own_warnings_plainly()
     arguments = [*command, *sys.argv[1:]]
     del sys.argv[1:]  # an environment may parse them as its own
     try:
@@ -31,6 +35,18 @@ def covey(*command: str) -> None:
     except CoveyError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(error.exit_status)
+
+
+def _show_own_warnings_plainly() -> None:
+    """A line of Covey's source means nothing to the user of a command. Other code's warnings keep theirs."""
+    usual = warnings.formatwarning
+
+    def plain(message: object, category: type[Warning], filename: str, *rest: Any) -> str:
+        if Path(filename).is_relative_to(Path(__file__).parent):
+            return f"warning: {message}\n"
+        return usual(str(message), category, filename, *rest)
+
+    warnings.formatwarning = plain  # type: ignore[assignment]
 
 
 def actor() -> None:

@@ -3,8 +3,6 @@
 import logging
 import os
 import reprlib
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from typing import TypeAlias
 
@@ -99,13 +97,10 @@ def _steps_of_twin(description: Description, path: Path, numbered: dict[Path, in
 
 
 def _run_id(directory: RunDirectory) -> str | None:
-    from evolver.storage.database import Database
+    from evolver.storage.database import read_once
 
-    if not directory.database.is_file():
-        return None
     try:
-        with closing(Database(directory.database, read_only=True)) as database:
-            return database.load().id if database.document("state") else None
-    except (InputError, sqlite3.Error, ValueError) as error:
+        return read_once(directory.database, lambda stored: stored.load().id if stored.document("state") else None)
+    except (InputError, ValueError) as error:
         log.warning("the run's id is left out: %s", error)
         return None

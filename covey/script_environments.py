@@ -70,6 +70,19 @@ def check_unchanged(trained: Config, played: Config) -> None:
     )
 
 
+def pack_for_a_new_run(config: Config) -> bytes | None:
+    """Packs the script's objects, and warns if the config was written for others, as a sweep's best.yaml may be."""
+    written_for = _version(config)
+    packed = pack_for_actors(config)
+    if written_for.startswith(_HASHED) and _version(config) != written_for:
+        warnings.warn(
+            f"{config.env.id} is not as it was when this config was written: its code or its arguments differ. If it "
+            "was given as a partial or a lambda, give that again as the override env.id",
+            stacklevel=4,
+        )
+    return packed
+
+
 def _version(config: Config) -> str:
     return (config.env.version or "") if isinstance(config.env, GymnasiumConfig) else ""
 

@@ -21,7 +21,7 @@ from covey.local.running import LocalRun, run_to_the_end, start_in_background
 from covey.local.supervisor import Supervisor
 from covey.output.display import Progress, in_notebook
 from covey.output.notebook import NotebookProgress
-from covey.script_environments import remember_objects
+from covey.script_environments import pack_for_a_new_run, remember_objects
 from evolver.storage.planning import plan_run
 
 
@@ -118,7 +118,7 @@ def _prepare(
     if namer.folders:
         given.setdefault("env.import_path", list(dict.fromkeys(namer.folders)))
     plan = plan_run(source, given, folder, resume, reload_network, reload_algorithm)
-    handed = pack_for_actors(plan.config)
+    handed = pack_for_actors(plan.config) if resume else pack_for_a_new_run(plan.config)
     remember_objects(plan.config)
     if layout := check_environment(plan.config):
         plan.check_spec(layout.spec)

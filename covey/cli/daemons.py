@@ -4,6 +4,7 @@ import gc
 import logging
 import math
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -213,7 +214,7 @@ def actor(
 
 
 def dashboard(
-    run: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run directories, live or finished.")],
+    run: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, live or finished, or folders of them.")],
     host: flags.Host = "127.0.0.1",
     dashboard_port: flags.DashboardPort = None,
     token_file: flags.TokenFile = None,
@@ -225,9 +226,17 @@ def dashboard(
     security.check_host(host)
     with _daemon() as life:
         from common.runs.directory import RunDirectory, user_run_path
+        from covey.comparison.finding import find_runs
+        from covey.saved_run import is_run
         from evolver.dashboard.server import show_directories
 
-        directories = [RunDirectory(user_run_path(path)) for path in run]
+        paths = [user_run_path(path) for path in run]
+        if not all(map(is_run, paths)):
+            found, without_runs = find_runs(paths)
+            for path in without_runs:
+                print(f"warning: {path} holds no run, and is left out", file=sys.stderr)
+            paths = [each.path for each in found.values()]
+        directories = [RunDirectory(path) for path in paths]
         show_directories(life, directories, _listen_for_dashboard(host, dashboard_port), security)
 
 

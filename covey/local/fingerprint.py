@@ -1,5 +1,6 @@
 """Hashes a class or factory from a script, so that a resume notices when it has changed. It has no file to hash."""
 
+import dis
 import functools
 import hashlib
 from collections.abc import Iterator, Mapping
@@ -53,5 +54,7 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _names(code: CodeType) -> list[str]:
+    """Gives the global names that the code reads. `co_names` has attributes too, such as `seed` in `self.seed`."""
+    read = {each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names(each))
-    return [*code.co_names, *inner]
+    return [*(name for name in code.co_names if name in read), *inner]

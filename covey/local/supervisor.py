@@ -11,8 +11,8 @@ from common.runs.summary import Outcome, Summary
 from common.runs.user_files import named_files
 from covey.client import Client, UnreachableError
 from covey.local.launcher import Child, Launcher
-from covey.output.display import Progress
-from evolver.storage.database import Database
+from covey.output.display import Progress, Status
+from evolver.storage.database import Database, read_once
 from evolver.storage.planning import Plan
 
 _POLL_SECONDS = 0.5
@@ -158,10 +158,8 @@ class Supervisor:
         """Shows what happened after the last poll, such as the last evaluation. A failure speaks for itself."""
         if failure or not self.directory.summary.exists():
             return
-        with closing(Database(self.directory.database, read_only=True)) as database:
-            if status := database.document("status"):
-                events = [event.model_dump() for event in database.recent_events(_LAST_EVENTS)]
-                self._progress.conclude(json.loads(status) | {"events": events})
+        if status := read_once(self.directory.database, _last_status):
+            self._progress.conclude(status)
 
     def _read_summary(self, fallback: Outcome, error: CoveyError | None) -> Summary:
         """Reads the evolver's summary. If the evolver ended before writing one, it writes one with `fallback`."""
@@ -176,6 +174,12 @@ class Supervisor:
             self._progress.say(
                 f"The run had already met its stop condition. To train further, resume with {change}.", "yellow"
             )
+
+
+def _last_status(database: Database) -> Status | None:
+    """Its events are read apart, since a tracker may add some after the last status is stored."""
+    events = [event.model_dump() for event in database.recent_events(_LAST_EVENTS)]
+    return json.loads(status) | {"events": events} if (status := database.document("status")) else None
 
 
 def _steps_and_updates(directory: RunDirectory) -> tuple[int, int] | None:

@@ -35,6 +35,8 @@ class Checked(NamedTuple):
     """The given ones, in which the range of each integer key now draws integers."""
     example: Config
     """The config at one valid point."""
+    valid: list[Config]
+    """The configs at the valid points that were tried. Between them, they have every choice and bound."""
 
 
 class _Valid(NamedTuple):
@@ -51,7 +53,7 @@ def check_space(configs: TrialConfigs) -> Checked:
     checker = _Checker(configs)
     checker.check_values()
     example = checker.check_effects()
-    return Checked(replace(configs, space=checker.with_integers()), example)
+    return Checked(replace(configs, space=checker.with_integers()), example, checker.valid_configs())
 
 
 def _refuse_overlaps(configs: TrialConfigs) -> None:
@@ -124,6 +126,10 @@ class _Checker:
             raise InputError(f"no combination of the searched values is valid: {self._try(next(self._covering()))}")
         key, reason = next(iter(reasons.items()))
         raise InputError(f"searching {key} would have no effect, since {reason}")
+
+    def valid_configs(self) -> list[Config]:
+        """Gives a valid config for each choice and bound."""
+        return list(self._valid_with.values())
 
     def with_integers(self) -> Space:
         """Gives the space with integer ranges for the keys that turned their bounds into integers."""

@@ -14,7 +14,7 @@ from common.config.layers import Layer, flatten, merge
 from common.config.loading import resolve
 from common.config.sources import read_source
 from common.runs.user_files import PARTS, UserFiles
-from covey.local.objects import Namer
+from covey.local.objects import Namer, pack_for_actors
 from covey.sweeps.space import Point, Space
 from evolver.storage.resuming import given_values
 
@@ -54,6 +54,7 @@ class TrialConfigs:
         """Gives the config at a point as a file that lists every key, like a run's config.yaml."""
         layers = self._layers(self.values(point) | {"seed": seed})
         config = resolve(layers)
+        pack_for_actors(config)  # this gives it the hash of a script's class, by which training notices another
         chosen = {".".join(key.split(".")[:2]) for key in given_values(layers, config)}
         return config_text(config, derivable_values(config).keys() - chosen)
 

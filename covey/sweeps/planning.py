@@ -1,6 +1,7 @@
 """Checks all that a sweep was given, before anything is written."""
 
 import difflib
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -22,6 +23,7 @@ from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.pruning import make_pruner
 from covey.sweeps.sampling import make_sampler
 from covey.sweeps.space import read_space
+from evolver.population.stale_scores import what_is_scored
 from evolver.storage.planning import find_initial_weights
 from evolver.storage.run_names import RUNS, run_name
 
@@ -41,6 +43,8 @@ class SweepPlan:
     """What `configs.shared` gave as the sweep was checked."""
     example: Config
     """The config at one valid point of the space."""
+    versions: list[str]
+    """Each `env.version` in the space, which for a script's class is a hash of its code."""
     distributions: dict[str, BaseDistribution]
     trials: int
     seeds: list[int]
@@ -53,7 +57,7 @@ class SweepPlan:
         """All that must stay the same for the scores of a study's trials to compare, by names for messages."""
         rules = {f"the rule of {key}": rule.as_written() for key, rule in self.configs.space.items()}
         scoring = {"the list of seeds": self.seeds, "the number of episodes": self.episodes}
-        version = {"the version of the environment's code": getattr(self.example.env, "version", None)}
+        version = {"the version of the environment's code": ", ".join(self.versions) or None}
         return rules | self.shared | version | scoring
 
 
@@ -78,15 +82,17 @@ def plan_sweep(
     check_writable(folder / "best.yaml")
     if RunDirectory(folder).source.exists():
         raise InputError(f"{folder} is a run directory; choose another --out")
-    configs, example = check_space(TrialConfigs(source, dict(overrides), read_space(space)))
+    configs, example, valid = check_space(TrialConfigs(source, dict(overrides), read_space(space)))
     find_initial_weights(example)
     _refuse_a_misspelt_metric(example)
+    _warn_of_different_tasks(valid)
     distributions = {key: rule.distribution() for key, rule in configs.space.items()}
     return SweepPlan(
         folder=folder,
         configs=configs,
         shared=configs.shared(),
         example=example,
+        versions=sorted({version for config in valid if (version := getattr(config.env, "version", None))}),
         distributions=distributions,
         trials=trials,
         seeds=_listed_seeds(seeds, example.seed),
@@ -109,6 +115,17 @@ def _listed_seeds(seeds: int | Iterable[int], first: int) -> list[int]:
     if not 1 <= len(listed) <= MAX_SEEDS or len(set(listed)) < len(listed):
         raise InputError(f"seeds must be a number, or a list of 1 to {MAX_SEEDS:,} different seeds")
     return listed
+
+
+def _warn_of_different_tasks(configs: list[Config]) -> None:
+    first, *others = map(what_is_scored, configs)
+    differing = sorted({key for other in others for key in first | other if first.get(key) != other.get(key)})
+    if differing:
+        warnings.warn(
+            f"the trials are scored on different tasks, since {shorten(', '.join(differing))} is searched, so the "
+            "easiest task may win. To score them all on one, fix it in evaluation.env",
+            stacklevel=4,
+        )
 
 
 def _refuse_a_misspelt_metric(config: Config) -> None:

@@ -14,6 +14,8 @@ from covey.events import EvaluationEvent
 _PRUNERS = ("median", "halving", "hyperband", "none")
 _STARTUP_TRIALS = 3
 _MOST_REPORTS_AT_ONCE = 20
+_MOST_CARRIED_FORWARD = 500
+_STALE_INTERVALS = 3
 
 
 def score_of(name: str, mean_return: float, success_rate: float | None, metrics: Mapping[str, float]) -> float | None:
@@ -71,7 +73,7 @@ class Reporter:
         self._config = config
         self._interval = interval
         self._reported = reported
-        self._by_member: dict[int, float] = {}
+        self._by_member: dict[int, tuple[int, float]] = {}  # each member's latest steps and score
         self._previous: tuple[int, float] | None = None
 
     def hear(self, event: EvaluationEvent) -> None:
@@ -80,8 +82,10 @@ class Reporter:
         score = score_of(evaluation.best_by, event.mean_return, event.success_rate, event.metrics)
         if event.confirming or self.pruned_at is not None or score is None or not math.isfinite(score):
             return
-        self._by_member[event.member] = score
-        score = (max if evaluation.best_is == "highest" else min)(self._by_member.values())
+        self._by_member[event.member] = event.env_steps, score
+        oldest = event.env_steps - _STALE_INTERVALS * self._interval  # a member that has retired is scored no more
+        scores = [each for steps, each in self._by_member.values() if steps >= oldest]
+        score = (max if evaluation.best_is == "highest" else min)(scores)
         earlier_steps, earlier_score = self._previous or (event.env_steps, score)
         self._previous = event.env_steps, score
         due = range(self._reported + self._interval, event.env_steps + 1, self._interval)
@@ -93,3 +97,13 @@ class Reporter:
                 if event.env_steps < (self._config.stop.env_steps or math.inf):  # else it is ending anyway
                     event.stop()
                 return
+
+    def carry_forward(self) -> None:
+        """Reports a solved run's last score at the steps that it did not need, where slower trials are compared."""
+        if self._previous is None:
+            return
+        steps, score = self._previous
+        limit = self._config.stop.env_steps or 10 * steps
+        for step in range(self._reported + self._interval, limit + 1, self._interval)[:_MOST_CARRIED_FORWARD]:
+            self._trial.report(score, step)
+            self._trial.should_prune()  # the halving pruners record a trial's rungs only when they are asked

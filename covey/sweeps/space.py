@@ -154,7 +154,9 @@ def _dotted(document: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str
     for name, rule in document.items():
         key = prefix + str(name).strip()
         holds_keys = key in Config.model_fields or key.rpartition(".")[2] in _OPEN_MAPPINGS
-        if holds_keys and isinstance(rule, Mapping) and "choice" not in rule:
+        # Within env.kwargs, a user's own key may happen to be named like one of those mappings.
+        words = _WORDS if key.count(".") > 1 else ("choice",)
+        if holds_keys and isinstance(rule, Mapping) and not any(word in rule for word in words):
             yield from _dotted(rule, f"{key}.")
         elif key in Config.model_fields:
             yield key, rule

@@ -13,7 +13,7 @@ from optuna import Trial
 from optuna.trial import TrialState
 
 from common.config import Config
-from common.errors import CoveyError, InputError, RunError, shorten, suggest
+from common.errors import DIVERGED, CoveyError, InputError, RunError, shorten, suggest
 from common.runs.directory import RunDirectory
 from common.runs.summary import has_finished
 from covey.events import EvaluationEvent, Event
@@ -23,6 +23,7 @@ from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.pruning import Reporter, score_of, why_not_prunable
 from covey.sweeps.storage import first_change
 from covey.training import train
+from evolver.population.evaluations import MOST_LOST
 
 # Far from the seeds that `covey eval` and `covey score` play, so that those still test the winner on new episodes.
 _FIRST_EPISODE_SEED = 2_000_000
@@ -127,7 +128,7 @@ class TrialRunner:
         elif run.path.exists():
             shutil.rmtree(run.path)  # its worker died while making it
         try:
-            train(
+            summary = train(
                 self.configs.source,
                 run.path,
                 {**self.configs.overrides, **self.configs.values(trial.params), "seed": seed},
@@ -138,15 +139,19 @@ class TrialRunner:
                 callbacks=[on_event],
             )
         except RunError as error:
-            if "training diverged" in str(error):
+            if DIVERGED in str(error):
                 raise TrialError(str(error)) from None
             raise
+        if summary.status == "solved" and reporter.pruned_at is None:
+            reporter.carry_forward()
         return reporter.pruned_at
 
     def _score(self, config: Config, run: RunDirectory, seed: int) -> float:
         """Plays the best checkpoint on new episodes, since the evaluation that made it the best was partly luck."""
         name = config.evaluation.best_by
         report = evaluate(run.path, "best", self.episodes, _FIRST_EPISODE_SEED + seed)
+        if (lost := report["lost_episodes"]) > MOST_LOST * (lost + report["episodes"]):
+            raise TrialError(f"the environment failed in {lost} of seed {seed}'s {lost + report['episodes']} episodes")
         score = score_of(name, report["mean_return"], report["success_rate"], report["metrics"])
         if score is None:
             advice = suggest(name, report["metrics"]) if report["metrics"] else "name it in env.metrics"

@@ -42,7 +42,7 @@ class RunEntry(BaseModel):
     """When its video was saved, in seconds since 1970, if it has one."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """All that the routes read from: a live run, or the directory that one left."""
 

@@ -3,9 +3,8 @@
 import fcntl
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
-from common.config import Config
 from common.errors import InputError
 from common.runs.directory import RunDirectory
 from common.runs.stored_config import read_config
@@ -22,25 +21,42 @@ def open_directory(directory: RunDirectory) -> Iterator[Source]:
     """Opens a run for reading. It follows an evolver that is writing there, or that starts to later."""
     if not (directory.config.is_file() and directory.database.is_file()):
         raise InputError(f"{directory.path} is not the directory of a run that has started")
-    config = read_config(directory)
-    with closing(Database(directory.database, read_only=True)) as database:
-        stored = _Stored(directory, config, database)
-        source = Source(directory, config, database, stored.status, None, stored.failure)
+    with closing(_Stored(directory)) as stored:
         try:
-            source.entry(0, "")
-            database.series()
+            stored.source.entry(0, "")
+            stored.source.database.series()
         except (sqlite3.DatabaseError, OSError, ValueError) as error:
             raise InputError(f"cannot read the run in {directory.path}: {str(error).splitlines()[0]}") from error
-        yield source
+        yield stored.source
 
 
 class _Stored:
-    def __init__(self, directory: RunDirectory, config: Config, database: Database) -> None:
+    def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
-        self._config = config
-        self._database = database
+        self._open()
+        self.source = Source(directory, self._config, self._database, self.status, None, self.failure)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _open(self) -> None:
+        inode = self._directory.database.stat().st_ino
+        self._config = read_config(self._directory)
+        self._database = Database(self._directory.database, read_only=True)
+        self._inode = inode
+
+    def _follow_a_new_run(self) -> None:
+        """If the folder was deleted and trained in again, the open database is the old run's."""
+        old = self._database
+        with suppress(FileNotFoundError, InputError):  # the new run is not there yet, so the old one stays on show
+            if self._directory.database.stat().st_ino != self._inode:
+                self._open()
+                old.close()
+                self.source.config = self._config
+                self.source.database = self._database
 
     def status(self) -> Status:
+        self._follow_a_new_run()
         status = self._last_saved()
         if has_ended(status) or self._has_evolver():
             return status

@@ -13,7 +13,7 @@ from evolver.cluster.registry import derived_seed
 from evolver.storage.state import Member, Process, RunState, Score
 
 _SEED_PATH = 100  # no role has this number, so no process shares an evaluation's seed
-_MOST_LOST = 0.1  # with more, the episodes that survive may be only the policy's good ones
+MOST_LOST = 0.1  # with more, the episodes that survive may be only the policy's good ones
 
 
 @dataclass
@@ -121,7 +121,7 @@ class Evaluations:
             )
         if not returns:
             return None
-        if result.lost > _MOST_LOST * (result.lost + len(returns)):
+        if result.lost > MOST_LOST * (result.lost + len(returns)):
             return Unscored(
                 f"the evaluation at step {job.checkpoint.env_steps:,} gives no score, since the environment failed in "
                 f"{result.lost} of its {result.lost + len(returns)} episodes; the others had a mean return of "

@@ -49,12 +49,13 @@ def forget_stale_scores(state: RunState, config: Config, checkpoints: Checkpoint
 
 
 def _first_change(before: Config, after: Config) -> str | None:
-    old, new = _what_is_scored(before), _what_is_scored(after)
+    old, new = what_is_scored(before), what_is_scored(after)
     key = next((key for key in new | old if old.get(key) != new.get(key)), None)
     return key and shorten(f"evaluations now have {key} {new.get(key)}, where they had {old.get(key)}", 300)
 
 
-def _what_is_scored(config: Config) -> dict[str, Any]:
+def what_is_scored(config: Config) -> dict[str, Any]:
+    """Gives the values that decide which task evaluations play, by dotted key."""
     evaluation = config.evaluation.model_dump(include={"max_steps", "success_return"})
     return dict(flatten({"env": config.evaluation_task().identity(), "evaluation": evaluation}))
 

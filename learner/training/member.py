@@ -10,7 +10,7 @@ from common.data.codec import Columns
 from common.data.layout import LARGEST_VALUE
 from common.data.sizes import check_message_fits
 from common.data.spec import EnvSpec
-from common.errors import RunError
+from common.errors import DIVERGED, RunError
 from common.policy.exported import ExportedPolicy, Version
 from common.runs.checkpoint import Checkpoint, Description
 from learner.algorithms.base import Algorithm
@@ -26,7 +26,7 @@ class DivergedError(RunError):
 
     def __init__(self, what: str, update: int) -> None:
         super().__init__(
-            f"training diverged by update {update:,}: {what} is no longer finite, or nearly so. Nothing since the "
+            f"{DIVERGED} by update {update:,}: {what} is no longer finite, or nearly so. Nothing since the "
             "last checkpoint was kept; try a lower algorithm.learning_rate or env.reward_scale"
         )
 

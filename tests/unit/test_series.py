@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 from pathlib import Path
 
 import httpx
@@ -6,8 +7,10 @@ import pytest
 
 from common.errors import InputError
 from common.rpc.auth import Security
+from common.runs.directory import RunDirectory
 from evolver.dashboard.api import Source, make_app
 from evolver.dashboard.guard import Guard
+from evolver.dashboard.stored import open_directory
 from evolver.storage.database import Database
 
 
@@ -54,3 +57,14 @@ def test_a_database_from_a_later_version_is_refused():
     database_with(0)._connection.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="has format 99"):
         Database(Path("run.sqlite"))
+
+
+def test_the_dashboard_follows_a_folder_that_is_trained_in_again():
+    stored = Path(__file__).parents[1] / "stored/0.1"
+    shutil.copytree(stored / "ppo", "again")
+    with open_directory(RunDirectory(Path("again"))) as source:
+        assert source.status().run.algorithm == "ppo"
+        shutil.rmtree("again")
+        assert source.status().run.algorithm == "ppo"
+        shutil.copytree(stored / "d4pg", "again")
+        assert (source.status().run.algorithm, source.config.algorithm.name) == ("d4pg", "d4pg")

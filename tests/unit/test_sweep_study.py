@@ -18,6 +18,7 @@ from common.errors import InputError, RunError
 from covey.events import EvaluationEvent, connect
 from covey.sweeps import claims
 from covey.sweeps.claims import SharedStudy, TakenOverError, Worker
+from covey.sweeps.planning import plan_sweep
 from covey.sweeps.pruning import Reporter, make_pruner
 from covey.sweeps.sampling import make_sampler
 from covey.sweeps.storage import Database
@@ -100,6 +101,31 @@ def test_each_pruner_gives_up_ever_worse_trials(name):
         study.tell(trial, *([None, TrialState.PRUNED] if reporter.pruned_at else [-number]))
     assert len(stops) >= 3
     assert study.trials[0].state == TrialState.COMPLETE
+
+
+@pytest.mark.parametrize("name", ["median", "halving"])
+def test_trials_that_were_solved_early_still_prune_a_slow_one(name):
+    config = load_config("pendulum", {"evaluation.every_steps": 100, "stop.env_steps": 2700})
+    study = optuna.create_study(direction="maximize", pruner=make_pruner(name, config))
+    for _ in range(3):
+        reporter = Reporter(trial := study.ask(), config, 100)
+        reporter.hear(evaluation(110, -150, []))
+        reporter.carry_forward()
+        study.tell(trial, -150)
+    slow = Reporter(study.ask(), config, 100)
+    for steps in range(110, 2700, 100):
+        slow.hear(evaluation(steps, -1600, []))
+    assert slow.pruned_at <= 700
+
+
+def test_searching_the_scored_task_is_remarked_on_unless_evaluations_fix_it(recwarn):
+    def plan(overrides):
+        plan_sweep("Pendulum-v1", {"env.kwargs.g": [8, 12]}, "out", overrides, 1, 1, 1, "none", "random")
+
+    plan({"evaluation.env.kwargs.g": 10})
+    assert not [each for each in recwarn if "different tasks" in str(each.message)]
+    with pytest.warns(UserWarning, match=r"different tasks, since env\.kwargs\.g is searched"):
+        plan({})
 
 
 def test_the_sampler_leaves_a_region_that_fails():
