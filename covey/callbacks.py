@@ -1,10 +1,13 @@
 """Calls a user's callbacks with a run's events, apart from all that the run waits on."""
 
 import inspect
+import math
 import threading
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from common.errors import InputError, shorten
 from covey.events import Callback, EndEvent, Event, ProgressEvent, connect
@@ -43,6 +46,7 @@ class Dispatcher:
         self._changed = threading.Condition()
         self._waiting: deque[Event] = deque()
         self._missed = 0
+        self._warned: dict[Any, Any] = {}
         self._is_over = False
 
     def post(self, event: Event) -> None:
@@ -63,9 +67,13 @@ class Dispatcher:
             self._is_over = True
             self._changed.notify()
 
-    def deliver(self) -> None:
-        """Calls the callbacks with each event in turn, until the last. After a KeyboardInterrupt, call it again."""
+    def deliver(self, seconds: float = math.inf) -> None:
+        """Calls the callbacks with each event in turn, until the last. After `seconds` it skips to an EndEvent."""
+        deadline = time.monotonic() + seconds
         while event := self._next():
+            if time.monotonic() > deadline and not isinstance(event, EndEvent):
+                self._missed += 1
+                continue
             for callback in list(self._callbacks):
                 self._call(callback, event)
         if self._missed and self._callbacks:
@@ -95,7 +103,9 @@ class Dispatcher:
             # Stable-Baselines3 stops on False. A lambda such as `is_best(event) and save(event)` does not mean that.
             if result is False and name_of(callback) != "<lambda>":
                 advice = f"{name_of(callback)} returned False, which is ignored; to stop the run, call event.stop()"
-                warnings.warn(advice, stacklevel=1)
+                code = getattr(callback, "__code__", None)  # so that the warning points at the user's function
+                file, line = (code.co_filename, code.co_firstlineno) if code else ("callback", 0)
+                warnings.warn_explicit(advice, UserWarning, file, line, registry=self._warned)
 
 
 def _why_unusable(callback: object) -> str | None:

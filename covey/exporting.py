@@ -31,7 +31,7 @@ def export(
     path = locate(run, checkpoint if which is None else which)
     file = as_path(out, "out")
     if file.suffix.lower() != ".onnx":
-        raise InputError(f"--out {file}: the name must end in .onnx")
+        raise InputError(f"cannot export to {file}: the name must end in .onnx")
     outputs = _named_outputs(include)
     saved = Checkpoint.read(path)
     metadata = describe_origin(saved.description, path) | {"covey_version": version("covey")}

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from types import TracebackType
+from typing import Any, Self
 
 from common.config.layers import flatten
 from common.errors import InputError, RunError, shorten
@@ -36,6 +37,12 @@ class RunHandle(ABC):
         self._summary: Summary | None = None
         self._calling_back = threading.Thread(target=self._dispatcher.deliver, name="covey-callbacks", daemon=True)
 
+    def __enter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None: ...
+
     def __repr__(self) -> str:
         if (status := self._last_status()) is None:
             return f"<covey.RunHandle: {self._summary.status if self._summary else 'starting'}>"
@@ -43,7 +50,7 @@ class RunHandle(ABC):
 
     @property
     def done(self) -> bool:
-        """Whether the run has ended."""
+        """Whether the run has ended, or an attached handle has lost it or let it go."""
         return self._ended.done()
 
     def status(self) -> dict[str, Any]:
@@ -134,6 +141,8 @@ class RunHandle(ABC):
         return self.done
 
     def _evolver(self) -> Client:
+        if self.done and self._summary is None:
+            raise RunError(f"this handle no longer reaches the run, so attach again: {self._ended.exception()}")
         if self.done:
             raise RunError("the run has ended")
         return self._client
@@ -154,13 +163,19 @@ class _Attached(RunHandle):
         self._calling_back.start()
         self._watcher.start()
         self._watcher.wait_until_connected()
+        if not self._watcher.status:
+            self.wait()  # this raises the reason
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._watcher.give_up(RunError("the handle was closed at the end of its with block"))
+        self._client.close()
 
     def stop(self) -> None:
         try:
-            if not self.done:
-                self._client.stop()
+            if self._summary is None:
+                self._evolver().stop()
         except UnreachableError:
-            if not self._is_ending():
+            if not self._is_ending() or self._summary is None:
                 raise
 
     def _on_callback_failure(self, cause: str) -> None:
@@ -186,7 +201,7 @@ def attach(
 
     The token comes from `token_file`, or else from `COVEY_TOKEN`. Callbacks get the events from now on, on a thread of
     their own. One that raises does not end the run, which others may depend on. If the evolver is away for two minutes,
-    the handle gives up, and `wait` raises RunError.
+    the handle gives up, and `wait` raises RunError. The end of a `with` block lets the run go, and does not stop it.
     """
     listed = checked(callbacks)
     security = Security.load(user_path(token_file) if token_file else None, user_path(tls_dir) if tls_dir else None)

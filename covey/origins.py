@@ -3,18 +3,19 @@
 import logging
 import os
 import reprlib
+from numbers import Integral
 from pathlib import Path
 from typing import TypeAlias
 
 from common.errors import InputError
 from common.files import user_path
 from common.runs.checkpoint import Checkpoint, Description
-from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.directory import RunDirectory, SavedCheckpoint, find_checkpoint
 from common.runs.summary import Summary
 from common.runs.user_files import Part, UserFiles, named_files
 
 AnyPath: TypeAlias = str | os.PathLike[str]
-AnyRun: TypeAlias = AnyPath | Summary
+AnyRun: TypeAlias = AnyPath | Summary | SavedCheckpoint
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +27,15 @@ def as_path(given: AnyPath, argument: str) -> Path:
     return user_path(os.fspath(given))
 
 
-def locate(run: AnyRun, checkpoint: str | int) -> Path:
+def locate(run: AnyRun, checkpoint: object) -> Path:
     """Gives the file of a run's checkpoint."""
-    return find_checkpoint(run.run_dir if isinstance(run, Summary) else as_path(run, "run"), checkpoint)
+    if isinstance(checkpoint, SavedCheckpoint):
+        return find_checkpoint(checkpoint.path)
+    if isinstance(run, SavedCheckpoint):
+        return find_checkpoint(run.path)
+    if not isinstance(checkpoint, str | Integral):
+        raise InputError(f'checkpoint must be "best", "latest" or a step, not {reprlib.repr(checkpoint)}')
+    return find_checkpoint(run.run_dir if isinstance(run, Summary) else as_path(run, "run"), str(checkpoint))
 
 
 def describe_origin(description: Description, path: Path | None) -> dict[str, str | int]:

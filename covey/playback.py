@@ -75,6 +75,8 @@ def evaluate(
     trained = saved.description.config
     with objects_of(trained, {**(overrides or {}), **({} if env is None else {"env.id": env})}) as named:
         config = _config_to_play(trained, named, lesson)
+        if override_layer(named).section("evaluation").keys() & {"episodes", "n_eval_episodes"}:
+            episodes = _whole_number("evaluation.episodes", config.evaluation.episodes, 1)
         config.env = for_this_machine(config.env, build, editor)
         if env is None:
             check_unchanged(trained, config)

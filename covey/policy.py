@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from common.config import Config
 from common.data.codec import Array, Columns
 from common.data.spaces import ActionTranslator
+from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.policy import estimates
 from common.policy.agents import Agents
@@ -42,8 +44,10 @@ class Policy:
     def __init__(
         self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None, *, path: Path | None = None
     ) -> None:
-        self.config = checkpoint.description.config
-        self.spec = checkpoint.description.spec
+        self.config: Config = checkpoint.description.config
+        """The config that it was trained with."""
+        self.spec: EnvSpec = checkpoint.description.spec
+        """The observations that it takes, and the actions that it gives."""
         # Kept, since a live run may replace or delete the file before the policy is inspected.
         weights = {name: array for name, array in checkpoint.state.items() if not name.startswith("optimiser/")}
         self._checkpoint = replace(checkpoint, state=weights)
@@ -52,6 +56,10 @@ class Policy:
         self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), sample)
         self._translate = ActionTranslator(self.spec.action)
         self._remembered_rows = 0
+
+    def __repr__(self) -> str:
+        updates = self._checkpoint.description.version.update
+        return f"<covey.Policy: {self.config.algorithm.name} on {self.config.env.id}, after {updates:,} updates>"
 
     @cached_property
     def origin(self) -> dict[str, str | int]:

@@ -108,6 +108,8 @@ def _prepare(
     in_background: bool = False,
 ) -> Supervisor:
     """Checks all that can be checked, and then writes the run's directory. It starts no process."""
+    if isinstance(run_dir, Mapping):
+        raise InputError("the second argument is run_dir; give the config's keys as overrides=")
     flags = {key: value for key, value in {"actor.count": actors, "seed": seed}.items() if value is not None}
     folder = None if run_dir is None else user_run_path(run_dir)
     dump_file = user_path(dump) if dump else None
@@ -136,7 +138,7 @@ def _prepare(
         listen("127.0.0.1", dashboard_port).close()
     plan.write()
     is_drawn = in_notebook() and not quiet
-    progress = NotebookProgress(advice, in_background) if is_drawn else Progress(quiet, advice, in_background)
+    progress = NotebookProgress(advice) if is_drawn else Progress(quiet, advice, in_background)
     # The order of a set of strings, as in an environment's own code, would otherwise differ from process to process.
     launcher = Launcher(plan.directory.logs, {"PYTHONHASHSEED": "0"} if plan.config.deterministic else {})
     return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed)

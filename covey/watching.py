@@ -5,7 +5,8 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,12 @@ class Watcher:
             self._thread.join(_DRAIN_SECONDS)
         self._settled.set()
 
+    def give_up(self, reason: CoveyError) -> None:
+        """Stops following a run that goes on. Close the client afterwards."""
+        self._closed.set()
+        with suppress(InvalidStateError):  # the run has just ended
+            self.summary.set_exception(reason)
+
     def _follow(self) -> None:
         last_heard = time.monotonic()
         while not self._closed.wait(RETRY_SECONDS):
@@ -63,11 +70,12 @@ class Watcher:
                     last_heard = time.monotonic()
                     self._take(reply)
                     if reply.summary_json:
-                        self.summary.set_result(Summary.model_validate_json(reply.summary_json))
+                        with suppress(InvalidStateError):  # it has just been given up
+                            self.summary.set_result(Summary.model_validate_json(reply.summary_json))
                         return
             except CoveyError as error:
                 if not isinstance(error, UnreachableError) or time.monotonic() - last_heard > self._patience:
-                    self.summary.set_exception(error)
+                    self.give_up(error)
                     return
 
     def _take(self, reply: pb.WatchReply) -> None:

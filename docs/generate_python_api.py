@@ -68,10 +68,11 @@ def attribute_rows(kind: type) -> Iterator[tuple[str, str, str]]:
     for line, following in pairwise([*(body if has_fields else constructor), None]):
         if not isinstance(line, ast.AnnAssign | ast.Assign):
             continue
-        name = ast.unparse(line.target if isinstance(line, ast.AnnAssign) else line.targets[0]).removeprefix("self.")
+        target = ast.unparse(line.target if isinstance(line, ast.AnnAssign) else line.targets[0])
+        name = target.removeprefix("self.")
         text = following.value if isinstance(following, ast.Expr) else None
         meaning = str(text.value) if isinstance(text, ast.Constant) else ""
-        if not name.startswith("_") and (isinstance(line, ast.AnnAssign) or not has_fields):
+        if not name.startswith("_") and (isinstance(line, ast.AnnAssign) if has_fields else target != name):
             yield name, _annotation(line.annotation) if isinstance(line, ast.AnnAssign) else "", meaning
     for name, member in vars(kind).items():
         getter = getattr(member, "fget", None) or getattr(member, "func", None)

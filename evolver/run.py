@@ -33,6 +33,7 @@ from evolver.storage.state import Member, Process, Role
 _STOPPING_SECONDS = 6.0
 _STALL_SECONDS = 2.0
 _MOST_READINGS = 32
+_FOLLOWS_CHANGES = 2  # the first `config_revision` whose learners take new hyperparameters within a term
 _MODES: dict[Phase, Mode] = {
     "running": pb.Orders.MODE_TRAIN,
     "paused": pb.Orders.MODE_HOLD,
@@ -105,6 +106,9 @@ class Run:
             if not request.config_revision and (keys := self.config.newer_keys_in_use()):
                 advice = f"it seems to run release 0.1, which cannot read {keys[0]}; upgrade it"
                 self.metrics.event(advice, process.id, "warning")
+            if process.role == "learner" and process.revision < _FOLLOWS_CHANGES and self.state.changes:
+                advice = f"it runs an older Covey, which ignores the change to {min(self.state.changes)}; upgrade it"
+                self.metrics.event(advice, process.id, "warning")
         return process
 
     def declare_spec(self, incarnation: str, spec: EnvSpec) -> None:
@@ -166,7 +170,12 @@ class Run:
     def set_hyperparameters(self, values: Mapping[str, float], member: int | None) -> None:
         """Changes hyperparameters, for one member or for all. This is refused once the run is finishing or stopping."""
         self._refuse_unless_going()
-        for sentence in tuning.change(self.state, self.config, values, member):
+        if outdated := [each.id for each in self.state.live("learner") if each.revision < _FOLLOWS_CHANGES]:
+            reason = f"{outdated[0]} runs an older Covey, which would ignore the change; upgrade it"
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, reason)
+        with self.metrics.recording_changes():
+            sentences = tuning.change(self.state, self.config, values, member)
+        for sentence in sentences:
             self.metrics.event(f"{sentence}, at step {self.state.env_steps:,}")
         self.database.save(self.state)
 
@@ -313,7 +322,8 @@ class Run:
         placement.place_actors(self.state, self.config.actor.count if self.turns else evolution.max_actors)
 
     def _mend_turn(self, turns: Turns) -> None:
-        """A process of the turn is silent, gone or has diverged. If it comes back, the run is still repeatable."""
+        """A process of the turn is silent, gone or has diverged. The turn waits until it is back, or is replaced."""
+        turns.note_absences()
         self._place_processes()
         if not self.state.training_members():
             self._check_stop_conditions([])

@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -13,11 +13,11 @@ import grpc
 
 from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
-from common.files import PARTIAL, write_atomically
+from common.files import PARTIAL
 from common.policy.exported import Version
 from common.rpc.channels import PIECE_BYTES
 from common.rpc.server import Context, RefusalError, answering_errors
-from common.runs.checkpoint import Checkpoint
+from common.runs.checkpoint import Checkpoint, add_to_description
 from common.runs.user_files import Part
 from common.v1 import data_pb2, evolver_pb2_grpc
 from common.v1 import evolver_pb2 as pb
@@ -277,12 +277,12 @@ async def _receive(first: pb.CheckpointPiece, pieces: AsyncIterator[pb.Checkpoin
 def _check_and_label(path: Path, spec_json: str, origin: Mapping[str, object]) -> None:
     """Checks that an upload is whole, since a killed learner's stream ends just as a finished one does.
 
-    It then writes the file again with its `origin`, so that a copy still says which run and step it is.
+    It then adds the `origin`, so that a copy still says which run and step it is.
     """
     try:
-        checkpoint = Checkpoint.read(path)
+        description = Checkpoint.read(path, with_state=False).description
     except InputError as error:
         raise MessageError("the upload is not a whole checkpoint") from error
-    if checkpoint.description.spec.to_json() != spec_json:
+    if description.spec.to_json() != spec_json:
         raise MessageError("the checkpoint is for another environment")
-    write_atomically(path, replace(checkpoint, description=checkpoint.description.model_copy(update=origin)).to_bytes())
+    add_to_description(path, origin)

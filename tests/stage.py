@@ -44,11 +44,12 @@ class Stage:
     def events(self):
         return "\n".join(event.text for event in self.run.database.recent_events(100))
 
-    def join(self, role):
+    def join(self, role, revision=2):
         name = f"{role}-{self.run.state.registered.get(role, 0)}"
         request = pb.RegisterRequest(
             protocol=PROTOCOL, role=f"ROLE_{role.upper()}", incarnation=name, address=f"{name}:1", shard=name
         )
+        request.config_revision = revision
         self.run.register(request, self.now)
         if role == "actor":
             self.run.declare_spec(name, checkpoint().description.spec)

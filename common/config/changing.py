@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pydantic import ValidationError
 
 from common.config.auxiliaries import AUXILIARIES
+from common.config.foreign_names import FOREIGN_NAMES
 from common.config.schedules import Schedule
 from common.config.schema import Config
 from common.errors import shorten, suggest
@@ -31,6 +32,29 @@ def schedule_problems(config: Config) -> Iterator[str]:
     """Yields what is wrong with `schedules`. Take only the first."""
     for key, schedule in config.schedules.items():
         yield from (f"schedules: {problem}" for problem in _schedule_problems(config, key, schedule))
+
+
+def schedule_warnings(config: Config) -> Iterator[str]:
+    """Yields what is valid in `schedules`, but is unlikely to be what was meant."""
+    limit = config.stop.env_steps
+    for key, schedule in config.schedules.items():
+        last = schedule.moments[-1]
+        if isinstance(last, int) and limit and last > limit:
+            yield f"the schedule of {key} lasts until step {last:,}, but the run stops at {limit:,}"
+        if isinstance(last, int) and 0 < last <= 100:
+            yield f"the schedule of {key} is over at step {last}; for a share of the run, write {last}%"
+        section_name, _, name = key.partition(".")
+        section = getattr(config, section_name)
+        default = getattr(type(section).model_fields.get(name), "default", None)
+        value = getattr(section, name)
+        is_chosen = name in section.model_fields_set and value not in (default, None)
+        is_chosen &= key != "actor.noise" or value != config.algorithm.default_noise
+        if is_chosen and not schedule.starts_from_the_key and value not in schedule.values:
+            yield f"{key} ({value:g}) is not used, since its schedule starts from {schedule.values[0]:g}"
+        if key.endswith("learning_rate") and config.algorithm.anneal_updates:
+            yield f"algorithm.anneal_updates lowers {key} further than its schedule; set it to null to avoid that"
+        if key == "actor.noise" and config.actor.noise_half_life:
+            yield f"actor.noise_half_life lowers {key} further than its schedule; set it to null to avoid that"
 
 
 def change_problems(config: Config, key: str, value: float) -> Iterator[str]:
@@ -71,11 +95,14 @@ def _key_problems(config: Config, key: str) -> Iterator[str]:
     keys = config.key_facts()
     section = key.partition(".")[0]
     if key not in keys:
-        yield f"unknown key {shorten(key)}; {suggest(key, _searchable_keys(config))}"
+        advice = FOREIGN_NAMES.get(key.partition(".")[2]) or suggest(key, _searchable_keys(config))
+        yield f"unknown key {shorten(key)}; {advice}"
+    if key.partition(".")[2].startswith("initial_"):
+        yield f"{key} is read only at the start; did you mean {key.replace('initial_', '')}?"
     if not keys[key].searchable:
         yield f"{key} cannot change while a run trains; these can: {', '.join(_searchable_keys(config))}"
     if section in AUXILIARIES and section not in config.auxiliaries():
-        yield f"{key} cannot change, since {section} is switched off; to start, set its weight above 0"
+        yield f"{key} cannot change, since {section} is switched off; switch it on in the config"
     if key not in config.evolution.search:
         value = config.value_of(key)
         if value is None or (keys[key].zero_is_off and not value):
@@ -87,7 +114,8 @@ def _key_problems(config: Config, key: str) -> Iterator[str]:
 def _training_value_problems(config: Config, key: str, value: float) -> Iterator[str]:
     """A run cannot start with a learning rate of 0, but it may reach one."""
     if value or not key.endswith("learning_rate"):
-        yield from _value_problems(config, key, value)
+        advice = "" if value else "; give a small value instead"
+        yield from (problem + advice for problem in _value_problems(config, key, value))
 
 
 def _value_problems(config: Config, key: str, value: float) -> Iterator[str]:

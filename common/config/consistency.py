@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import OffPolicyConfig
-from common.config.changing import schedule_problems, search_problems
+from common.config.changing import schedule_problems, schedule_warnings, search_problems
 from common.config.schema import Config
 from common.config.tasks import Range
 from common.errors import InputError
@@ -35,12 +35,7 @@ def config_warnings(config: Config) -> Iterator[str]:
         yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
     if config.deterministic and config.stop.seconds:
         yield "stop.seconds ends a run by the clock, so two deterministic runs may end at different steps"
-    limit = config.stop.env_steps
-    for key, schedule in config.schedules.items():
-        if limit and (last := schedule.moments[-1]) and isinstance(last, int) and last > limit:
-            yield f"the schedule of {key} lasts until step {last:,}, but the run stops at {limit:,}"
-        if key.endswith("learning_rate") and config.algorithm.anneal_updates:
-            yield f"algorithm.anneal_updates lowers {key} further than its schedule; set it to null to avoid that"
+    yield from schedule_warnings(config)
 
 
 def _rollout_warnings(config: Config) -> Iterator[str]:

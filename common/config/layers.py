@@ -104,6 +104,7 @@ def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
 
     if schedules := later.section("schedules"):
         given["schedules"] = {canonical_key(key, keys): each for key, each in dotted_rules(schedules)}
+        origins |= _schedule_origins(later, keys)
         kept["schedules"] = _without_replaced_schedules(earlier.section("schedules"), given["schedules"])
 
     merged = Layer({}, origins)
@@ -129,6 +130,17 @@ def _without_replaced_rules(evolution: Values, rules: Values) -> Values:
         return isinstance(old, Mapping) and isinstance(new, Mapping) and not new.keys() <= old.keys()
 
     return evolution | {"search": {key: rule for key, rule in inherited.items() if not is_replaced(key)}}
+
+
+def _schedule_origins(layer: Layer, keys: Mapping[str, Keys]) -> dict[str, str]:
+    """Gives where each schedule and its parts were written, under the full name of its key."""
+    origins = {}
+    for key, _ in dotted_rules(layer.section("schedules")):
+        for spelling in (f"schedules.{key}", f"schedules.{key.partition('.')[2]}"):
+            for written, origin in layer.origins.items():
+                if f"{written}.".startswith(f"{spelling}."):
+                    origins[f"schedules.{canonical_key(key, keys)}{written.removeprefix(spelling)}"] = origin
+    return origins
 
 
 def _without_replaced_schedules(inherited: Values, given: Values) -> Values:

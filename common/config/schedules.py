@@ -17,7 +17,7 @@ _WHOLE = TypeAdapter(Whole)
 
 def _as_a_moment(given: Any) -> int | str:
     """Gives a number of environment steps, or a share of the run as text such as `10%`."""
-    if isinstance(given, float) and 0 < given < 1:
+    if isinstance(given, float) and 0 < given <= 1:
         return f"{100 * given:g}%"
     advice = "must be a number of environment steps, or a share of the run from 0% to 100%"
     if isinstance(given, str) and given.strip().endswith("%"):
@@ -98,7 +98,9 @@ class Schedule(Section):
 
     def value_at(self, own_value: float, env_steps: int, share: float, run_steps: int | None) -> float:
         """Gives the value after `env_steps`, which are `share` of a run that is limited to `run_steps`."""
-        now = share if self.in_shares else env_steps
+        now: float = env_steps
+        if self.in_shares:  # with moments in steps too, the shares must be of steps, whichever limit is nearer
+            now = env_steps / run_steps if self.in_steps and run_steps else share
         positions = self.positions(run_steps)
         values = [own_value, *self.values] if self.starts_from_the_key else self.values
         if len(values) > len(positions):

@@ -113,9 +113,11 @@ class Config(Section):
         return self
 
     def _fill_scheduled_keys(self) -> None:
-        """A key that is unset is off. If its schedule gives it a first value, it is on from the start."""
+        """A key that is off is switched on from the start, if its schedule gives it a first value."""
         for key, schedule in self._searchable_schedules():
-            if self.value_of(key) is None and not schedule.starts_from_the_key and key != "actor.noise":
+            value = self.value_of(key)
+            is_off = value is None or (value == 0 and self.key_facts()[key].zero_is_off)
+            if is_off and not schedule.starts_from_the_key and key != "actor.noise":
                 section, _, name = key.partition(".")
                 highest = max(schedule.values)
                 setattr(getattr(self, section), name, round(highest) if self.is_whole(key) else highest)

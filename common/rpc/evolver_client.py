@@ -52,7 +52,7 @@ class EvolverClient:
         registration.MergeFrom(
             pb.RegisterRequest(
                 protocol=PROTOCOL,
-                config_revision=1,
+                config_revision=2,
                 incarnation=self.incarnation,
                 host=socket.gethostname(),
                 pid=os.getpid(),

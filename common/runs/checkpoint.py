@@ -1,6 +1,8 @@
 """The checkpoint file: safetensors, with its description as JSON in the header."""
 
 import json
+import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from common.config.environments import as_first_release_meant
 from common.data.codec import Columns
 from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.files import check_format
+from common.files import check_format, replacing
 from common.policy.exported import ExportedPolicy, Version
 
 FORMAT = 1
@@ -123,6 +125,21 @@ class Checkpoint:
             raise InputError(f"cannot read the checkpoint {path}: {error.strerror or error}") from error
         except (safetensors.SafetensorError, KeyError, TypeError, ValidationError, json.JSONDecodeError) as error:
             raise InputError(f"{path} is damaged, or not a Covey checkpoint ({str(error).splitlines()[0]})") from error
+
+
+def add_to_description(path: Path, fields: Mapping[str, object]) -> None:
+    """Adds fields to a checkpoint file's description. All else stays as it is, so that its writer can still read it.
+
+    Safetensors cannot edit a header without loading every tensor, so this copies them as bytes.
+    """
+    with replacing(path) as scratch, path.open("rb") as old, scratch.open("wb") as new:
+        header = json.loads(old.read(int.from_bytes(old.read(8), "little")))
+        metadata = header["__metadata__"]
+        metadata["covey"] = json.dumps(json.loads(metadata["covey"]) | dict(fields))
+        text = json.dumps(header).encode()
+        text += b" " * (-len(text) % 8)  # the tensors start on a multiple of 8 bytes
+        new.write(len(text).to_bytes(8, "little") + text)
+        shutil.copyfileobj(old, new)
 
 
 def _describe(path: Path, text: str) -> Description:

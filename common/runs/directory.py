@@ -134,7 +134,9 @@ def find_checkpoint(run: str | Path, which: str | int = "best") -> Path:
     if not directory.path.exists():
         raise InputError(f"{run} is not a run directory: it does not exist")
     if not directory.config.is_file():
-        raise InputError(f"{run} is not a run directory")
+        inner = next(directory.path.glob("trial-*/seed-*"), None) or next(directory.path.glob("seed-*"), None)
+        advice = f"; it holds runs, such as {inner}" if inner else ""
+        raise InputError(f"{run} is not a run directory{advice}")
     if which in ("best", "latest"):
         # Until something has been evaluated, the latest is the best there is.
         for path in (directory.named_checkpoint(which), directory.named_checkpoint("latest")):

@@ -68,7 +68,9 @@ class RegisterRequest(_message.Message):
     shard: _builtins.str
     """Names the data that a replay server holds, and lasts as long as that data does."""
     config_revision: _builtins.int
-    """1 if it can read the config keys that came after release 0.1. Workers of that release send 0."""
+    """1 if it can read the config keys that came after release 0.1. Workers of that release send 0.
+    2 if it also follows changes to hyperparameters within a term.
+    """
     def __init__(
         self,
         *,

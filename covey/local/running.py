@@ -3,16 +3,18 @@
 import atexit
 import math
 import threading
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
-from typing import Self
 
 from common.runs.summary import Summary
 from covey.client import Client
 from covey.events import Callback
 from covey.handle import RunHandle
 from covey.local.supervisor import Supervisor
+
+_BACKLOG_SECONDS = 2  # after Ctrl-C, slow callbacks get this long for the events that they are behind by
 
 
 class LocalRun(RunHandle):
@@ -23,9 +25,6 @@ class LocalRun(RunHandle):
         self._supervisor = supervisor
         self._has_callbacks = bool(callbacks)
         self._supervising = threading.Thread(target=self._supervise, name="covey-supervisor", daemon=True)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.stop()
@@ -79,7 +78,7 @@ class LocalRun(RunHandle):
         except BaseException:
             self._interrupt()
             if not self._calling_back.ident:
-                self._dispatcher.deliver()  # so that the callbacks hear of the end
+                self._dispatcher.deliver(_BACKLOG_SECONDS)  # so that the callbacks hear of the end
             raise
 
     def _interrupt(self) -> None:
@@ -93,6 +92,8 @@ class LocalRun(RunHandle):
             raise
 
     def _on_callback_failure(self, cause: str) -> None:
+        if self.done and self._calling_back.ident:  # the run cannot tell of it, and nobody may call `wait`
+            warnings.warn(cause, stacklevel=1)
         self._supervisor.stop(cause)
 
     def _supervise(self) -> None:

@@ -78,9 +78,9 @@ class Progress:
         self.show_events(status)
 
     def fail(self, cause: str) -> None:
-        """Says that the run has failed, unless the caller is waiting for it and so gets the error."""
+        """Says that the run has failed, even if `quiet`, unless the caller is waiting for it and so gets the error."""
         if self._in_background:
-            self.say(f"The run has failed: {cause}", "yellow")
+            print(printable(f"The run has failed: {cause}"), file=sys.stderr)
 
     def finish(self, summary: Summary) -> None:
         """Prints how the run ended, and which command to run next."""

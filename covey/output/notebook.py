@@ -17,10 +17,10 @@ _STYLES = {"": "opacity:.75", "yellow": "color:#b26a00", "bold": "font-weight:60
 class NotebookProgress(Progress):
     """Draws a bar, the evaluation returns so far and the latest messages. It may be updated from any thread."""
 
-    def __init__(self, advice: bool = True, in_background: bool = False) -> None:
+    def __init__(self, advice: bool = True) -> None:
         from IPython.display import DisplayHandle
 
-        super().__init__(quiet=True, advice=advice, in_background=in_background)
+        super().__init__(quiet=True, advice=advice)
         self._output: Any = DisplayHandle()
         self._title: list[str] = []
         self._messages: deque[tuple[str, str]] = deque(maxlen=4)
@@ -57,6 +57,10 @@ class NotebookProgress(Progress):
         """Takes in the last status of a run that has ended."""
         self.show(status)
 
+    def fail(self, cause: str) -> None:
+        """Says that the run has failed, in its own output."""
+        self.say(f"The run has failed: {cause.splitlines()[0]}", "yellow")
+
     def close(self) -> None:
         """Leaves the last picture in the notebook, without the speeds that no longer hold."""
         self._has_ended = True
@@ -73,11 +77,17 @@ class NotebookProgress(Progress):
         now = [(headline(self._status), "bold")] if self._status and not self._has_ended else []
         above = [(text, "") for text in self._title]
         below = [*now, *self._warnings, *self._messages]
-        html = "".join([*map(_line, above), self._bar(), _chart(self._curve), *map(_line, below)])
+        html = "".join([*map(_line, above), self._bar(), _chart(self._curve_until_now()), *map(_line, below)])
         plain = "\n".join(text for text, _ in (*above, *below))
         # The class keeps MathJax from reading the text between two dollar signs as a formula.
         html = f'<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.5 sans-serif">{html}</div>'
         self._output.update({"text/html": html, "text/plain": plain}, raw=True)
+
+    def _curve_until_now(self) -> list[tuple[int, float]]:
+        """A score that equals the last adds no point, so the curve is drawn on to the current step."""
+        if not (self._curve and self._status):
+            return []
+        return [*self._curve, (self._status["run"]["env_steps"], self._curve[-1][1])]
 
     def _bar(self) -> str:
         run = self._status["run"] if self._status else {}
@@ -94,7 +104,7 @@ def _line(message: tuple[str, str]) -> str:
 
 def _chart(curve: list[tuple[int, float]]) -> str:
     """Draws the evaluation returns by environment steps, as SVG."""
-    if len(curve) < 2:
+    if not curve:
         return ""
     last = curve[-1][0] or 1
     low = min(value for _, value in curve)

@@ -103,6 +103,7 @@ class Registry:
             host=request.host,
             pid=request.pid,
             machine=request.machine,
+            revision=request.config_revision,
             address=request.address,
             shard=request.shard if role == "replay" else "",
         )

@@ -28,6 +28,7 @@ class Turns:
         self._finished: dict[str, int] = {}  # the last turn that each process has reported
         self._version = PolicyVersion()
         self._episodes: dict[str, list[pb.Episodes]] = {}
+        self._warned_in = 0
         self._frozen: dict[str, pb.Orders] = {}
         if state.env_steps:
             warn("a resumed run is not repeatable, since the environments start new episodes")
@@ -55,6 +56,17 @@ class Turns:
         if process.incarnation in self._players and beat.episodes.lessons:
             self._episodes.setdefault(process.incarnation, []).append(beat.episodes)
 
+    def note_absences(self) -> None:
+        """Warns if the learner or the replay server has gone in mid-turn, since the updates still due are then lost.
+
+        An actor that is only silent for a while changes nothing.
+        """
+        players = (self._state.processes.get(each) for each in self._players)
+        gone = [each.id for each in players if each and each.role != "actor" and not each.alive]
+        if gone and self._warned_in != self._turn.number:
+            self._warned_in = self._turn.number
+            self._warn(f"{gone[0]} is away in mid-turn, so from here on the run is not repeatable")
+
     def conclude(self) -> None:
         """Gives the curriculum the episodes of the turn that is over, in the actors' order."""
         for player in self._players:
@@ -68,7 +80,8 @@ class Turns:
             return
         number = max(self._turn.number, *(self._finished[each] for each in cast)) + 1
         if self._players and cast != self._players:
-            self._warn("a process was replaced, so from here on the run is not repeatable")
+            if self._warned_in != self._turn.number:
+                self._warn("a process was replaced, so from here on the run is not repeatable")
             self._episodes = {}
             number += 1  # actors may have sent messages for the next turn, from the places that they had
         self._players = cast

@@ -23,8 +23,8 @@ def current_values(state: RunState, config: Config, member: Member) -> dict[str,
 def change(state: RunState, config: Config, given: Mapping[str, float], member: int | None) -> list[str]:
     """Sets hyperparameters, all or none, and returns a sentence for each. Raises MessageError if one is refused.
 
-    A key of `evolution.search` is set for `member`, or for all members, and evolution carries on from there. Any other
-    key is set for the whole run, and its schedule no longer applies.
+    A key of `evolution.search` is set for `member`, or for all members, and evolution and any schedule start from
+    there. Any other key is set for the whole run, and its schedule no longer applies.
     """
     keys = {name: section.key_facts() for name, section in config.sections()}
     values = {canonical_key(key, keys): value for key, value in dotted_rules(given)}
@@ -45,6 +45,7 @@ def change(state: RunState, config: Config, given: Mapping[str, float], member: 
         if key in config.evolution.search:
             for each in members:
                 each.hyperparameters = each.hyperparameters | {key: value}
+            sentence += ", as the value that its schedule starts from" if key in config.schedules else ""
         else:
             state.changes[key] = Change(value=value, in_config=_in_config(config, key))
             sentence += ", in place of its schedule" if key in config.schedules else ""

@@ -4,7 +4,8 @@ import logging
 import statistics
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -190,6 +191,21 @@ class Metrics:
                 current = current_values(state, self._config, member)
                 values |= {f"hyperparameters/{key}": value for key, value in current.items()}
             self._write(values, member.number, state.env_steps)
+
+    @contextmanager
+    def recording_changes(self) -> Iterator[None]:
+        """Writes both the old and the new value of each hyperparameter that the block changes, so its curve steps."""
+
+        def values() -> list[dict[str, float]]:
+            return [each.hyperparameters | current_values(state, self._config, each) for each in state.members]
+
+        state = self._state
+        before = values()
+        yield
+        for member, old, new in zip(state.members, before, values(), strict=True):
+            for key in (key for key in new if new[key] != old.get(key) and member.condition != "retired"):
+                for value in (old.get(key, self._config.value_of(key)), new[key]):
+                    self._write({f"hyperparameters/{key}": value}, member.number, state.env_steps)
 
     def close(self) -> None:
         """Flushes and closes the TensorBoard files."""

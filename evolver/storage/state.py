@@ -50,6 +50,8 @@ class Process(BaseModel):
     address: str = ""
     shard: str = ""
     """The name of the data that a replay server holds."""
+    revision: int = 0
+    """The `config_revision` with which it registered."""
     alive: bool = True
     left: bool = False
     """Whether it announced its exit, as opposed to falling silent."""

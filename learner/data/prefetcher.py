@@ -61,6 +61,7 @@ class Prefetcher:
         """The updates that the learner has made, by which a queue tells how old a rollout is."""
         self.turn = 0
         """In a deterministic run, the last turn whose messages have all been taken."""
+        self.reconnected_in = 0
         self.credits = 1 if in_step else _CREDITS  # in rounds or turns, a message depends on what the last one led to
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
@@ -120,6 +121,9 @@ class _ShardReader(PeerStream):
         return request
 
     def _run_stream(self, channel: grpc.Channel) -> None:
+        if self._prefetcher.turn > self._prefetcher.reconnected_in:
+            self._prefetcher.reconnected_in = self._prefetcher.turn
+            self._evolver.report("the connection to replay was lost, so from here on the run may not be repeatable")
         outbox: Outbox[replay_pb2.SampleRequest] = Outbox()
         with self._lock:
             self._outbox = outbox

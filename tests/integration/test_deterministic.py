@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 from harness import wait_for
 from offline import SMALL, SMALL_ON_POLICY
+from stage import Stage
 
 import covey
 from common.runs.checkpoint import Checkpoint
+from common.v1.data_pb2 import PolicyVersion
 
 BASE = SMALL | {"deterministic": True, "actor.count": 2, "stop.env_steps": 2000, "evaluation.every_steps": 800}
 SAC = {"schedules.learning_rate.to": 0, "replay.sampler": "proportional"}
@@ -100,6 +102,17 @@ def test_a_cluster_waits_for_its_actors_and_outlives_each_process(cluster, overr
     evolver.kill()
     cluster.evolver("toys:Reach-v0", overrides, "--resume")
     cluster.until_more(by=500)
+
+
+@pytest.mark.parametrize(("role", "warns"), [("actor", False), ("learner", True), ("replay", True)])
+def test_a_silence_that_changes_the_result_is_warned_of_once(role, warns):
+    stage = Stage({"deterministic": True})
+    stage.say("learner-0", version=PolicyVersion(epoch=1))
+    stage.run.tick(stage.now)
+    assert stage.orders("actor-0").turn.number == 1
+    stage.beating.remove(f"{role}-0")
+    stage.wait(10)
+    assert stage.events().count("not repeatable") == warns
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,10 @@ def test_a_started_run_is_controlled_from_its_handle_and_from_an_attached_one():
             return [each["gauges"][name] for each in run.status()["processes"] if name in each["gauges"]]
 
         wait_for(lambda: (gauge("learning_rate"), gauge("noise")) == ([0.125], [0.25]), "the change to arrive")
+        with covey.attach("127.0.0.1", int(port)) as brief:
+            assert brief.status()["run"]["state"] == "running"
+        with pytest.raises(covey.RunError, match="attach again"):
+            brief.stop()
         run.pause()
         assert attached.status()["run"]["state"] == "paused"
         (path,) = attached.save_checkpoint()
@@ -130,9 +134,9 @@ trained.wait()
 
 @pytest.mark.long
 def test_a_background_run_that_fails_says_so_and_wait_raises(capsys):
-    run = covey.start("toys:Reach-v0", "run", ENDLESS)
+    run = covey.start("toys:Reach-v0", "run", ENDLESS, quiet=True)
     psutil.Process(*evolver_pids()).kill()
     with pytest.raises(covey.RunError, match="evolver was killed"):
         run.wait()
     assert run.status()["run"]["state"] == "failed"
-    assert "The run has failed: evolver was killed" in capsys.readouterr().out
+    assert "The run has failed: evolver was killed" in capsys.readouterr().err

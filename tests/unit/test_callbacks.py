@@ -83,3 +83,14 @@ def test_an_unusable_callback_is_refused_before_the_run_is_written(callback, mes
     with pytest.raises(covey.InputError, match=message):
         covey.train("pendulum", "run", callbacks=[callback])
     assert not Path("run").exists()
+
+
+def test_after_an_interrupt_the_backlog_is_skipped_but_not_the_end():
+    seen = []
+    dispatcher = Dispatcher([seen.append], pytest.fail, pytest.fail)
+    summary = covey.Summary(run_dir="run", status="interrupted")
+    for event in (checkpoint(1), checkpoint(2), covey.EndEvent(env_steps=2, seconds=0, summary=summary)):
+        dispatcher.post(event)
+    with pytest.warns(UserWarning, match="missed 2 events"):
+        dispatcher.deliver(-1)
+    assert [event.kind for event in seen] == ["end"]

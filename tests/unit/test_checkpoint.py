@@ -1,12 +1,15 @@
 """What evolution may do with a checkpoint, on those that release 0.1 stored."""
 
+import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors
 
-from common.runs.checkpoint import Checkpoint
+from common.runs.checkpoint import Checkpoint, add_to_description
 
 STORED = Path(__file__).parents[1] / "stored/0.1"
 
@@ -84,3 +87,15 @@ def test_a_copy_for_another_member_has_its_config_and_updates_and_no_random_stre
     np.testing.assert_equal(copy.state | {"random/cpu": donor.state["random/cpu"]}, donor.state | {"updates": 77})
     assert "random/cpu" not in copy.state
     np.testing.assert_equal(copy.policy.variables, donor.policy.variables)
+
+
+def test_labelling_a_checkpoint_leaves_all_that_its_writer_wrote():
+    def contents(path):
+        with safetensors.safe_open(path, "numpy") as file:
+            return json.loads(file.metadata()["covey"]), {key: file.get_tensor(key).tobytes() for key in file.keys()}  # noqa: SIM118
+
+    original = Path(__file__).parents[1] / "stored/0.1/ppo/checkpoints/best.safetensors"
+    labelled = Path(shutil.copy(original, "."))
+    add_to_description(labelled, {"run": "naïve", "env_steps": 7})
+    description, tensors = contents(original)
+    assert contents(labelled) == (description | {"run": "naïve", "env_steps": 7}, tensors)

@@ -336,5 +336,5 @@ def test_a_config_of_overrides_alone_finds_its_run_again():
 
 
 def test_a_worker_that_is_too_old_for_a_key_gets_a_warning(caplog):
-    Stage({"algorithm.optimizer": "adamw"})
-    assert "actor-0: it seems to run release 0.1, which cannot read algorithm.optimizer" in caplog.text
+    Stage({"algorithm.optimizer": "adamw"}).join("actor", revision=0)
+    assert "actor-1: it seems to run release 0.1, which cannot read algorithm.optimizer" in caplog.text

@@ -10,6 +10,7 @@ from stage import Stage
 from common.config.consistency import config_warnings
 from common.config.loading import load_config
 from common.errors import InputError, MessageError
+from common.rpc.server import RefusalError
 from evolver.population.tuning import current_values
 from evolver.reporting.status import describe
 from evolver.storage.planning import plan_run
@@ -54,6 +55,32 @@ def test_a_share_follows_the_nearest_limit():
     member = Member(number=0, table=0, updates=30)
     assert current_values(RunState(members=[member], seconds=1), config, member) == {RATE: pytest.approx(0.7)}
     assert current_values(RunState(members=[member], seconds=6), config, member) == {RATE: pytest.approx(0.4)}
+
+
+def test_moments_in_steps_hold_whichever_limit_is_nearer():
+    config = configured({"lr": {"to": 0, "after": 500}}, **{"stop.seconds": 10})
+    assert current_values(RunState(inserted={0: 9}, seconds=9), config, Member(number=0, table=0)) == {RATE: 1}
+
+
+def test_a_first_value_switches_a_bonus_on():
+    assert list(configured({"rnd.bonus": {"from": 0.1, "to": 0}}).auxiliaries()) == ["rnd"]
+
+
+def test_an_error_in_an_override_does_not_blame_the_file():
+    Path("config.yaml").write_text("env: {id: Pendulum-v1}\nschedules:\n  lr: {to: 0}\n")
+    with pytest.raises(InputError, match=r"^--set: "):
+        load_config("config.yaml", {"schedules.learning_rate.until": "2k"})
+
+
+def test_a_change_is_recorded_as_a_step_and_refused_for_an_old_learner():
+    stage = Stage({})
+    stage.run.set_hyperparameters({"gamma": 0.5}, None)
+    (series,) = (each for each in stage.run.database.series() if each.name == "hyperparameters/algorithm.gamma")
+    assert [value for *_, value in stage.run.database.points(series, [0, 1])] == [0.99, 0.5]
+    stage.join("learner", revision=1)
+    assert "ignores the change to algorithm.gamma" in stage.events()
+    with pytest.raises(RefusalError, match="learner-1 runs an older Covey"):
+        stage.run.set_hyperparameters({"gamma": 0.6}, None)
 
 
 def test_a_searched_key_starts_from_the_members_value():
@@ -110,7 +137,10 @@ def test_a_learning_rate_of_zero_holds_the_weights_and_is_not_stored():
         ({"lr": {"to": 0, "after": 9}}, {"stop.env_steps": None, "stop.updates": 9}, "needs stop.env_steps"),
         ({"lr": {"from": 1, "to": 0}}, {"evolution.search.lr": {"choice": [1]}}, "leave out `from`"),
         ({"max_gradient_norm": {"to": 1}}, {}, "is switched off"),
-        ({"rnd.bonus": {"from": 1, "to": 0}}, {}, "rnd is switched off"),
+        ({"rnd.bonus": {"to": 1}}, {}, "rnd is switched off"),
+        ({"initial_temperature": {"to": 1}}, {}, "did you mean algorithm.temperature"),
+        ({"n_steps": {"to": 64}}, {"algorithm.name": "ppo"}, "set algorithm.rollout_steps"),
+        ({"clip_range": {"to": 0}}, {"algorithm.name": "ppo"}, "give a small value instead"),
         ({"noise": {"from": 1, "to": 0}}, {"algorithm.name": "ppo"}, "cannot correct for actor.noise"),
         ({}, {"algorithm.gamma": {"from": 0.9, "to": 0.99}}, "schedules: {algorithm.gamma: {to: 0}}"),
     ],
@@ -121,9 +151,17 @@ def test_a_bad_schedule_is_refused(schedules, overrides, message):
     assert message in str(refusal.value)
 
 
-def test_a_schedule_that_outlasts_the_run_is_remarked_on():
-    (warning,) = config_warnings(configured({"lr": {"to": 0, "until": 5000}}))
-    assert "until step 5,000, but the run stops at 1,000" in warning
+@pytest.mark.parametrize(
+    ("schedule", "message"),
+    [
+        ({"to": 0, "until": 5000}, "until step 5,000, but the run stops at 1,000"),
+        ({"to": 0, "until": 50}, "write 50%"),
+        ({"from": 0.5, "to": 0}, "learning_rate (1) is not used, since its schedule starts from 0.5"),
+    ],
+)
+def test_a_doubtful_schedule_is_remarked_on(schedule, message):
+    (warning,) = config_warnings(configured({"lr": schedule, "noise": {"from": 1, "to": 0.5}}))
+    assert message in warning
 
 
 def test_overrides_edit_replace_and_remove_a_schedule():
