@@ -20,6 +20,7 @@ from common.process.logs import also_log_to, log_to_stderr
 from common.rpc.auth import Security
 from covey.cli import flags
 from covey.cli.flags import option, path_argument, path_option
+from covey.cli.results import MoreRuns
 
 if TYPE_CHECKING:
     from common.rpc.options import WorkerOptions
@@ -214,7 +215,8 @@ def actor(
 
 
 def dashboard(
-    run: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, live or finished, or folders of them.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, or a folder of runs. Give as many as you like.")],
+    more: MoreRuns = None,
     host: flags.Host = "127.0.0.1",
     dashboard_port: flags.DashboardPort = None,
     token_file: flags.TokenFile = None,
@@ -226,18 +228,19 @@ def dashboard(
     security.check_host(host)
     with _daemon() as life:
         from common.runs.directory import RunDirectory, user_run_path
+        from covey.comparison.differences import config_differences
         from covey.comparison.finding import find_runs
         from covey.saved_run import is_run
         from evolver.dashboard.server import show_directories
 
-        paths = [user_run_path(path) for path in run]
+        paths = [user_run_path(path) for path in (run, *(more or []))]
         if not all(map(is_run, paths)):
             found, without_runs = find_runs(paths)
             for path in without_runs:
                 print(f"warning: {path} holds no run, and is left out", file=sys.stderr)
             paths = [each.path for each in found.values()]
         directories = [RunDirectory(path) for path in paths]
-        show_directories(life, directories, _listen_for_dashboard(host, dashboard_port), security)
+        show_directories(life, directories, _listen_for_dashboard(host, dashboard_port), security, config_differences)
 
 
 def certs(

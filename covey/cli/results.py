@@ -12,6 +12,9 @@ from common.errors import InputError
 from common.files import check_writable
 from covey.cli import flags
 
+# The runs after the first. As one argument, they would be shown in the help as a Python type.
+MoreRuns = Annotated[list[Path] | None, typer.Argument(metavar="RUN", hidden=True)]
+
 
 def metrics(
     run: Annotated[Path, flags.path_argument("RUN", "A run directory, live or finished.")],
@@ -49,7 +52,8 @@ def metrics(
 
 
 def compare(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN", help="Run directories, or folders that hold some.")],
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run, or a folder of runs. Give as many as you like.")],
+    more: MoreRuns = None,
     metric: Annotated[
         str, typer.Option("--metric", help="The metric to compare and draw.", metavar="NAME")
     ] = "eval/return_mean",
@@ -59,7 +63,7 @@ def compare(
     """Compare runs, grouped by config: how they differ, their scores with intervals over seeds, and their curves."""
     from covey import comparing
 
-    comparison = comparing.compare(runs, metric=metric, out=out, quiet=as_json)
+    comparison = comparing.compare([run, *(more or [])], metric=metric, out=out, quiet=as_json)
     if as_json:
         print(json.dumps(comparison.model_dump(), default=str))
     sys.stdout.flush()

@@ -34,7 +34,13 @@ class SameConfig:
 
     values: dict[str, Any]
     """The config, by dotted key, without the keys that are null or have no effect."""
+    ignored: tuple[str, ...] = ()
+    """The keys and sections that have no effect here. They differ from nothing, whatever other groups have."""
     records: list[Record] = field(default_factory=list)
+
+    def ignores(self, key: str) -> bool:
+        """Says whether a key has no effect on these runs."""
+        return _is_within(key, self.ignored)
 
     def text_of(self, key: str) -> str | None:
         """Returns a key's value in a form that can be compared, or None if it has none."""
@@ -81,8 +87,9 @@ def group_by_config(records: Sequence[Record], metric: str) -> list[SameConfig]:
             ignored.append("env.import_path")
         if "env/" not in metric and "env/" not in record.config.evaluation.best_by:
             ignored.append("env.metrics")
+        ignored += _replaced_keys(record) - record.changes.keys()
         values = _values_of(record, ignored)
-        groups.setdefault(_as_text(values), SameConfig(values)).records.append(record)
+        groups.setdefault(_as_text(values), SameConfig(values, tuple(ignored))).records.append(record)
     return list(groups.values())
 
 
@@ -108,7 +115,12 @@ def _was_chosen_to_differ(key: str, groups: Sequence[SameConfig]) -> bool:
 
 
 def _differs(key: str, groups: Iterable[SameConfig]) -> bool:
-    return len({group.text_of(key) for group in groups}) > 1
+    return len({group.text_of(key) for group in groups if not group.ignores(key)}) > 1
+
+
+def _replaced_keys(record: Record) -> set[str]:
+    """Returns the keys whose own values are never used, since their schedules have first values."""
+    return {key for key, schedule in record.config.schedules.items() if not schedule.starts_from_the_key}
 
 
 def _values_of(record: Record, ignored: list[str]) -> dict[str, Any]:
@@ -127,9 +139,18 @@ def _values_of(record: Record, ignored: list[str]) -> dict[str, Any]:
     for key, schedule in config.schedules.items():
         values[f"schedules.{key}"] = schedule.model_dump(mode="json", by_alias=True, exclude_defaults=True)
     for key, value in record.changes.items():
-        values[key] = f"{_as_text(values.get(key))}, later {value}"
-    prefixes = tuple(f"{key}." for key in ignored)
-    return {key: value for key, value in values.items() if not f"{key}.".startswith(prefixes)}
+        first = "scheduled" if key in _replaced_keys(record) else _rounded(values.get(key))
+        values[key] = f"{first}, later {_rounded(value)}"
+    return {key: value for key, value in values.items() if not _is_within(key, ignored)}
+
+
+def _is_within(key: str, sections: Iterable[str]) -> bool:
+    return any(key == section or key.startswith(f"{section}.") for section in sections)
+
+
+def _rounded(value: Any) -> str:
+    """A value that was set while the run trained has passed through a 32-bit float, so further digits are noise."""
+    return f"{value:.6g}" if isinstance(value, float) else _as_text(value)
 
 
 def _as_text(value: Any) -> str:

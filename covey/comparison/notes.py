@@ -1,7 +1,9 @@
 """Says what makes the scores in a comparison less comparable than they look."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from common.config.layers import flatten
 from covey.comparison.reading import Record
@@ -30,6 +32,15 @@ def notes_on(compared: Compared, metric: str) -> Iterator[str]:
             f"Populations in {_listed(names)}: the final score and the curve are the leading member's, which flatters "
             "them. The steps are those of all members together."
         )
+    if len(names := [group.name for group, _ in compared if any(_is_of_a_trial(run.path) for run in group.runs)]) > 1:
+        yield (
+            f"{_listed(names)} are trials of a sweep. The scores here are from training, while the sweep scored each "
+            "trial on fresh episodes, so it may rank them otherwise."
+        )
+
+
+def _is_of_a_trial(run: Path) -> bool:
+    return bool(re.fullmatch(r"trial-\d+", run.parent.name)) and (run.parent / "params.json").is_file()
 
 
 def _on_what_was_played(compared: Compared) -> Iterator[str]:

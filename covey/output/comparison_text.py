@@ -3,7 +3,7 @@
 import json
 import math
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.cells import cell_len
@@ -39,10 +39,15 @@ def title_of(group: Group) -> str:
 
 
 def shown_values(groups: Sequence[Group], key: str) -> list[str]:
-    """Formats each group's value of a key briefly, but at full length if two different ones would look the same."""
+    """Formats each group's value of a key."""
+    return show_column([group.differences for group in groups], key)
+
+
+def show_column(configs: Sequence[Mapping[str, Any]], key: str) -> list[str]:
+    """Formats each config's value of a key briefly, but at full length if two different ones would look the same."""
 
     def column(show: Callable[[Any], str]) -> list[str]:
-        return [printable(show(group.differences[key])) if key in group.differences else _NOTHING for group in groups]
+        return [printable(show(config[key])) if key in config else _NOTHING for config in configs]
 
     exact = column(_as_json)
     for shown in (column(_briefly), column(_plainly)):

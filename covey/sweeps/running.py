@@ -17,7 +17,7 @@ from covey.sweeps.pruning import report_interval, why_not_prunable
 from covey.sweeps.results import SweepResult
 from covey.sweeps.space import Choice, Point
 from covey.sweeps.storage import Database, check_definition
-from covey.sweeps.table import as_frame, as_table, describe_end, describe_values
+from covey.sweeps.table import as_frame, as_table, describe_end, describe_values, own_names
 from covey.sweeps.trials import MissingScoreError, TrialError, TrialRunner
 
 _FAILURES_IN_A_ROW = 3
@@ -73,6 +73,7 @@ class _Sweep:
         self._worker = worker
         self._quiet = quiet
         self._metric = plan.example.evaluation.best_by
+        self._names = own_names(plan.configs.space, plan.example)
         self._failures: list[Point] = []  # those in a row whose cause may not lie in their values
         self._runner = TrialRunner(
             configs=plan.configs,
@@ -112,7 +113,7 @@ class _Sweep:
         trials = study.get_trials()
         keys = list(plan.configs.space)
         best = self._write_best()
-        self.say("\n" + as_table(trials, keys, self._metric, best.number if best else None))
+        self.say("\n" + as_table(trials, self._names, self._metric, best.number if best else None))
         if len(trials) < plan.trials:
             self.say(f"The sweep ends after {len(trials)} of {plan.trials} trials, having tried every combination.")
         if best is None or best.value is None:
@@ -137,7 +138,8 @@ class _Sweep:
 
     def _run(self, trial: optuna.Trial) -> None:
         verb = "carries on" if "values" in trial.user_attrs else "begins"
-        values = describe_values(self._plan.configs.values(trial.params, plain=True))
+        given = self._plan.configs.values(trial.params, plain=True)
+        values = describe_values({self._names[key]: value for key, value in given.items()})
         self.say(f"\nTrial {trial.number} {verb}, with {values}")
         try:
             error = self._runner.run(trial)

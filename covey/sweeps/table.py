@@ -7,6 +7,8 @@ from typing import Any
 import pandas as pd
 from optuna.trial import FrozenTrial, TrialState
 
+from common.config import Config
+from common.config.layers import canonical_key
 from common.errors import shorten
 from common.runs.summary import show_return
 from covey.sweeps.space import as_text
@@ -37,9 +39,18 @@ def as_frame(trials: Sequence[FrozenTrial], keys: Iterable[str]) -> pd.DataFrame
     return frame.astype({"score": float, "std": float, "pruned_at": "Int64"})
 
 
-def as_table(trials: Sequence[FrozenTrial], keys: Sequence[str], metric: str, best: int | None) -> str:
-    """Formats the trials as a table, with a star on the best, and then says why each failure failed."""
-    cells = [["trial", "state", metric, *keys]]
+def own_names(keys: Iterable[str], config: Config) -> dict[str, str]:
+    """Gives the name to print for each searched key, which for an alias is that of the key that it stands for."""
+    facts = {name: section.key_facts() for name, section in config.sections()}
+    return {key: canonical_key(key, facts) for key in keys}
+
+
+def as_table(trials: Sequence[FrozenTrial], keys: Mapping[str, str], metric: str, best: int | None) -> str:
+    """Formats the trials as a table, with a star on the best, and then says why each failure failed.
+
+    `keys` gives the heading of each searched key.
+    """
+    cells = [["trial", "state", metric, *keys.values()]]
     causes = []
     for trial in trials:
         row = trial_row(trial, keys)

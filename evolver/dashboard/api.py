@@ -16,6 +16,7 @@ from common.rpc.server import RefusalError
 from common.runs.stored_config import read_config
 from evolver.dashboard import prometheus
 from evolver.dashboard.curves import Curve, read_curve, thinned, whole_curves
+from evolver.dashboard.differences import Differences
 from evolver.dashboard.farewell import Farewell, FinalState
 from evolver.dashboard.guard import Guard
 from evolver.dashboard.source import Controls, RunEntry, Source, labels
@@ -42,16 +43,23 @@ async def _chosen(
 Chosen = Annotated[Source, Depends(_chosen)]
 
 
-def make_app(source: Source, guard: Guard, others: Sequence[Source] = (), farewell: Farewell | None = None) -> FastAPI:
+def make_app(
+    source: Source,
+    guard: Guard,
+    others: Sequence[Source] = (),
+    farewell: Farewell | None = None,
+    differences: Differences | None = None,
+) -> FastAPI:
     """Build the web app that serves the API, the Prometheus metrics and the page, all behind the guard.
 
     `others` are further runs to show. An evolver gives a `farewell`, through which open pages learn how its run ended.
+    `differences` says how the runs' configs differ.
     """
     # The interactive docs are off, since they load their scripts from the internet.
     app = FastAPI(title="Covey", version=version("covey"), docs_url=None, redoc_url=None)
     app.state.sources = [source, *others]
     app.middleware("http")(guard.check)
-    for router in (_state(), _history(), _files(), _controlling()):
+    for router in (_state(differences), _history(), _files(), _controlling()):
         app.include_router(router, prefix="/api")
     app.mount("/page", StaticFiles(directory=_PAGE))
 
@@ -84,14 +92,18 @@ def make_app(source: Source, guard: Guard, others: Sequence[Source] = (), farewe
     return app
 
 
-def _state() -> APIRouter:
+def _state(differences: Differences | None) -> APIRouter:
     router = APIRouter()
 
     @router.get("/runs")
     async def runs(request: Request) -> list[RunEntry]:
         """List the runs that this server shows, in the order in which they were given."""
         sources: list[Source] = request.app.state.sources
-        return [sources[number].entry(number, label) for number, label in enumerate(labels(sources))]
+        entries = [sources[number].entry(number, label) for number, label in enumerate(labels(sources))]
+        if differences:
+            for entry, values in zip(entries, differences(), strict=True):
+                entry.differences = values
+        return entries
 
     @router.get("/status")
     async def status(source: Chosen) -> Status:

@@ -16,6 +16,7 @@ from common.rpc.auth import Security
 from common.rpc.channels import join_address
 from common.runs.directory import RunDirectory
 from evolver.dashboard.api import make_app
+from evolver.dashboard.differences import Compare, Differences
 from evolver.dashboard.farewell import Farewell
 from evolver.dashboard.guard import Guard
 from evolver.dashboard.source import Source
@@ -33,7 +34,11 @@ class _Server(uvicorn.Server):
 
 @asynccontextmanager
 async def serving(
-    source: Source, listener: socket.socket, security: Security, others: Sequence[Source] = ()
+    source: Source,
+    listener: socket.socket,
+    security: Security,
+    others: Sequence[Source] = (),
+    differences: Differences | None = None,
 ) -> AsyncIterator[None]:
     """Serves the dashboard on `listener`, in the running event loop, for as long as the context lasts.
 
@@ -41,7 +46,7 @@ async def serving(
     """
     host, port = listener.getsockname()[:2]
     farewell = Farewell() if source.controls else None
-    app = make_app(source, Guard(host, security), others, farewell)
+    app = make_app(source, Guard(host, security), others, farewell, differences)
     server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", ws="none", timeout_graceful_shutdown=1))
     if security.tls_dir:
         server.config.ssl_certfile = security.tls_dir / "cert.pem"
@@ -76,18 +81,26 @@ def _crashed(source: Source, error: BaseException) -> Source:
 
 
 def show_directories(
-    life: Lifecycle, directories: Sequence[RunDirectory], listener: socket.socket, security: Security
+    life: Lifecycle,
+    directories: Sequence[RunDirectory],
+    listener: socket.socket,
+    security: Security,
+    compare: Compare | None = None,
 ) -> None:
-    """Serves a read-only dashboard for these runs, until the process is told to stop."""
+    """Serves a read-only dashboard for these runs, until the process is told to stop.
+
+    `compare` finds how their configs differ.
+    """
 
     async def serve(first: Source, *others: Source) -> None:
         with alarm_for(life) as alarm:
-            async with serving(first, listener, security, others):
+            async with serving(first, listener, security, others, differences):
                 while life.running():
                     await alarm.wait(60)
 
     distinct = {directory.path.resolve(): directory for directory in directories}
     if len(distinct) < len(directories):
         log.info("a run that was given more than once is shown once")
+    differences = Differences(list(distinct.values()), compare) if compare and len(distinct) > 1 else None
     with ExitStack() as cleanup:
         asyncio.run(serve(*(cleanup.enter_context(open_directory(each)) for each in distinct.values())))

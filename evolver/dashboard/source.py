@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from common.config import Config
 from common.runs.directory import RunDirectory
 from common.runs.summary import Outcome
+from evolver.dashboard.video import VideoOrigin, origin_of
 from evolver.reporting.status import RunStatus, Status
 from evolver.storage.database import Database
 
@@ -40,6 +41,10 @@ class RunEntry(BaseModel):
     """Why it failed, if it did."""
     video_time: float | None
     """When its video was saved, in seconds since 1970, if it has one."""
+    video_origin: VideoOrigin | None = None
+    """The evaluation that its video shows, if that is known."""
+    differences: dict[str, str] = {}
+    """Among several runs, its value of each config key that differs between them, as `covey compare` shows it."""
 
 
 @dataclass
@@ -77,13 +82,15 @@ class Source:
         """Describes the run for the list of runs."""
         status = self.shown_status()
         video = self.directory.video
+        video_time = video.stat().st_mtime if video.is_file() else None
         return RunEntry(
             number=number,
             label=label,
             path=str(self.directory.path.absolute()),
             run=status.run,
             error=(self.failure() or _failure_in_events(status)) if status.run.state == "failed" else None,
-            video_time=video.stat().st_mtime if video.is_file() else None,
+            video_time=video_time,
+            video_origin=origin_of(self.database, video_time),
         )
 
 

@@ -12,6 +12,7 @@ from common.errors import InputError
 from covey.cli import app
 from covey.comparison import finding
 from covey.comparison.estimates import critical_t
+from covey.output.comparison_legend import legend_labels
 from covey.output.comparison_text import as_text
 
 
@@ -204,3 +205,54 @@ def test_bad_input_gets_a_message(monkeypatch):
     monkeypatch.setattr(finding, "MAX_FOLDERS", 2)
     with pytest.raises(InputError, match="more than 2 folders"):
         compare(".")
+
+
+def test_a_key_without_effect_on_one_group_is_no_difference():
+    written_run("a", [1], overrides={"env.metrics": {"lost": "sum"}})
+    written_run("b", [1], overrides={"env.metrics": {"lost": "sum"}, "evaluation.best_by": "env/lost"})
+    comparison = compare(".")
+    assert (comparison.keys, [group.implied for group in comparison.groups]) == (["evaluation.best_by"], [{}, {}])
+
+
+def test_a_key_whose_schedule_has_a_first_value_does_not_count():
+    schedules = {"gamma": {"from": 0.9, "to": 0.99}}
+    written_run("a", [1], 0, {"schedules": schedules, "algorithm.gamma": 0.5})
+    written_run("b", [1], 1, {"schedules": schedules})
+    written_run("c", [1])
+    comparison = compare(".")
+    assert (comparison.keys, [len(group.runs) for group in comparison.groups]) == (
+        ["schedules.algorithm.gamma"],
+        [2, 1],
+    )
+    change = {"algorithm.gamma": {"value": 0.800000011920929, "in_config": ""}}
+    written_run("d", [1], overrides={"schedules": schedules}, changes=change)
+    shown = [group.differences.get("algorithm.gamma") for group in compare(".").groups]
+    assert shown == [None, 0.99, "scheduled, later 0.8"]
+
+
+def test_the_legend_begins_with_the_values_that_tell_a_group_apart():
+    shared = {"algorithm.gamma": 0.9, "algorithm.tau": 0.1, "algorithm.n_step": 2, "algorithm.learning_rate": 0.01}
+    shared |= {"algorithm.batch_size": 7, "network.hidden": [8, 8], "evaluation.episodes": 3, "stop.seconds": 9}
+    written_run("a", [1], overrides={"actor.count": 1})
+    for count in (5, 6):
+        written_run(f"b{count}", [1], overrides=shared | {"actor.count": count, "evaluation.every_steps": 77})
+    comparison = compare(".")
+    _, first, _, last = legend_labels(comparison.groups, comparison.keys)["C"].splitlines()
+    assert first.startswith("actor.count=6, ")
+    assert last.endswith(" more")
+
+
+def test_trials_of_a_sweep_get_a_note():
+    for trial in (0, 1):
+        written_run(f"trial-{trial}/seed-0", [1], overrides={"algorithm.n_step": trial + 1})
+    assert not has_note(compare("."), "sweep")
+    for trial in (0, 1):
+        Path(f"trial-{trial}/params.json").write_text("{}")
+    assert has_note(compare("."), "A and B are trials of a sweep")
+
+
+@pytest.mark.parametrize("command", ["compare", "dashboard"])
+def test_the_help_shows_no_python_type(command):
+    printed = CliRunner().invoke(app, [command, "--help"]).stdout
+    assert "[RUN]..." in printed
+    assert "list[" not in printed

@@ -2,6 +2,9 @@
 
 import { element, fill } from "./elements.js";
 
+// Left to itself, Plotly writes 2000 in one chart and 2k in the next, depending on where each axis ends.
+const TICKS = { env_steps: { tickformat: "~s", hoverformat: ",d" }, seconds: { tickformat: ",~f", hoverformat: ",.1f" } };
+
 export const plain = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
 export function showEmpty(target, text) {
@@ -20,7 +23,7 @@ export function plot(target, traces, axis, vertical = {}, subject = "") {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { color, size: 11, family: "system-ui, sans-serif" },
-    xaxis: { ...lines, rangemode: "tozero", tickangle: 0, nticks: Math.max(5, Math.round(target.clientWidth / 80)), title: { text: axis === "seconds" ? "seconds" : "steps", standoff: 4 } },
+    xaxis: { ...lines, ...TICKS[axis], rangemode: "tozero", tickangle: 0, nticks: Math.max(5, Math.round(target.clientWidth / 80)), title: { text: axis === "seconds" ? "seconds" : "steps", standoff: 4 } },
     yaxis: { ...lines, type: "linear", exponentformat: "e", minexponent: 4, ...vertical },
     showlegend: false,
     hoverlabel: { namelength: -1 },

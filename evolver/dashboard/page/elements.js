@@ -1,6 +1,7 @@
 // Building blocks. Strings only ever become text nodes, so nothing that a worker sends can be markup.
 
-const COLOURS = ["#3b82f6", "#f08a24", "#1fa971", "#d6508f", "#8b6be8", "#17a8c0", "#b59a1a", "#e0524a"];
+// Neighbours in hue differ in lightness too, and each shows on a light and on a dark page.
+const COLOURS = ["#2f74ee", "#f59a1e", "#17964a", "#f783d0", "#9a3fd6", "#3ccbe6", "#8f6238", "#e02424"];
 
 export const byId = (id) => document.getElementById(id);
 export const colourOf = (member) => COLOURS[Math.max(member, 0) % COLOURS.length];
@@ -24,6 +25,16 @@ export function number(value) {
 export function duration(seconds) {
   const [size, name] = seconds < 120 ? [1, "s"] : seconds < 7200 ? [60, "min"] : seconds < 172800 ? [3600, "h"] : [86400, "days"];
   return `${Math.round(seconds / size)} ${name}`;
+}
+
+// A table that does not fit fades out where it goes on, and the note after it says so, since a phone shows no scroll bar.
+export function markOverflow() {
+  for (const box of document.querySelectorAll(".scroll")) {
+    const [isWide, isTall] = [box.scrollWidth > box.clientWidth + 1, box.scrollHeight > box.clientHeight + 1];
+    box.classList.toggle("goes-on", box.scrollLeft + box.clientWidth < box.scrollWidth - 1);
+    const ways = [isWide && "sideways for more columns", isTall && "down for more rows"].filter(Boolean);
+    box.nextElementSibling.textContent = ways.length ? `Scroll ${ways.join(", and ")}.` : "";
+  }
 }
 
 // Leaves an unchanged part alone, so that a selection or a scroll position in it survives.

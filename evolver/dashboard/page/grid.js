@@ -4,11 +4,13 @@ import { showMetric, spreadOf } from "./curves.js";
 import { byId, element } from "./elements.js";
 
 const FIRST_GROUPS = ["eval", "train", "env", "learner"];
+const narrowScreen = matchMedia("(max-width: 600px)"); // it has one chart to a row, so groups start folded
 
 const figures = new Map();
 const groups = new Map();
 const near = new Set();
 let observer;
+let lastFilter = "";
 
 export function watchGrid(onNewlyNear) {
   const notice = (changes) => {
@@ -34,6 +36,8 @@ export function showGrid(view) {
     place(section.querySelector(".charts"), members.map((name) => kept(figures, name, makeFigure)));
     return section;
   });
+  if (view.filter !== lastFilter) for (const group of groups.values()) group.open = words.length > 0 || !narrowScreen.matches;
+  lastFilter = view.filter;
   place(byId("metrics"), sections);
   const nothing = all.length ? "No metric's name has those words." : shown.length ? "Nothing has been recorded yet." : "No run is ticked.";
   Object.assign(byId("no-metrics"), { hidden: names.length > 0, textContent: nothing });
@@ -57,7 +61,7 @@ function kept(made, key, make) {
 
 function makeGroup(title) {
   const group = element("details", "", element("summary", "", title, element("span", "faint")), element("div", "charts"));
-  return Object.assign(group, { open: true });
+  return Object.assign(group, { open: lastFilter.trim() !== "" || !narrowScreen.matches });
 }
 
 function makeFigure(name) {

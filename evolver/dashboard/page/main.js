@@ -2,7 +2,7 @@
 
 import { namesToRead, showMetric } from "./curves.js";
 import { call, hasEnded, Run } from "./data.js";
-import { byId } from "./elements.js";
+import { byId, markOverflow } from "./elements.js";
 import { showEvolution } from "./evolution.js";
 import { metricsOnScreen, showGrid, watchGrid } from "./grid.js";
 import { showEvents, showFigures, showMembers, showOutcome, showProgress, showTopology } from "./panels.js";
@@ -90,6 +90,7 @@ function draw() {
   showHeader(selected, view);
   for (const show of [showOutcome, showFigures, showProgress, showMembers, showTopology, showEvents, showVideo, showEvolution]) show(selected, view);
   for (const show of [showRuns, showLegends, showGrid]) show(view);
+  markOverflow();
   const kind = byId("return-kind");
   const noEpisode = runs.every((run) => hasEnded(run.entry.run)) ? "was recorded" : "has ended yet";
   const empty = runs.every((run) => hidden.has(run.entry.path)) ? "No run is ticked." : `No ${kind.selectedOptions[0].text} episode ${noEpisode}.`;
@@ -172,5 +173,6 @@ byId("runs").onclick = ({ target }) => {
   if (problem) selected = runs.find((run) => run.entry.path === wantedPath && run.status) ?? selected;
   drawAndRefresh();
 };
+for (const box of document.querySelectorAll(".scroll")) box.onscroll = markOverflow;
 watchGrid(drawAndRefresh);
 refreshNow();

@@ -84,14 +84,14 @@ export function showProgress({ status: { run }, config: { stop } }, { connected 
   left.textContent = [time, target && `ends sooner ${target}`].filter(Boolean).join("; ");
 }
 
-export function showMembers({ status: { run, members } }) {
+export function showMembers({ entry, status: { run, members } }, { runs }) {
   const current = members.filter((member) => member.state !== "retired");
   if (!current.length) return fill(byId("members"), element("p", "empty", hasEnded(run) ? "No learner joined." : "No learner has joined yet."));
   const keys = Object.keys(current[0].hyperparameters);
   const headings = ["Member", "State", "Evaluation", "Training", "Steps", "Updates", ...(hasEnded(run) ? [] : ["Actors"]), ...keys.map(shortKey)];
   const rows = current.map((member) => {
     const dot = element("span", "dot");
-    dot.style.color = colourOf(member.id);
+    dot.style.color = colourOf(runs.length > 1 ? entry.number : member.id); // as in its curves
     const isHealthy = member.state === "training" || (hasEnded(run) && member.state !== "diverged");
     const state = !isHealthy || run.state === "running" ? member.state : hasEnded(run) ? "ended" : run.state;
     const figures = [member.eval_return, member.train_return, member.env_steps, member.updates, ...(hasEnded(run) ? [] : [member.actors])];

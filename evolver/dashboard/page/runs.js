@@ -3,6 +3,8 @@
 import { hasEnded } from "./data.js";
 import { byId, colourOf, dashOf, duration, element, fill, number } from "./elements.js";
 
+const FIXED_COLUMNS = 6;
+
 export const toneOf = (state) => ({ running: "good", solved: "good", failed: "bad" })[state] ?? "";
 
 function swatch(colour, dash = "solid") {
@@ -27,14 +29,19 @@ export function showRuns({ runs, hidden, selected, connected }) {
   byId("runs").hidden = runs.length < 2;
   document.body.classList.toggle("several", runs.length > 1);
   const body = byId("runs").querySelector("tbody");
-  const paths = JSON.stringify(runs.map((run) => run.entry.path));
-  if (body.dataset.paths !== paths) body.replaceChildren(...runs.map(makeRow));
-  body.dataset.paths = paths;
+  const keys = Object.keys(runs[0].entry.differences); // every run has the same ones
+  const shape = JSON.stringify([runs.map((run) => run.entry.path), keys]);
+  if (body.dataset.shape !== shape) {
+    const head = byId("runs").querySelector("thead tr");
+    head.replaceChildren(...[...head.children].slice(0, FIXED_COLUMNS), ...keys.map((key) => element("th", "key", key)));
+    body.replaceChildren(...runs.map((run) => makeRow(run, head.children.length)));
+  }
+  body.dataset.shape = shape;
   runs.forEach((each, index) => {
-    const { run, path } = each.entry;
+    const { run, path, differences } = each.entry;
     const row = body.children[index];
     const known = connected || hasEnded(run);
-    const texts = [known ? run.state : "unknown", number(run.best_return), number(run.eval_return), number(run.env_steps), duration(run.seconds), run.algorithm, run.env];
+    const texts = [known ? run.state : "unknown", number(run.best_return), number(run.eval_return), number(run.env_steps), duration(run.seconds), ...keys.map((key) => differences[key])];
     texts.forEach((text, column) => {
       const cell = row.children[column + 1];
       if (cell.textContent !== text) cell.textContent = text;
@@ -46,9 +53,9 @@ export function showRuns({ runs, hidden, selected, connected }) {
   });
 }
 
-function makeRow(run) {
+function makeRow(run, columns) {
   const { label, path } = run.entry;
   const tick = Object.assign(element("input", ""), { type: "checkbox", value: path, ariaLabel: `Draw the curves of ${label}` });
   const name = Object.assign(element("button", "link", label), { value: path, title: path });
-  return element("tr", "", element("td", "", tick, swatchOf(run), name), ...Array.from({ length: 7 }, () => element("td", "")));
+  return element("tr", "", element("td", "", tick, swatchOf(run), name), ...Array.from({ length: columns - 1 }, () => element("td", "")));
 }
