@@ -98,7 +98,8 @@ def command_lines() -> Iterator[str]:
     group: Any = typer.main.get_command(app)
     for name, command in group.commands.items():
         arguments = [each for each in command.params if each.param_type_name == "argument"]
-        yield f"\n### {' '.join(['covey', name, *(each.metavar for each in arguments)])}\n\n{command.help}\n"
+        shown = [f"[{each.metavar}...]" if each.hidden else each.metavar for each in arguments]
+        yield f"\n### {' '.join(['covey', name, *shown])}\n\n{command.help}\n"
         yield "| Flag | Default | Meaning |\n|---|---|---|"
         for flag in (each for each in command.params if each not in arguments):
             default = "" if flag.default is None or flag.default is False else f"`{flag.default}`"

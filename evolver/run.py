@@ -8,7 +8,6 @@ import grpc
 from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import InputError
-from common.files import write_atomically
 from common.rpc.server import RefusalError
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import RunDirectory
@@ -19,6 +18,7 @@ from evolver.cluster.orders import Mode, OrderWriter
 from evolver.cluster.registry import Registry
 from evolver.cluster.turns import Turns
 from evolver.curriculum import Curriculum
+from evolver.dashboard.video import save_video
 from evolver.phases import Phase, RunPhases
 from evolver.population import tuning
 from evolver.population.deadline import FinalDeadline
@@ -28,7 +28,7 @@ from evolver.population.stale_scores import forget_stale_scores
 from evolver.reporting.metrics import Metrics
 from evolver.storage.checkpoints import INITIAL, CheckpointStore
 from evolver.storage.database import Database
-from evolver.storage.state import Member, Process, Role
+from evolver.storage.state import Member, Process, Role, Score
 
 _STOPPING_SECONDS = 6.0
 _STALL_SECONDS = 2.0
@@ -152,7 +152,7 @@ class Run:
             self.population.take_score(score)
             played = self.directory.new_checkpoint(score.checkpoint, score.member, score.env_steps)
             self.metrics.milestones.add_evaluation(score, beat.evaluation.episodes.returns, played.path)
-            self._keep_video(beat.evaluation.video)
+            self._keep_video(beat.evaluation.video, score)
         if beat.leaving and self.phase in ("running", "paused"):
             self.metrics.event("left", process.id)
         return process
@@ -246,10 +246,10 @@ class Run:
         if self.phase not in ("running", "paused"):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"the run is {self.phase}")
 
-    def _keep_video(self, video: bytes) -> None:
+    def _keep_video(self, video: bytes, score: Score) -> None:
         try:
             if video:
-                write_atomically(self.directory.video, video)
+                save_video(self.directory, self.database, video, score)
         except OSError as error:
             self.metrics.event(f"cannot save {self.directory.video}: {error.strerror}", level="warning")
 

@@ -1,7 +1,6 @@
 """Draws the curves of a comparison."""
 
 import math
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,8 @@ import numpy as np
 
 from common.errors import shorten
 from covey.comparison.results import Findings, Group
-from covey.output.comparison_text import printable, shown_values, title_of
+from covey.output.comparison_legend import legend_labels
+from covey.output.comparison_text import printable
 from covey.output.curves import keep_as_text, style_axes
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 _COLOURS = ("C0", "C1", "C2", "C3", "C4", "C5", "C6", "C8", "C9")  # C7 is grey, which is kept for the other groups
 _GREY = "0.78"
-_LABEL_WIDTH = 46
 
 
 def draw_comparison(findings: Findings) -> "Figure":
@@ -51,7 +50,7 @@ def _draw_panel(axes: "Axes", groups: Sequence[Group], findings: Findings) -> in
     colours = {group.name: colour for group, colour in zip(coloured, _COLOURS, strict=False)}
     for group in sorted(drawn, key=lambda group: group.name in colours):  # the grey ones go underneath
         _draw_group(axes, group, colours.get(group.name))
-    labels = _labels(groups, findings.keys)
+    labels = legend_labels(groups, findings.keys)
     legend: list[Line2D] = []
     for group in coloured:
         line = Line2D([], [], color=colours[group.name], label=labels[group.name])
@@ -87,25 +86,6 @@ def _draw_group(axes: "Axes", group: Group, colour: str | None) -> None:
         after = [end, *(step for step in steps if step > end)]
         axes.plot(before, np.interp(before, steps, values), linewidth=0.7, **style)
         axes.plot(after, np.interp(after, steps, values), "-o", markevery=[-1], linewidth=0.7, **style)
-
-
-def _labels(groups: Sequence[Group], keys: Sequence[str]) -> dict[str, str]:
-    """Names each group by the keys that differ within its panel, without their sections if that is unambiguous."""
-    columns = {key: values for key in keys if len(set(values := shown_values(groups, key))) > 1}
-    endings = [key.rpartition(".")[2] for key in columns]
-    labels = {}
-    for index, group in enumerate(groups):
-        words = [] if columns else [printable(group.algorithm)]
-        for (key, values), ending in zip(columns.items(), endings, strict=True):
-            if key == "algorithm.name":
-                words.append(values[index])
-            elif key in group.differences:
-                words.append(f"{printable(ending if endings.count(ending) == 1 else key)}={values[index]}")
-        seeds = group.final.seeds if group.final else 0
-        count = {0: "left out", 1: "1 seed"}.get(seeds, f"{seeds} seeds")
-        config = textwrap.fill(", ".join(words), _LABEL_WIDTH, max_lines=2, placeholder=" ...")
-        labels[group.name] = f"{title_of(group)} ({count})\n{config}".strip()
-    return labels
 
 
 def _caption(groups: Sequence[Group]) -> str:
