@@ -122,7 +122,7 @@ def _warn_of_different_tasks(configs: list[Config]) -> None:
     differing = sorted({key for other in others for key in first | other if first.get(key) != other.get(key)})
     if differing:
         warnings.warn(
-            f"the trials are scored on different tasks, since {shorten(', '.join(differing))} is searched, so the "
+            f"the trials are scored on different tasks, since they differ in {shorten(', '.join(differing))}, so the "
             "easiest task may win. To score them all on one, fix it in evaluation.env",
             stacklevel=4,
         )

@@ -21,6 +21,7 @@ from evolver.storage.database import Database, LineageRecord
 from evolver.storage.state import Cause, Member, Process, RunState, Score
 
 _KEPT_SCORES = 16
+_UNSAVED_REQUESTS = 1000  # far more than an evolver can make between two saves of its state
 
 
 class Population:
@@ -37,6 +38,9 @@ class Population:
         self.evaluations = Evaluations(state, config)
         self.evolution = Evolution(state, config, checkpoints, database)
         self._fit_members_to_config()
+        for member in state.members:
+            # An evolver that was killed may have made requests that it never stored. Learners ignore a number twice.
+            member.request = member.answered = member.request + _UNSAVED_REQUESTS
 
     def place_learners(self) -> None:
         """Gives each spare learner a member that lacks one, or a new member if there is room for one.

@@ -39,7 +39,7 @@ def test_ppo_with_a_bonus_finds_a_reward_that_only_the_goal_gives():
     assert api.train("MountainCarContinuous-v0", "run", settings | limits, quiet=True).status == "solved"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a2c_finishes_its_round_whatever_is_lost_in_it(cluster):
     # The round would wait for ever for an actor that is merely slow, so only the death itself can end it.
     settings = small("a2c") | {

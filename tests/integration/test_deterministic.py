@@ -16,7 +16,7 @@ from common.runs.checkpoint import Checkpoint
 from common.v1.data_pb2 import PolicyVersion
 
 BASE = SMALL | {"deterministic": True, "actor.count": 2, "stop.env_steps": 2000, "evaluation.every_steps": 800}
-SAC = {"schedules.learning_rate.to": 0, "replay.sampler": "proportional"}
+SAC = {"schedules.learning_rate.to": 0, "replay.sampler": "proportional", "replay.samples_per_insert": 16}
 PPO = SMALL_ON_POLICY | {"algorithm.name": "ppo", "schedules.entropy_weight.to": 0}
 LESSONS = [{"until": {"return": -3, "episodes": 20}}, {"until": {"steps": 300}}, {}]
 

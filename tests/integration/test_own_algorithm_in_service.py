@@ -75,7 +75,7 @@ def test_check_and_train_name_a_mistake_in_the_users_own_file_and_write_nothing(
     assert not Path("run").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_only_learners_need_the_file_and_a_population_evolves_its_hyperparameters(cluster):
     search = {
         "target_noise": {"uniform": [0.05, 0.4]},

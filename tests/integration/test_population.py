@@ -10,7 +10,7 @@ import covey as api
 from common.config.loading import load_config
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_member_and_a_diverged_one_stall_nobody_and_mutations_reach_the_optimiser(cluster):
     # Sooner or later a member draws the last rate, at which it goes NaN at once.
     search = {"learning_rate": {"choice": [1e-3, 3e-3, 1e30]}, "n_step": {"uniform": [1, 3]}}

@@ -143,7 +143,7 @@ def test_a_policy_without_memory_cannot_recall():
     assert abs(play(api.load_policy("run", "latest"), gymnasium.make("Recall-v0"), 400)) < 0.2
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_config_of_only_an_id_learns_a_module_in_the_current_directory():
     shutil.copy(toys.__file__, "my_module.py")
     Path("task.yaml").write_text("env: {id: 'my_module:Reach-v0'}")
@@ -178,7 +178,7 @@ def test_a_run_shorter_than_its_warm_up_ends_cleanly():
     assert "replay.min_size" in Path("run/logs/evolver.log").read_text()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_batches_and_policies_far_past_grpcs_default_limit_pass():
     large = {
         "env.kwargs.shape": [84, 84, 4],

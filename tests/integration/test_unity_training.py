@@ -67,7 +67,11 @@ def test_a_build_is_learned_exported_and_then_plays_a_rival():
     rivals = {"env.scene": "Rivals", "env.behavior": "Balance", "env.others.Rival": "run", "stop.env_steps": 1500}
     api.train("task.yaml", "versus", SETTINGS | rivals, quiet=True)
     database = Database(Path("versus/run.sqlite"))
-    query = "SELECT avg(value) FROM points JOIN series ON series.id = points.series WHERE name = 'env/Rival/Reward'"
+    # The first point may hold only the reset, whose rewards are 0.
+    query = """
+        SELECT avg(value) FROM points JOIN series ON series.id = points.series
+        WHERE name = 'env/Rival/Reward' AND (position > 0 OR points = 1)
+    """
     assert database._connection.execute(query).fetchone()[0] > 0.8
 
 

@@ -338,3 +338,12 @@ def test_a_config_of_overrides_alone_finds_its_run_again():
 def test_a_worker_that_is_too_old_for_a_key_gets_a_warning(caplog):
     Stage({"algorithm.optimizer": "adamw"}).join("actor", revision=0)
     assert "actor-1: it seems to run release 0.1, which cannot read algorithm.optimizer" in caplog.text
+
+
+def test_a_restarted_evolver_never_repeats_a_request_that_it_had_not_stored():
+    stage = Stage({})
+    stored = stage.run.state.members[0].request
+    lost = stage.run.population.request_checkpoints()[0]
+    stage.run.state.members[0].request = stored
+    stage.resume()
+    assert stage.run.population.request_checkpoints()[0] > lost

@@ -124,7 +124,7 @@ def test_searching_the_scored_task_is_remarked_on_unless_evaluations_fix_it(recw
 
     plan({"evaluation.env.kwargs.g": 10})
     assert not [each for each in recwarn if "different tasks" in str(each.message)]
-    with pytest.warns(UserWarning, match=r"different tasks, since env\.kwargs\.g is searched"):
+    with pytest.warns(UserWarning, match=r"different tasks, since they differ in env\.kwargs\.g"):
         plan({})
 
 
