@@ -42,8 +42,8 @@ parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only 
 parser.add_argument("--peer-minutes", type=float, default=40, help="The cap on each of a peer's whole jobs.")
 parser.add_argument("--peer-ratio", type=float, default=1000, help="The same cap, as a multiple of Covey's median.")
 parser.add_argument("--soak-minutes", type=float, default=30)
-parser.add_argument("--watched-seconds", type=float, default=25, help="The training time of each run of `watched`.")
-parser.add_argument("--watched-pairs", type=int, default=3, help="Its pairs of runs for each algorithm.")
+parser.add_argument("--watched-seconds", type=float, default=20, help="The training time of each run of `watched`.")
+parser.add_argument("--watched-pairs", type=int, default=6, help="Its pairs of runs for each algorithm.")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - {*QUICK, *SLOW}:
     parser.error(f"no benchmark is named {unknown.pop()}")

@@ -13,7 +13,7 @@ from benchmarks.mlflow_server import mlflow_server
 from covey.events import EndEvent, Event
 
 _FLOOR = 0.97
-_WARM_UP_SECONDS = 30
+_WARM_UP_SECONDS = 90  # the first build of the update counts as training time
 _TASKS: dict[str, tuple[str, dict[str, Any]]] = {
     "SAC": ("pendulum", {"evaluation.every_steps": 5000}),
     "PPO": ("CartPole-v1", {"algorithm.name": "ppo", "evaluation.every_steps": 50_000}),
@@ -30,7 +30,7 @@ def main(arguments: argparse.Namespace) -> None:
         for name, (source, overrides) in _TASKS.items():
             print(f"Steps a second of {name} on {source}, in runs of {seconds:g} s")
             # This run fills the compiler's cache, and has the server load what it loads at its first requests.
-            _speed(source, overrides, min(_WARM_UP_SECONDS, 2 * seconds), uri)
+            _speed(source, overrides, _WARM_UP_SECONDS, uri)
             speeds: dict[str | None, list[float]] = {None: [], uri: []}
             for pair in range(arguments.watched_pairs):
                 # The order alternates, so that a drift in the machine's speed favours neither.
@@ -43,7 +43,8 @@ def main(arguments: argparse.Namespace) -> None:
 
 def _speed(source: str, overrides: Mapping[str, Any], seconds: float, tracker: str | None) -> float:
     """Returns one run's steps a second. With a `tracker`, which is a server's URI, the run has a callback too."""
-    settings = {**overrides, "stop.seconds": seconds, "stop.env_steps": None, "stop.return": None}
+    limits = {"stop.seconds": seconds, "stop.env_steps": None, "stop.return": None}
+    settings = {**overrides, **limits, "learner.compile": "always"}  # or a build would start in each run
     events: list[Event] = []
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder, "run")
