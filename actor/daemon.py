@@ -167,15 +167,15 @@ class Actor:
         needs = config.needs
         most_steps = table_capacity(config, layout) // 4
         pace: Stream | Rollouts
+        if not needs.on_policy:
+            most_steps = min(most_steps, _SEND_BYTES // layout.step_bytes)
         if config.deterministic:
-            steps = min(config.actor.send_steps, most_steps, _SEND_BYTES // layout.step_bytes)
-            steps = needs.rollout_steps if needs.on_policy else steps
+            steps = needs.rollout_steps if needs.on_policy else min(config.actor.send_steps, most_steps)
             return InTurns(self._collector, self._send, max(1, steps), needs.on_policy, self._evolver.beat_now)
         if needs.on_policy:
             in_rounds = needs.table == "rounds"
             pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds, most_steps)
         else:
-            most_steps = min(most_steps, _SEND_BYTES // layout.step_bytes)
             pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
         return RealTime(pace, self._collector, self._give_up_episode) if config.env.abilities.real_time else pace
 

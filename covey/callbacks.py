@@ -62,7 +62,7 @@ class Dispatcher:
             self._changed.notify()
 
     def close(self) -> None:
-        """Lets `deliver` return once it has no more events, though none of them is an EndEvent."""
+        """Lets `deliver` return once it has no more events."""
         with self._changed:
             self._is_over = True
             self._changed.notify()
@@ -82,9 +82,7 @@ class Dispatcher:
     def _next(self) -> Event | None:
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._is_over)
-            event = self._waiting.popleft() if self._waiting else None
-            self._is_over |= isinstance(event, EndEvent)
-            return event
+            return self._waiting.popleft() if self._waiting else None
 
     def _call(self, callback: Callback, event: Event) -> None:
         try:

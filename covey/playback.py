@@ -31,7 +31,7 @@ from covey.output.recording import Recording
 from covey.script_environments import check_unchanged, objects_of
 
 _PROGRESS_SECONDS = 10
-_MOST_EPISODES = 1_000_000
+MAX_EPISODES = 1_000_000
 
 
 def evaluate(
@@ -63,7 +63,7 @@ def evaluate(
     """
     if render and video:
         raise InputError("give --render or --video, not both")
-    episodes = _whole_number("episodes", episodes, 1, _MOST_EPISODES)
+    episodes = _whole_number("episodes", episodes, 1, MAX_EPISODES)
     seed = _whole_number("seed", seed, 0)
     lesson = None if lesson is None else _whole_number("lesson", lesson, 1)
     film = as_path(video, "video") if video else None

@@ -12,9 +12,8 @@ from actor.environments.gymnasium import handover, lookup
 from common.config import Config
 from common.config.environments import GymnasiumConfig
 from common.errors import InputError
-from covey.local.objects import Namer, pack_for_actors
+from covey.local.objects import HASHED, Namer, pack_for_actors
 
-_HASHED = "script-"
 _MOST_REMEMBERED = 1000
 
 _trained_on: dict[str, dict[str, Any]] = {}
@@ -44,7 +43,7 @@ def objects_of(trained: Config, overrides: Mapping[str, Any]) -> Iterator[dict[s
 
 def check_unchanged(trained: Config, played: Config) -> None:
     """Warns if the script's objects have changed since training, and raises InputError if they are gone."""
-    if not _version(trained).startswith(_HASHED) or not _names(played) <= _names(trained):
+    if not _version(trained).startswith(HASHED) or not _names(played) <= _names(trained):
         return
     name = played.env.id
     missing = InputError(
@@ -74,7 +73,7 @@ def pack_for_a_new_run(config: Config) -> bytes | None:
     """Packs the script's objects, and warns if the config was written for others, as a sweep's best.yaml may be."""
     written_for = _version(config)
     packed = pack_for_actors(config)
-    if written_for.startswith(_HASHED) and _version(config) != written_for:
+    if written_for.startswith(HASHED) and _version(config) != written_for:
         warnings.warn(
             f"{config.env.id} is not as it was when this config was written: its code or its arguments differ. If it "
             "was given as a partial or a lambda, give that again as the override env.id",

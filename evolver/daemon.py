@@ -108,7 +108,6 @@ async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOpti
             # However many processes there are, deciding takes at most a fifth of the time.
             await asyncio.sleep(min(1, 4 * (time.monotonic() - started)))
             await alarm.wait(_TICK_SECONDS)
-        service.end_watches()
 
 
 async def _apply_exploit_steps(current: Run) -> None:

@@ -50,28 +50,24 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self._saved = asyncio.Condition()
         self._save_failure: str | None = None
         self._news = asyncio.Event()  # for watchers; it is replaced each time that it is set
-        self._told = run.state.last_milestone
-        self._is_over = False
+        self._told = (run.state.last_milestone, False)
 
     def send_orders(self) -> None:
         """Works out every connected process's orders, and sends those that have changed. It also wakes watchers."""
-        if self._told != self._run.state.last_milestone or (self._run.phase == "ended" and not self._is_over):
-            self._tell_watchers()
+        self._wake_watchers()
         writer = self._run.order_writer()
         for attendee in self._attendees:
             if (orders := writer.for_process(attendee.process)) != attendee.orders:
                 attendee.orders = orders
                 attendee.changed.set()
 
-    def end_watches(self) -> None:
-        """Gives every watcher its last reply."""
-        self._tell_watchers()
-
-    def _tell_watchers(self) -> None:
-        self._told = self._run.state.last_milestone
-        self._is_over = self._run.phase == "ended"
-        self._news.set()
-        self._news = asyncio.Event()
+    def _wake_watchers(self) -> None:
+        """Does so if there is a new milestone, or the run has just ended."""
+        latest = (self._run.state.last_milestone, self._run.phase == "ended")
+        if latest != self._told:
+            self._told = latest
+            self._news.set()
+            self._news = asyncio.Event()
 
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:

@@ -17,7 +17,8 @@ from common.config.environments import GymnasiumConfig
 from common.errors import InputError
 from covey.local.fingerprint import fingerprint
 
-_HASHED = "script-"
+HASHED = "script-"
+"""Begins an `env.version` that is a hash of what a script defines."""
 
 
 class Namer:
@@ -104,8 +105,8 @@ def pack_for_actors(config: Config) -> bytes | None:
         if isinstance(each, Registration) and str(each.entry_point).startswith("__main__:"):
             objects[name] = replace(each, entry_point=lookup.find(str(each.entry_point)))
     own = {name: each for name, each in sorted(objects.items()) if _is_from_the_script(name, each)}
-    if own and isinstance(config.env, GymnasiumConfig) and (config.env.version or _HASHED).startswith(_HASHED):
-        config.env.version = _HASHED + fingerprint(own)
+    if own and isinstance(config.env, GymnasiumConfig) and (config.env.version or HASHED).startswith(HASHED):
+        config.env.version = HASHED + fingerprint(own)
     return handover.pack(objects) if objects else None
 
 

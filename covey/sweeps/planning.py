@@ -18,6 +18,7 @@ from common.errors import InputError, shorten
 from common.files import check_writable
 from common.runs.directory import RunDirectory, user_run_path
 from covey.local.objects import Namer
+from covey.playback import MAX_EPISODES
 from covey.sweeps.checking import check_space
 from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.pruning import make_pruner
@@ -29,7 +30,6 @@ from evolver.storage.run_names import RUNS, run_name
 
 MAX_TRIALS = 100_000
 MAX_SEEDS = 1000
-MAX_EPISODES = 1_000_000
 _HIGHEST_SEED = 2**62
 
 

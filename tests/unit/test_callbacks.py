@@ -91,6 +91,7 @@ def test_after_an_interrupt_the_backlog_is_skipped_but_not_the_end():
     summary = covey.Summary(run_dir="run", status="interrupted")
     for event in (checkpoint(1), checkpoint(2), covey.EndEvent(env_steps=2, seconds=0, summary=summary)):
         dispatcher.post(event)
+    dispatcher.close()
     with pytest.warns(UserWarning, match="missed 2 events"):
         dispatcher.deliver(-1)
     assert [event.kind for event in seen] == ["end"]
