@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, overload
 
 import numpy as np
 
@@ -60,6 +60,42 @@ class Outcome(NamedTuple):
     """The environment's own numbers about the episode."""
 
 
+@dataclass(frozen=True, eq=False)
+class Outcomes(Sequence[Outcome]):
+    """Many outcomes by column, so that no Python need run for each. An `Outcome` is made only when it is asked for."""
+
+    episodes: Array
+    terminated: Array
+    total_rewards: Array
+    lengths: Array
+    successes: Array | None = None
+    """These are 1 or 0, or NaN where the environment did not say."""
+    metrics: Mapping[str, Array] = field(default_factory=dict)
+    """These are masked arrays where some episodes did not report a metric."""
+
+    @overload
+    def __getitem__(self, index: int) -> Outcome: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Outcome]: ...
+
+    def __getitem__(self, index: int | slice) -> Outcome | list[Outcome]:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        success = np.nan if self.successes is None else self.successes[index]
+        return Outcome(
+            int(self.episodes[index]),
+            bool(self.terminated[index]),
+            float(self.total_rewards[index]),
+            int(self.lengths[index]),
+            None if np.isnan(success) else bool(success),
+            {name: float(values[index]) for name, values in self.metrics.items() if values[index] is not np.ma.masked},
+        )
+
+    def __len__(self) -> int:
+        return len(self.episodes)
+
+
 class Statistic(NamedTuple):
     """A number that a simulator reports about itself."""
 
@@ -77,7 +113,7 @@ class Tick(NamedTuple):
     ended: Rows | None = None
     """The final observations of episodes that ended."""
     outcomes: Sequence[Outcome] = ()
-    """There is one outcome for each row of `ended`."""
+    """There is one outcome for each row of `ended`, in its order. A vector environment gives them as `Outcomes`."""
     lost: Sequence[int] = ()
     """These episodes stopped with no final observation."""
     problems: Sequence[str] = ()

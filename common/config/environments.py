@@ -86,6 +86,8 @@ class EnvConfig(Section):
     kind: Annotated[str, Key(fixed_on_resume=True)]
     reward_scale: Positive = 1.0
     """The learner multiplies rewards by this. Reported returns stay unscaled."""
+    clip_rewards: Annotated[Positive | None, _NEW] = None
+    """The learner first clips rewards to within this of zero, as is usual for Atari. Reported returns stay whole."""
     normalize_rewards: Annotated[
         bool,
         Key(("norm_reward",), fixed_on_resume=True, derived=True, after_first_release=True, in_first_release=False),

@@ -80,6 +80,8 @@ class ReplayConfig(Section):
     """Updates over which it rises to 1."""
     snapshot_seconds: Positive | None = 10
     """How often a server with a --state-dir saves its tables, as that of `covey train` does. Null: never."""
+    compress: Annotated[Literal["auto", "always", "never"], _NEW] = "auto"
+    """Whether images are compressed, without loss. `auto` does so where it saves enough to pay for its time."""
     refresh_states: bool = False
     """With memory: write the learner's newer recurrent states back over the stored ones."""
     start_from: Annotated[Name | None, Key(path=True)] = None
@@ -111,6 +113,10 @@ class ActorConfig(Section):
     """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 where it cannot be used."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
+    threads: Annotated[Count, Field(le=1024), _NEW] = 1
+    """Threads with which each actor runs its policy. More help only with large networks and cores to spare."""
+    device: Annotated[Literal["cpu", "cuda"], _NEW] = "cpu"
+    """Where each actor runs its policy. `cuda` needs the package onnxruntime-gpu in place of onnxruntime."""
 
 
 class LearnerConfig(Section):

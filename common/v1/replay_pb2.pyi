@@ -55,6 +55,7 @@ class InsertRequest(_message.Message):
     PLACE_FIELD_NUMBER: _builtins.int
     ENDS_TURN_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     writer: _builtins.str
     """Random, and new for each incarnation of an actor. Episode numbers are unique within a writer."""
@@ -72,6 +73,8 @@ class InsertRequest(_message.Message):
     ends_turn: _builtins.bool
     actor: _builtins.str
     """The sender's incarnation, by which a round knows whom it waits for. See TableWork in evolver.proto."""
+    more: _builtins.bool
+    """More pieces of the same rollout follow. Only the last piece gets a reply, which acknowledges them all."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Many chunks, by column. A chunk is L consecutive steps of one episode with their L + 1 observations.
@@ -94,10 +97,11 @@ class InsertRequest(_message.Message):
         place: _builtins.int = ...,
         ends_turn: _builtins.bool = ...,
         actor: _builtins.str = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "columns", b"columns", "ends_turn", b"ends_turn", "leaving", b"leaving", "member", b"member", "place", b"place", "sequence", b"sequence", "table", b"table", "turn", b"turn", "version", b"version", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "columns", b"columns", "ends_turn", b"ends_turn", "leaving", b"leaving", "member", b"member", "more", b"more", "place", b"place", "sequence", b"sequence", "table", b"table", "turn", b"turn", "version", b"version", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -109,18 +113,24 @@ class InsertReply(_message.Message):
 
     SEQUENCE_FIELD_NUMBER: _builtins.int
     HELD_SECONDS_FIELD_NUMBER: _builtins.int
+    LEARNER_VERSION_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     held_seconds: _builtins.float
     """How long the server had the request before it answered. The rest of the wait was the link's."""
+    @_builtins.property
+    def learner_version(self) -> _data_pb2.PolicyVersion:
+        """In rounds, the version that the learner has reached. A rollout that overlaps training needs one at least as new."""
+
     def __init__(
         self,
         *,
         sequence: _builtins.int = ...,
         held_seconds: _builtins.float = ...,
+        learner_version: _data_pb2.PolicyVersion | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["learner_version", b"learner_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_seconds", b"held_seconds", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_seconds", b"held_seconds", "learner_version", b"learner_version", "sequence", b"sequence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -137,6 +147,7 @@ class SampleRequest(_message.Message):
     FEEDBACK_FIELD_NUMBER: _builtins.int
     UPDATE_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
+    TAKES_PIECES_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     member: _builtins.int
     """The reader. A request from a term (`epoch`) that has been superseded is refused."""
@@ -147,6 +158,8 @@ class SampleRequest(_message.Message):
     """The updates that the reader has made, by which a queue tells how old a rollout is."""
     turn: _builtins.int
     """In a deterministic run, the last turn whose replies the reader has all had."""
+    takes_pieces: _builtins.bool
+    """The reader can join a round that comes in several replies."""
     @_builtins.property
     def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]: ...
     def __init__(
@@ -159,10 +172,11 @@ class SampleRequest(_message.Message):
         feedback: _abc.Iterable[Global___Feedback] | None = ...,
         update: _builtins.int = ...,
         turn: _builtins.int = ...,
+        takes_pieces: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "turn", b"turn", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "takes_pieces", b"takes_pieces", "turn", b"turn", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,6 +213,7 @@ class SampleReply(_message.Message):
     TURN_FIELD_NUMBER: _builtins.int
     ENDS_TURN_FIELD_NUMBER: _builtins.int
     HELD_SECONDS_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
     instance: _builtins.int
     """Tells this table from those before and after a restart, whose keys name other steps."""
     size: _builtins.int
@@ -210,6 +225,8 @@ class SampleReply(_message.Message):
     ends_turn: _builtins.bool
     held_seconds: _builtins.float
     """As in InsertReply."""
+    more: _builtins.bool
+    """More replies follow, with further windows of the same batch. They take no further credit."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns."""
@@ -223,10 +240,11 @@ class SampleReply(_message.Message):
         turn: _builtins.int = ...,
         ends_turn: _builtins.bool = ...,
         held_seconds: _builtins.float = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "ends_turn", b"ends_turn", "held_seconds", b"held_seconds", "instance", b"instance", "size", b"size", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "ends_turn", b"ends_turn", "held_seconds", b"held_seconds", "instance", b"instance", "more", b"more", "size", b"size", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

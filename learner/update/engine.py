@@ -142,6 +142,8 @@ class Engine:
         """Gives the rewards to train on. The critics' unit is set from the first, and again if their factor falls."""
         algorithm = self.algorithm
         rewards = columns["reward"]
+        if limit := algorithm.config.env.clip_rewards:
+            rewards = rewards.clamp(-limit, limit)
         if algorithm.config.env.reward_scale != 1:
             rewards = rewards * algorithm.config.env.reward_scale
         steps = slice(algorithm.needs.window.burn_in + 1, None)
