@@ -81,6 +81,13 @@ class Algorithm(nn.Module, ABC):
     def after_step(self) -> None:
         """Is called after each update's optimiser and target steps, without gradients, to change tensors in place."""
 
+    def prepare_round(self, round_: Tensors) -> Tensors:
+        """Is called once before a round's updates, and is never compiled. It may add columns, such as fixed targets.
+
+        Each column is [1, windows, ...], before and after. The number of windows may change, but not their length.
+        """
+        return round_
+
     def minibatches(self, windows: int) -> Tensor:
         """Orders a round of this many windows, as `learner.data.minibatches` describes. By default it is one batch."""
         return whole_round(windows, self.needs.batch_size)
