@@ -78,8 +78,8 @@ class ReplayConfig(Section):
     """The exponent of the importance weights at the start."""
     beta_updates: Count = 100_000
     """Updates over which it rises to 1."""
-    snapshot_seconds: Positive | None = 10
-    """How often a server with a --state-dir saves its tables, as that of `covey train` does. Null: never."""
+    snapshot_seconds: Annotated[Positive | None, Key(derived=True)] = 10
+    """How often a server with a --state-dir saves its tables. Unless given, it grows if saving is slow. Null: never."""
     compress: Annotated[Literal["auto", "always", "never"], _NEW] = "auto"
     """Whether images are compressed, without loss. `auto` does so where it saves enough to pay for its time."""
     refresh_states: bool = False
@@ -141,7 +141,9 @@ class EvaluationConfig(Section):
     """The `evaluation` section."""
 
     every_steps: Annotated[Count, Key(derived=True)] = 5000
-    """Environment steps between evaluations. In Unity, where each one truncates training's episodes: 50,000."""
+    """Environment steps between evaluations. Unless given: 5,000, or 50,000 in Unity, or more to keep `time_share`."""
+    time_share: Annotated[Positive, Field(le=1), _NEW] = 0.1
+    """The most of the time that evaluations take, unless `every_steps` is given or the run is `deterministic`."""
     episodes: Annotated[Whole, Field(le=100_000), Key(aliases=("n_eval_episodes",))] = 10
     """Episodes in each. With 0 there are no evaluations, and the latest checkpoint stands for the best."""
     copies: Annotated[Copies, Key(derived=True)] = 10
@@ -181,8 +183,8 @@ class EvaluationConfig(Section):
 class CheckpointConfig(Section):
     """The `checkpoint` section."""
 
-    every_seconds: Positive = 60
-    """The longest time between checkpoints. Each evaluation saves one too."""
+    every_seconds: Annotated[Positive, Key(derived=True)] = 60
+    """The longest time between checkpoints. Unless given, it grows if saving is slow. Each evaluation saves one too."""
     keep: Count = 3
     """Recent checkpoints to keep, besides the best."""
     start_from: Annotated[Name | None, Key(path=True)] = None
