@@ -6,6 +6,7 @@ from pathlib import Path
 
 from actor.collection.collector import Collector
 from actor.collection.pace import InTurns, RealTime, Rollouts, Stream
+from actor.collection.pieces import rollout_pieces
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
 from actor.collection.pull_pace import PullPace
 from actor.collection.statistics import Statistics
@@ -59,7 +60,7 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         config = evolver.config()
         restrict_environment(config, own.allow, has_own_build=bool(own.unity_path or own.editor))
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
-        if own.noise and config.needs.table == "rounds":
+        if own.noise and config.needs.table == "rounds" and config.needs.log_probs:
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
         abilities = config.env.abilities
         copies = own.copies or config.env.copies
@@ -107,7 +108,8 @@ class Actor:
         self._evolver = evolver
         self._config = config
         self._own_noise = noise
-        layout = Layout.of(config, environment.spec)
+        self._layout = Layout.of(config, environment.spec)
+        self._window = config.needs.window
         self._collector = Collector(environment, config, evolver.welcome.seed, copies)
         self._collector.begin_lesson(0)
         borrow = None if config.env.abilities.evaluates_apart else self._lend_environment
@@ -117,7 +119,7 @@ class Actor:
         self._on_policy = config.needs.on_policy
         # In turns, an evaluation cannot wait for an episode's end, since the episode waits for the evaluation.
         self._whole_episodes = config.env.abilities.whole_episodes and not config.deterministic
-        self._pace = self._choose_pace(layout)
+        self._pace = self._choose_pace(self._layout)
         self._member: int | None = None
         self._version = Version()
         self._writer: Writer | None = None
@@ -168,7 +170,8 @@ class Actor:
             return InTurns(self._collector, self._send, max(1, steps), needs.on_policy, self._evolver.beat_now)
         if needs.on_policy:
             in_rounds = needs.table == "rounds"
-            pace = Rollouts(self._collector, self._send, max(1, needs.rollout_steps), in_rounds, most_steps)
+            steps = max(1, needs.rollout_steps)
+            pace = Rollouts(self._collector, self._send, steps, in_rounds, most_steps, needs.overlaps)
         else:
             pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)
         return RealTime(pace, self._collector, self._give_up_episode) if config.env.abilities.real_time else pace
@@ -206,7 +209,9 @@ class Actor:
     def _send(self, writer: Writer, chunks: Chunks | None) -> None:
         if chunks:
             place = self._pace.place() if isinstance(self._pace, InTurns) else None
-            writer.send(chunks, self._collector.oldest_version, place)
+            pieces = rollout_pieces(chunks, self._layout, self._window) if self._on_policy else [chunks]
+            for piece in pieces:
+                writer.send(piece, self._collector.oldest_version, place, more=piece is not pieces[-1])
             self._evolver.counters["steps"] += chunks.steps
 
     def _cut_off(self) -> None:
@@ -277,8 +282,7 @@ class Actor:
     def _fill_heartbeat(self, beat: pb.Heartbeat) -> None:
         if isinstance(self._pace, InTurns):
             beat.turn = self._pace.finished  # first, so that all of that turn's episodes go with it
-        outcomes = self._collector.outcomes
-        ended = [outcomes.popleft() for _ in range(len(outcomes))]
+        ended = self._collector.take_outcomes()
         beat.episodes.CopyFrom(episodes_message([outcome for _, outcome in ended], self._config))
         if self._config.curriculum:
             beat.episodes.lessons.extend(lesson for lesson, _ in ended)

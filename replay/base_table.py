@@ -45,7 +45,7 @@ class BaseTable(ABC):
 
     def __init__(self, config: Config, layout: Layout) -> None:
         self.layout = layout
-        self.most_batches = min(1024, MAX_MESSAGE_BYTES // batch_bytes(config, layout))
+        self.most_batches = max(1, min(1024, MAX_MESSAGE_BYTES // batch_bytes(config, layout)))
         self.capacity = table_capacity(config, layout)
         self.instance = secrets.randbits(64)
         """Tells this table from one before a restart, whose keys named other rows."""
@@ -53,6 +53,8 @@ class BaseTable(ABC):
         self.connected: Counter[str] = Counter()
         """How many streams each writer has open."""
         self.counters: Counter[str] = Counter()
+        self.reader = Origin()
+        """The version that the learner has reached, which only on-policy tables follow."""
         needs = config.needs
         self._window = needs.window
         self._batch_size = needs.batch_size
@@ -61,12 +63,18 @@ class BaseTable(ABC):
         """Says whether this message is a duplicate, as when a writer sends it again after a reconnect."""
         return writer in self.writers and sequence <= self.writers[writer].sequence
 
-    def insert(self, name: str, sequence: int, chunks: Chunks, origin: Origin | None = None) -> int:
-        """Stores a message from the writer `name`, unless it is a duplicate. Returns how many steps were new."""
+    def insert(self, name: str, sequence: int, chunks: Chunks, origin: Origin | None = None, more: bool = False) -> int:
+        """Stores a message from the writer `name`, unless it is a duplicate. Returns how many steps were new.
+
+        `more` says that further pieces of the same rollout follow.
+        """
         if self.has_stored(name, sequence):
             self.counters["duplicate_messages"] += 1
             return 0
-        self._store(name, chunks, origin or Origin())
+        if more:
+            self._store_piece(name, chunks)
+        else:
+            self._store(name, chunks, origin or Origin())
         self.writers.setdefault(name, Writer()).sequence = sequence
         return chunks.steps
 
@@ -102,6 +110,17 @@ class BaseTable(ABC):
 
     @abstractmethod
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None: ...
+
+    def _store_piece(self, name: str, chunks: Chunks) -> None:
+        raise MessageError("only an on-policy rollout may come in pieces")
+
+    def is_mid_rollout(self, writer: str) -> bool:
+        """Says whether some pieces of a writer's rollout are here. The rest are then let in, room or not."""
+        return False
+
+    def pieces_of(self, batches: Columns, reader_joins_them: bool) -> list[Columns]:
+        """Returns what `sample` gave as the contents of one reply or, if it may be too large for that, of several."""
+        return [batches]
 
     def set_readers(self, readers: Iterable[int]) -> None:  # noqa: B027 (a queue has one, whichever asks)
         """Tells the table which members read from it."""

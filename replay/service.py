@@ -11,9 +11,10 @@ import grpc
 
 from common.data import codec
 from common.data.chunks import Chunks
+from common.data.codec import Columns
 from common.errors import MessageError
 from common.rpc.handlers import Context, RefusalError, answering_errors
-from common.v1 import evolver_pb2, replay_pb2_grpc
+from common.v1 import data_pb2, evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
 from replay.base_table import BaseTable, Origin, Writer
 from replay.departed import DepartedWriters
@@ -124,7 +125,12 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                 if (request.table, request.writer) != (first.table, first.writer):
                     raise MessageError("a stream has one writer and one table")
                 await self._insert(table, request)
-                yield pb.InsertReply(sequence=request.sequence, held_seconds=time.monotonic() - read_at)
+                if not request.more:
+                    yield pb.InsertReply(
+                        sequence=request.sequence,
+                        held_seconds=time.monotonic() - read_at,
+                        learner_version=data_pb2.PolicyVersion(epoch=table.reader.epoch, update=table.reader.update),
+                    )
         finally:
             if first is not None:
                 self._disconnect(first.table, table, first.writer)
@@ -137,7 +143,14 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         stream = next(self._stream_numbers)
         async for request in requests:
             read_at = time.monotonic()
-            reply = await self._sample(await self._table(request.table), request, stream)
+            table = await self._table(request.table)
+            reply, batches = await self._sample(table, request, stream)
+            *earlier, last = table.pieces_of(batches, request.takes_pieces) if batches else [batches]
+            for columns in earlier:
+                piece = pb.SampleReply(more=True)
+                codec.encode(columns, piece.columns)
+                yield piece
+            codec.encode(last, reply.columns)
             reply.held_seconds = time.monotonic() - read_at
             yield reply
 
@@ -155,16 +168,17 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         )
         self._check_served(request.table, table)
         origin = Origin(request.member, request.version.epoch, request.version.update)
-        self.inserted[request.table] += table.insert(request.writer, request.sequence, chunks, origin)
+        self.inserted[request.table] += table.insert(request.writer, request.sequence, chunks, origin, request.more)
         if self.turns:
             self.turns.note_insert(request)
         self._note_change()
-        if not (request.leaving or self.turns or table.may_acknowledge(request.writer)):
+        if not (request.more or request.leaving or self.turns or table.may_acknowledge(request.writer)):
             await self._waiters.until(
                 lambda: table.may_acknowledge(request.writer) or self._orders.mode == Orders.MODE_DRAIN or is_removed()
             )
 
-    async def _sample(self, table: BaseTable, request: pb.SampleRequest, stream: int) -> pb.SampleReply:
+    async def _sample(self, table: BaseTable, request: pb.SampleRequest, stream: int) -> tuple[pb.SampleReply, Columns]:
+        """Waits until the request may be answered. Returns the reply, and apart from it the batches that it is for."""
         if not 0 < request.batches <= table.most_batches or len(request.feedback) > MAX_PRIORITY_UPDATES:
             raise MessageError(
                 f"a request asks for 1 to {table.most_batches} batches, "
@@ -199,12 +213,11 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             raise RefusalError(grpc.StatusCode.ABORTED, "the learner has opened another stream")
         reply = pb.SampleReply(instance=table.instance, size=table.size)
         batches = min(request.batches, table.batches_due(request.member)) if self.turns else request.batches
-        if batches:
-            codec.encode(table.sample(request.member, batches), reply.columns)
+        columns = table.sample(request.member, batches) if batches else {}
         if self.turns:
             self.turns.mark(reply, is_last=not table.batches_due(request.member))
         self._waiters.admit()
-        return reply
+        return reply, columns
 
     def _may_insert(self, table: BaseTable, request: pb.InsertRequest) -> bool:
         if request.leaving and self._orders.mode in (Orders.MODE_TRAIN, Orders.MODE_HOLD):
@@ -213,6 +226,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             return self._orders.mode == Orders.MODE_DRAIN
         if self.turns:  # the turn bounds what is inserted, and the evolver stops between turns
             return self.turns.may_insert(request)
+        if table.is_mid_rollout(request.writer):
+            return True
         work = self._orders.replay
         if work.HasField("step_limit") and self.inserted.total() >= work.step_limit:
             return False

@@ -9,6 +9,7 @@ from actor.environments.interface import Rows, Tick
 from common.config import Config
 from common.data.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
 from common.data.codec import Array, Columns
+from common.data.episode_rows import EpisodeRows
 from common.data.layout import Layout
 
 
@@ -43,12 +44,13 @@ class Chunker:
         self._priority_discount = needs.priority_discount
         self._n_step = needs.window.lookahead
         self._reward_scale = config.env.reward_scale
+        self._reward_limit = config.env.clip_rewards or np.inf
         self._decided = layout.decided
         if "state" in layout.per_observation:
             self._decided["state"] = layout.per_observation["state"]
         self._log: list[tuple[Rows, Columns]] = []
-        self._endings: dict[int, int] = {}
-        self._next_steps: dict[int, int] = {}
+        self._ended: list[tuple[Array, Array]] = []  # episodes, and whether each terminated
+        self._taken = EpisodeRows()  # how many `steps` of each running episode were taken out before
 
     def add_decisions(self, rows: Rows, decisions: Columns) -> None:
         """Logs what some agents observed, with the policy's outputs for them."""
@@ -59,10 +61,9 @@ class Chunker:
         """Logs the episodes that ended or were lost. `final` holds any policy outputs for the final observations."""
         if tick.ended:
             self.add_last_observations(tick.ended, final)
-            for outcome in tick.outcomes:
-                self._endings[outcome.episode] = TERMINATED if outcome.terminated else TRUNCATED
-        for episode in tick.lost:
-            self._endings[episode] = TRUNCATED
+            self._ended.append((tick.ended.episodes, tick.terminated()))
+        if tick.lost:
+            self._ended.append((np.array(tick.lost, np.int64), np.zeros(len(tick.lost), bool)))
 
     def add_last_observations(self, rows: Rows, known: Columns | None = None) -> None:
         """Logs observations that were not acted on. Policy outputs that are not `known` are logged as zeros."""
@@ -100,11 +101,18 @@ class Chunker:
 
     def _group_by_episode(self, rows: Rows, closing: bool) -> _Episodes:
         order = np.argsort(rows.episodes, kind="stable")
-        numbers, starts, counts = np.unique(rows.episodes[order], return_index=True, return_counts=True)
-        listed = numbers.tolist()
-        unended = TRUNCATED if closing else RUNNING
-        endings = np.array([self._endings.get(number, unended) for number in listed], np.int8)
-        first_steps = np.array([self._next_steps.get(number, 0) for number in listed], np.int64)
+        by_episode = rows.episodes[order]
+        starts = np.flatnonzero(np.diff(by_episode, prepend=by_episode[:1] - 1))
+        counts = np.diff(starts, append=len(order))
+        numbers = by_episode[starts]
+        endings = np.full(len(numbers), TRUNCATED if closing else RUNNING, np.int8)
+        if self._ended:
+            ended, terminated = map(np.concatenate, zip(*self._ended, strict=True))
+            known = EpisodeRows()
+            known.write(ended, {"ending": np.where(terminated, TERMINATED, TRUNCATED)})
+            known.read(numbers, into={"ending": endings})
+        first_steps = np.zeros(len(numbers), np.int64)
+        self._taken.read(numbers, into={"steps": first_steps})
         return _Episodes(order, numbers, starts, (counts - 1).astype(np.int32), first_steps, endings)
 
     def _restart_log(self, rows: Rows, decisions: Columns, episodes: _Episodes, undecided: Rows | None) -> None:
@@ -115,9 +123,9 @@ class Chunker:
             carries_over = running & ~np.isin(episodes.numbers, undecided.episodes)
         kept = episodes.order[(episodes.starts + episodes.lengths)[carries_over]]
         self._log = [(rows.select(kept), {name: array[kept] for name, array in decisions.items()})]
-        next_steps = episodes.first_steps + episodes.lengths
-        self._next_steps = dict(zip(episodes.numbers[running].tolist(), next_steps[running].tolist(), strict=True))
-        self._endings = {}
+        self._taken = EpisodeRows()
+        self._taken.write(episodes.numbers[running], {"steps": (episodes.first_steps + episodes.lengths)[running]})
+        self._ended = []
         self.steps = 0
 
     def _gather_chunks(self, rows: Rows, decisions: Columns, episodes: _Episodes) -> Chunks | None:
@@ -135,13 +143,14 @@ class Chunker:
         reward_rows = order[position > 0]
 
         arrays = rows.observed | decisions
-        columns = {name: arrays[name][observation_rows] for name in self._layout.per_observation}
-        columns |= {name: decisions[name][action_rows] for name in self._layout.per_step if name in decisions}
+        columns = {name: arrays[name].take(observation_rows, axis=0) for name in self._layout.per_observation}
+        for name in self._layout.per_step:
+            if name in decisions:
+                columns[name] = decisions[name].take(action_rows, axis=0)
         columns["reward"] = rows.reward[reward_rows].astype(np.float32)
         chunks = Chunks(numbers[sent], first_steps[sent], lengths[sent], endings[sent], columns)
         if self._priority_discount is not None:
             values = decisions["value"][observation_rows]
-            columns["priority"] = first_priorities(
-                chunks, values, self._priority_discount, self._n_step, self._reward_scale
-            )
+            rewards = columns["reward"].clip(-self._reward_limit, self._reward_limit) * self._reward_scale
+            columns["priority"] = first_priorities(chunks, rewards, values, self._priority_discount, self._n_step)
         return chunks

@@ -1,7 +1,9 @@
 """The acting loop, without a network: observe, act, step, and keep a record."""
 
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from common.policy.agents import Agents
 from common.policy.exported import Version
 from common.policy.runtime import LearnerAwayError, Runtime
 
+_REPORTED_EPISODES = 1000  # for curves, the newest of each heartbeat are enough
+
 
 class Collector:
     """Plays a policy in an environment with exploration, and logs every step in its `chunker`."""
@@ -31,8 +35,7 @@ class Collector:
         self._extra_columns = extra_columns(needs)
         self.oldest_version = Version()
         """The version of the policy that took the first of the steps in the chunker."""
-        self.outcomes: deque[tuple[int, Outcome]] = deque(maxlen=1000)
-        """Episodes that have ended, each with its lesson. For curves, the newest of a heartbeat are enough."""
+        self._outcomes: deque[tuple[int, Sequence[Outcome]]] = deque(maxlen=_REPORTED_EPISODES)  # by tick, with lesson
         self.lesson = 0
         self._config = config
         self._task: Task | None = None  # until a lesson is begun, the environment is played as it was opened
@@ -72,9 +75,20 @@ class Collector:
         self._tick = tick
         if tick.ended or tick.lost:
             self.chunker.add_endings(tick, self._final_values(policy, tick))
-            self.agents.forget([*tick.lost, *(outcome.episode for outcome in tick.outcomes)])
-            self.outcomes.extend((self.lesson, outcome) for outcome in tick.outcomes)
+            self.agents.forget(tick.lost)
+        if tick.ended:
+            self.agents.forget(tick.ended.episodes)
+            self._outcomes.append((self.lesson, tick.outcomes))
         return tick
+
+    def take_outcomes(self) -> list[tuple[int, Outcome]]:
+        """Returns the newest episodes that have ended since the last call, each with its lesson.
+
+        One other thread than the acting one may call this.
+        """
+        ticks = [self._outcomes.popleft() for _ in range(len(self._outcomes))]
+        newest_first = ((lesson, each) for lesson, outcomes in reversed(ticks) for each in reversed(outcomes))
+        return list(islice(newest_first, _REPORTED_EPISODES))[::-1]
 
     def take_rollout(self) -> Chunks | None:
         """Returns every step so far, the newest too, so that the next rollout has none of this policy's."""
@@ -97,7 +111,7 @@ class Collector:
 
     def _final_values(self, policy: Runtime, tick: Tick) -> Columns:
         """Returns the value of each final observation, if a truncated episode's priorities must bootstrap from it."""
-        if self._gives_priorities and tick.ended and not all(outcome.terminated for outcome in tick.outcomes):
+        if self._gives_priorities and tick.ended and not tick.terminated().all():
             with suppress(LearnerAwayError):  # they only set first priorities
                 return {"value": self.agents.act(policy, tick.ended.episodes, tick.ended.observed)["value"]}
         return {}

@@ -70,15 +70,20 @@ class Stream:
 class Rollouts:
     """Paces an on-policy actor. Each message is one rollout of `steps` steps, by one version of the policy.
 
-    With `in_rounds`, each version plays only one rollout, and the actor then waits for the next version.
+    With `in_rounds`, each version plays only one rollout, and the actor then waits for the next version. With `overlap`
+    too, it plays the next rollout at once, while the learner trains on the last.
     """
 
-    def __init__(self, collector: Collector, send: Send, steps: int, in_rounds: bool, most: int) -> None:
+    def __init__(
+        self, collector: Collector, send: Send, steps: int, in_rounds: bool, most: int, overlap: bool = False
+    ) -> None:
         self._collector = collector
         self._send = send
         self._steps = steps
         self._most = max(steps, most)
         self._in_rounds = in_rounds
+        self._overlap = overlap
+        self._versions_seen: set[Version] = set()  # during this rollout
         self._policy: Runtime | None = None
         self._delivered: tuple[Writer, Version] | None = None
 
@@ -87,8 +92,7 @@ class Rollouts:
         collector = self._collector
         is_central = isinstance(source, CentralPolicy)
         if steps := collector.chunker.steps:
-            missed_round = self._in_rounds and source.version != collector.oldest_version
-            if steps < self._steps and not missed_round:
+            if steps < self._steps and not self._has_missed_its_round(source.version):
                 return source.current() if is_central else self._policy
             if not writer.has_room():
                 return None
@@ -97,14 +101,27 @@ class Rollouts:
             self._send(writer, chunks)
         if not writer.is_idle():  # a rollout that began now would only grow stale behind the last
             return None
-        if self._in_rounds and not is_central and (writer, source.version) == self._delivered:
-            return None  # this version has played its rollout, so wait for the learner's next
+        if self._in_rounds and not is_central and self._awaits_a_newer_policy(writer, source.version):
+            return None
+        self._versions_seen.clear()
         self._policy = source.current()
         return self._policy
 
     def keep_up(self, writer: Writer) -> bool:
         """Lets the rollout grow past its length. Returns False once it is as long as one may be."""
         return self._collector.chunker.steps < self._most
+
+    def _has_missed_its_round(self, newest: Version) -> bool:
+        """Says whether the learner has gone on so far that it will not take the rollout under way."""
+        if not self._in_rounds or newest == self._collector.oldest_version:
+            return False
+        self._versions_seen.add(newest)
+        return not self._overlap or len(self._versions_seen) > 1
+
+    def _awaits_a_newer_policy(self, writer: Writer, newest: Version) -> bool:
+        if self._overlap:
+            return newest < writer.learner_version
+        return (writer, newest) == self._delivered
 
 
 class InTurns:

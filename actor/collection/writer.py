@@ -11,6 +11,7 @@ import grpc
 from common.data import codec
 from common.data.chunks import Chunks
 from common.data.sizes import check_message_fits
+from common.errors import RunError
 from common.policy.exported import Version
 from common.process.lifecycle import Lifecycle
 from common.rpc.evolver_client import EvolverClient
@@ -18,7 +19,7 @@ from common.rpc.outbox import Outbox
 from common.rpc.round_trips import RoundTrips
 from common.rpc.streams import PeerStream
 from common.v1 import evolver_pb2
-from common.v1.replay_pb2 import InsertRequest
+from common.v1.replay_pb2 import InsertReply, InsertRequest
 from common.v1.replay_pb2_grpc import ReplayStub
 
 # gRPC would buffer hundreds for a blocked server, all from an ever staler policy.
@@ -49,6 +50,8 @@ class Writer(PeerStream):
         self.shard = shard.name
         self.table = shard.table
         self.member = member
+        self.learner_version = Version()
+        """In rounds, the version that the learner had reached at the last acknowledgement."""
         self._name = uuid.uuid4().hex
         self._sequence = 0
         self._unacknowledged: deque[tuple[InsertRequest, int]] = deque()
@@ -69,8 +72,11 @@ class Writer(PeerStream):
         """Says whether every message has been acknowledged."""
         return not self._unacknowledged
 
-    def send(self, chunks: Chunks, version: Version, place: Place | None = None) -> None:
-        """Queues one message without blocking. `version` is of the policy that took its first step."""
+    def send(self, chunks: Chunks, version: Version, place: Place | None = None, more: bool = False) -> None:
+        """Queues one message without blocking. `version` is of the policy that took its first step.
+
+        `more` says that further pieces of the same rollout follow.
+        """
         columns = chunks.flattened()
         check_message_fits(
             "one step of all copies", sum(array.nbytes for array in columns.values()), "lower env.copies"
@@ -83,14 +89,15 @@ class Writer(PeerStream):
             member=self.member,
             actor=self._evolver.incarnation,
             version=version.to_message(),
+            more=more,
             **(place._asdict() if place else {}),
         )
+        request.ends_turn &= not more
         codec.encode(columns, request.columns)
         with self._changed:
             self._unacknowledged.append((request, chunks.steps))
             if self._outbox:
-                self._round_trips.note_request()
-                self._outbox.send(request)
+                self._transmit(request, self._outbox)
 
     def hurry(self) -> None:
         """Sends the unacknowledged messages again, marked to pass the rate limiter. Call it after the last send."""
@@ -133,21 +140,34 @@ class Writer(PeerStream):
         self._evolver.report(f"discarded {steps} steps that {self._peer.id} failed to store {_MOST_ATTEMPTS} times")
         self._life.wake()
 
+    def _transmit(self, request: InsertRequest, outbox: Outbox[InsertRequest]) -> None:
+        if not request.more:
+            self._round_trips.note_request()
+        outbox.send(request)
+
+    def _take_acknowledgement(self, reply: InsertReply) -> None:
+        """The reply to a rollout's last piece acknowledges them all."""
+        with self._changed:
+            self.learner_version = Version.of(reply.learner_version)
+            request, _ = self._unacknowledged.popleft()
+            while request.sequence < reply.sequence:
+                request, _ = self._unacknowledged.popleft()
+            if request.more:
+                raise RunError(f"{self._peer.id} cannot take a rollout this large, which comes in pieces; upgrade it")
+            self._round_trips.note_reply(reply.held_seconds)
+            self._changed.notify_all()
+
     def _run_stream(self, channel: grpc.Channel) -> None:
         outbox: Outbox[InsertRequest] = Outbox()
         with self._changed:
             self._outbox = outbox
             self._round_trips.restart()
             for request, _ in self._unacknowledged:
-                self._round_trips.note_request()
-                outbox.send(request)
+                self._transmit(request, outbox)
         try:
             for reply in ReplayStub(channel).Insert(iter(outbox)):
                 self._failures = 0
-                with self._changed:
-                    self._round_trips.note_reply(reply.held_seconds)
-                    self._unacknowledged.popleft()
-                    self._changed.notify_all()
+                self._take_acknowledgement(reply)
                 self._life.wake()
         finally:
             with self._changed:

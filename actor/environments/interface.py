@@ -100,7 +100,8 @@ class Statistic(NamedTuple):
     """A number that a simulator reports about itself."""
 
     name: str
-    value: float
+    value: float | Array
+    """An array stands for several values, in order."""
     aggregation: str
     """This says how several values combine: `mean`, `latest` or `sum`."""
 
@@ -126,8 +127,18 @@ class Tick(NamedTuple):
 
     def all_statistics(self) -> list[Statistic]:
         """Returns the simulator's statistics, and the metrics of the episodes that ended."""
-        metrics = (each for outcome in self.outcomes for each in outcome.metrics.items())
+        metrics: list[tuple[str, float | Array]]
+        if isinstance(self.outcomes, Outcomes):
+            metrics = [(name, np.ma.compressed(values)) for name, values in self.outcomes.metrics.items()]
+        else:
+            metrics = [each for outcome in self.outcomes for each in outcome.metrics.items()]
         return [*self.statistics, *(Statistic(name, value, "mean") for name, value in metrics)]
+
+    def terminated(self) -> Array:
+        """Says, for each row of `ended`, whether its episode terminated, as opposed to being truncated."""
+        if isinstance(self.outcomes, Outcomes):
+            return self.outcomes.terminated
+        return np.array([outcome.terminated for outcome in self.outcomes], bool)
 
 
 @dataclass(frozen=True)

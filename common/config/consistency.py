@@ -103,6 +103,8 @@ def _in_lock_step(config: Config) -> Iterator[str]:
         yield "deterministic needs actor.inference: local, since central inference batches calls as they arrive"
     if config.env.abilities.real_time:
         yield "deterministic makes actors wait, so it cannot be used with env.real_time"
+    if config.needs.overlaps:
+        yield "deterministic collects and trains in turns, so it cannot be used with algorithm.overlap"
     if config.replay.samples_per_insert is None and not config.needs.on_policy:
         yield "deterministic needs replay.samples_per_insert, which fixes the updates for each step"
 
@@ -197,7 +199,7 @@ def _in_noise(config: Config) -> Iterator[str]:
         yield f"{algorithm.name} needs each action's probability, so its noise must be independent; {independent}"
     if config.rnd.candidates > 1 and needs.log_probs:
         yield f"{algorithm.name} needs each action's probability, which rnd.candidates hides; use rnd.bonus"
-    if needs.table == "rounds" and (actor.noise or "actor.noise" in config.evolution.search):
+    if needs.table == "rounds" and needs.log_probs and (actor.noise or "actor.noise" in config.evolution.search):
         yield f"{algorithm.name} explores by algorithm.entropy_weight; set actor.noise to 0, or use impala"
     if actor.noise_kind == "ou" and not algorithm.deterministic:
         yield f"actor.noise_kind: ou is for deterministic policies; {_use_one_of(lambda kind: kind.deterministic)}"

@@ -32,7 +32,8 @@ class DataNeeds(BaseModel):
     rollout_steps: int = 0
     """For a queue or rounds: the steps that an actor takes with one version of the policy."""
     max_lag: int = 0
-    """For a queue: a rollout that is more than this many updates old is discarded."""
+    """For a queue: a rollout that is more than this many updates old is discarded. For rounds: 1 lets actors collect
+    the next round while the learner trains, so that each is one version of the policy old."""
     round_seconds: float = 0
     """For rounds: the least time that a round waits for the other actors after its first rollout."""
 
@@ -40,3 +41,8 @@ class DataNeeds(BaseModel):
     def on_policy(self) -> bool:
         """Whether each step is read once, soon after it was taken."""
         return self.table != "replay"
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether actors collect the next round while the learner trains on the last."""
+        return self.table == "rounds" and self.max_lag > 0

@@ -1,11 +1,17 @@
 """How large a run's tables and messages are, and checks that they fit in memory and on the wire."""
 
+import math
+
 from common.config import Config
 from common.data.layout import Layout
 from common.errors import InputError
 from common.process.resources import available_memory
 
 MAX_MESSAGE_BYTES = 256 << 20
+MOST_WINDOW_BYTES = MAX_MESSAGE_BYTES // 8 * 7
+"""The windows that are cut from one message take at most this, with their padding."""
+PIECE_BYTES = 16 << 20
+"""A large rollout or round travels in pieces of about this size."""
 
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_TABLE_BYTES = 4 << 30
@@ -15,14 +21,24 @@ _SLOT_OVERHEAD_BYTES = 48  # links, step number, ending and the sampler's entry
 def table_capacity(config: Config, layout: Layout) -> int:
     """Returns the rows that a table holds: `replay.capacity`, or a default that shrinks for large steps."""
     fitting = min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
-    if config.needs.on_policy:  # a whole round is read in one message
-        return min(fitting, MAX_MESSAGE_BYTES // layout.step_bytes)
+    if config.needs.on_policy:  # actors may join, so there is room for far more than `actor.count` fill
+        return max(fitting, _rollout_rows(config), config.replay.capacity or 0)
     return config.replay.capacity or max(fitting, config.replay.min_size, config.least_capacity)
 
 
 def table_bytes(config: Config, layout: Layout) -> int:
-    """Returns the memory that a full table takes."""
-    return table_capacity(config, layout) * (layout.step_bytes + _SLOT_OVERHEAD_BYTES)
+    """Returns the memory that a full table takes. An on-policy one takes only what its actors' rollouts need."""
+    rows = table_capacity(config, layout)
+    if config.needs.on_policy:
+        rows = min(rows, max(_rollout_rows(config), MAX_MESSAGE_BYTES // layout.step_bytes))
+    return rows * (layout.step_bytes + _SLOT_OVERHEAD_BYTES)
+
+
+def _rollout_rows(config: Config) -> int:
+    """Returns the rows for the rollouts that `actor.count` actors have in one table, and as many again for padding."""
+    needs = config.needs
+    actors = math.ceil(config.actor.count / config.evolution.tables)
+    return 2 * actors * needs.rollout_steps * (2 if needs.overlaps else 1)
 
 
 def batch_bytes(config: Config, layout: Layout) -> int:
@@ -32,12 +48,12 @@ def batch_bytes(config: Config, layout: Layout) -> int:
 
 
 def check_batch_fits(config: Config, layout: Layout) -> None:
-    """Raises InputError if one batch, or one on-policy rollout, is too large for a message."""
-    check_message_fits("one batch", batch_bytes(config, layout), "lower algorithm.batch_size or algorithm.n_step")
-    needs = config.needs
-    if needs.on_policy:
-        size = 4 * needs.rollout_steps * layout.step_bytes
-        check_message_fits("a rollout, with room for padding,", size, "lower algorithm.rollout_steps")
+    """Raises InputError if one batch is too large for a message. On-policy batches travel in pieces of windows."""
+    if config.needs.on_policy:
+        size = 2 * config.needs.window.rows * layout.step_bytes
+        check_message_fits("one window, with room to spare,", size, "lower algorithm.sequence_length")
+    else:
+        check_message_fits("one batch", batch_bytes(config, layout), "lower algorithm.batch_size or algorithm.n_step")
 
 
 def check_message_fits(what: str, size: int, advice: str) -> None:
@@ -57,6 +73,11 @@ def check_table_fits(config: Config, layout: Layout, promised: int = 0, tables: 
     available = max(0, available_memory() - promised)
     if needed > available:
         each = f" for each of {tables} members" if tables > 1 else ""
+        if config.needs.on_policy:
+            raise InputError(
+                f"the rollouts of a round{each} need {show_bytes(needed)} of memory, but {show_bytes(available)} is "
+                "available; lower algorithm.rollout_steps or env.copies"
+            )
         raise InputError(
             f"a replay table of {table_capacity(config, layout):,} steps{each} needs {show_bytes(needed)} of memory, "
             f"but {show_bytes(available)} is available; lower replay.capacity"

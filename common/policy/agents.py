@@ -1,9 +1,12 @@
 """Runs a policy for many agents at once, and keeps each agent's recurrent state, last action and last noise."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from common.config import Config
 from common.data.codec import Array, Columns
+from common.data.episode_rows import EpisodeRows
 from common.data.spec import EnvSpec
 from common.policy.inputs import memory_columns
 from common.policy.noise import Noise, random_actions
@@ -23,11 +26,11 @@ class Agents:
         self._deterministic = deterministic
         self._memory_columns = memory_columns(spec, state_size)
         self._switches: tuple[tuple[int, float], Columns] = ((-1, 0.0), {})
+        self._carries = bool(self._memory_columns) or noise.is_correlated
         # The agents that acted last keep their columns whole, since the same ones usually act next.
-        self._numbers: list[int] = []
+        self._last_episodes: bytes | None = None
         self._carried: Columns = {}
-        self._ended: set[int] = set()
-        self._waiting: dict[int, tuple[Array, ...]] = {}  # what is carried by agents that did not act last
+        self._set_aside = EpisodeRows()
 
     @classmethod
     def of(cls, config: Config, spec: EnvSpec, random: np.random.Generator, sample: bool = False) -> "Agents":
@@ -44,11 +47,10 @@ class Agents:
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """Returns the graph's outputs for these agents, and the `state` that each held before this step."""
-        numbers = episodes.tolist()
-        if numbers != self._numbers or self._ended:
-            self._rearrange(numbers)
-        noise = self._noise.draw(len(numbers), self._carried)
-        decisions = policy.run({**observed, **self._carried, **noise, **self._switch_inputs(len(numbers))})
+        if self._carries:
+            self._arrange(episodes.astype(np.int64, copy=False))
+        noise = self._noise.draw(len(episodes), self._carried)
+        decisions = policy.run({**observed, **self._carried, **noise, **self._switch_inputs(len(episodes))})
         if policy.warm_up and not self._deterministic:
             decisions |= random_actions(self._spec, noise, observed.get("mask"))
         carried = noise
@@ -60,49 +62,36 @@ class Agents:
         return decisions
 
     def memory(self, episodes: Array) -> Columns:
-        """Returns the recurrent inputs with which these agents would act next. It changes nothing."""
+        """Returns the recurrent inputs with which these agents would act next."""
         memory = self._blank_memory(len(episodes))
-        last_rows = {number: row for row, number in enumerate(self._numbers) if number not in self._ended}
-        for row, number in enumerate(episodes.tolist() if memory else ()):
-            if number in last_rows:
-                for name, column in memory.items():
-                    column[row] = self._carried[name][last_rows[number]]
-            elif number in self._waiting:
-                for column, value in zip(memory.values(), self._waiting[number][-len(memory) :], strict=True):
-                    column[row] = value
+        self._put_aside()
+        self._set_aside.read(episodes, into=memory)
         return memory
 
-    def forget(self, episodes: list[int]) -> None:
+    def forget(self, episodes: Sequence[int] | Array) -> None:
         """Drops what the agents of these episodes carry. If a number is used again, its agent starts afresh."""
-        for episode in episodes:
-            self._waiting.pop(episode, None)
-        self._ended.update(set(episodes).intersection(self._numbers))
+        if self._carries and len(episodes):
+            self._put_aside()
+            self._set_aside.remove(np.asarray(episodes, np.int64))
 
     def forget_all(self) -> None:
         """Drops what every agent carries, as after a reset of the environment."""
-        self._numbers = []
-        self._carried = {}
-        self._ended = set()
-        self._waiting = {}
+        self._last_episodes = None
+        self._set_aside = EpisodeRows()
 
-    def _rearrange(self, numbers: list[int]) -> None:
-        """Lays out the carried columns with one row for each of `numbers`, and sets the other agents aside."""
-        carried = self._noise.start(len(numbers)) | self._blank_memory(len(numbers))
-        last_rows = {number: row for row, number in enumerate(self._numbers) if number not in self._ended}
-        staying = [(row, last_rows.pop(number)) for row, number in enumerate(numbers) if number in last_rows]
-        if staying:
-            rows, before = np.array(staying).T
-            for name, column in carried.items():
-                column[rows] = self._carried[name][before]
-        if self._waiting:
-            for row, number in enumerate(numbers):
-                for column, value in zip(carried.values(), self._waiting.pop(number, ()), strict=False):
-                    column[row] = value
-        for number, row in last_rows.items():
-            self._waiting[number] = tuple(self._carried[name][row] for name in carried)
-        self._numbers = numbers
-        self._carried = carried
-        self._ended = set()
+    def _arrange(self, episodes: Array) -> None:
+        """Lays out the carried columns with one row for each of these episodes."""
+        if episodes.tobytes() == self._last_episodes:
+            return
+        self._put_aside()
+        self._carried = self._noise.start(len(episodes)) | self._blank_memory(len(episodes))
+        self._set_aside.read(episodes, into=self._carried)
+        self._last_episodes = episodes.tobytes()
+
+    def _put_aside(self) -> None:
+        if self._last_episodes:
+            self._set_aside.write(np.frombuffer(self._last_episodes, np.int64), self._carried)
+        self._last_episodes = None
 
     def _blank_memory(self, rows: int) -> Columns:
         memory = {name: column.zeros(rows) for name, column in self._memory_columns.items()}

@@ -29,6 +29,8 @@ class Noise:
         pull: float | None = None,
         candidates: int = 1,
     ) -> None:
+        self.is_correlated = bool(correlation or pull)
+        """Whether a draw depends on the agent's last."""
         self._columns = noise_columns(spec, candidates)
         self._random = random
         self._correlation = correlation
@@ -36,6 +38,7 @@ class Noise:
         self._block_rows = 1 + _NOISE_BLOCK // (spec.action_size * candidates)
         self._block: Columns = {}
         self._keep = np.empty((0, 1), bool)
+        self._rows = 0
         self._used = 0
 
     def start(self, rows: int) -> Columns:
@@ -46,7 +49,7 @@ class Noise:
 
     def draw(self, rows: int, last: Columns | None = None) -> Columns:
         """Returns one step's noise for that many agents. `last` holds their previous draws, in the same rows."""
-        if self._used + rows >= len(self._keep):
+        if self._used + rows >= self._rows:
             self._refill(max(rows, self._block_rows))
         taken = slice(self._used, self._used + rows)
         self._used += rows
@@ -62,7 +65,9 @@ class Noise:
             name: draws[name.removeprefix("more_")](size=(rows, *shape)).astype(dtype)
             for name, (shape, dtype) in self._columns.items()
         }
-        self._keep = self._random.random((rows, 1)) < self._correlation
+        if self._correlation:
+            self._keep = self._random.random((rows, 1)) < self._correlation
+        self._rows = rows
         self._used = 0
 
 

@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import grpc
@@ -73,7 +74,9 @@ class Prefetcher:
             self._readers.pop(key).close()
         for key, shard in wanted.items():
             if key not in self._readers:
-                request = replay_pb2.SampleRequest(table=shard.table, member=self._member, epoch=self._term)
+                request = replay_pb2.SampleRequest(
+                    table=shard.table, member=self._member, epoch=self._term, takes_pieces=True
+                )
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
@@ -135,8 +138,7 @@ class _ShardReader(PeerStream):
                 self._round_trips.note_request()
                 outbox.send(self._asking(1, []))
         try:
-            for reply in ReplayStub(channel).Sample(iter(outbox)):
-                columns = codec.decode(reply.columns)
+            for reply, columns in _joined(ReplayStub(channel).Sample(iter(outbox))):
                 keys = columns.pop("key").ravel() if columns else np.empty(0, np.int64)
                 self._failures = 0
                 with self._lock:
@@ -151,3 +153,17 @@ class _ShardReader(PeerStream):
             with self._lock:
                 self._outbox = None
             outbox.close()
+
+
+def _joined(replies: Iterable[replay_pb2.SampleReply]) -> Iterator[tuple[replay_pb2.SampleReply, Columns]]:
+    """Gives each answer's last reply, with the windows of all its pieces."""
+    pieces: list[Columns] = []
+    for reply in replies:
+        pieces.append(codec.decode(reply.columns))
+        if reply.more:
+            continue
+        columns = pieces[0]
+        if len(pieces) > 1:
+            columns = {name: np.concatenate([piece[name] for piece in pieces], axis=1) for name in columns}
+        pieces = []
+        yield reply, columns

@@ -6,14 +6,14 @@ import numpy as np
 
 from common.data.chunks import RUNNING, TERMINATED, Chunks
 from common.data.codec import Array, Columns
+from common.data.episode_rows import EpisodeRows
 from common.data.layout import Layout
-from common.data.sizes import MAX_MESSAGE_BYTES
+from common.data.sizes import MOST_WINDOW_BYTES
 from common.data.window import Window
 from common.errors import MessageError
 from replay.base_table import MAX_OPEN_EPISODES
 
-_MOST_ROLLOUT_BYTES = MAX_MESSAGE_BYTES // 8 * 7
-_NO_ACTION = {"continuous": np.zeros(()), "discrete": np.full((), -1)}
+_NO_ACTION = {"continuous": 0, "discrete": -1}
 
 
 class _Placement(NamedTuple):
@@ -39,7 +39,7 @@ class RolloutCutter:
         self._window = window
         self._action_names = [name for name in _NO_ACTION if name in layout.per_step]
         self._is_recurrent = "state" in layout.per_observation
-        self._last_actions: dict[str, dict[int, Columns]] = {}  # by writer, then by episode
+        self._last_actions: dict[str, EpisodeRows] = {}  # by writer
 
     def cut(self, writer: str, chunks: Chunks) -> Columns:
         """Returns each column as [window, row, ...], or no columns if the rollout has no steps.
@@ -73,10 +73,9 @@ class RolloutCutter:
     def _place_windows(self, lengths: Array) -> _Placement:
         trained = self._window.trained
         counts = -(-lengths // trained)  # rounded up
-        if counts.sum() * self._window.rows * self._layout.step_bytes > _MOST_ROLLOUT_BYTES:
+        if counts.sum() * self._window.rows * self._layout.step_bytes > MOST_WINDOW_BYTES:
             raise MessageError(
-                "a rollout's windows do not fit in a message; "
-                "lower algorithm.rollout_steps, or for short episodes sequence_length"
+                "a rollout's windows do not fit in a message; upgrade this actor, which then sends it in pieces"
             )
         first_window = np.cumsum(counts) - counts
         chunk = np.repeat(np.arange(len(lengths)), counts)
@@ -93,23 +92,26 @@ class RolloutCutter:
         observation_rows = steps_before + chunk[:, None]  # each earlier chunk has one more observation than steps
         step_rows = steps_before - 1
 
-        windows = {name: chunks.columns[name][observation_rows] for name in self._layout.per_observation}
-        windows |= {name: chunks.columns[name][step_rows] for name in self._layout.per_step}
+        windows = {name: chunks.columns[name].take(observation_rows, axis=0) for name in self._layout.per_observation}
+        windows |= {name: chunks.columns[name].take(step_rows, axis=0) for name in self._layout.per_step}
         windows["valid"] = offsets <= length
         windows["terminal"] = (chunks.ending[chunk] == TERMINATED) & (start + trained >= lengths[chunk])
         return windows
 
     def _restore_previous_actions(self, writer: str, chunks: Chunks, windows: Columns, first_window: Array) -> None:
         """Puts in each chunk's first row the action before it, which came in the previous rollout."""
-        last_actions = self._last_actions.setdefault(writer, {})
+        last_actions = self._last_actions.setdefault(writer, EpisodeRows())
         if len(last_actions) > MAX_OPEN_EPISODES:
             raise MessageError(f"a writer may have at most {MAX_OPEN_EPISODES:,} episodes under way")
-        last_steps = np.cumsum(chunks.length) - 1
-        for index, episode in enumerate(chunks.episode.tolist()):
-            previous = last_actions.pop(episode, _NO_ACTION)
-            if chunks.length[index]:
-                for name in self._action_names:
-                    windows[name][first_window[index], 0] = previous[name]
-            if chunks.ending[index] == RUNNING:
-                step = last_steps[index]
-                last_actions[episode] = {name: chunks.columns[name][step].copy() for name in self._action_names}
+        has_steps = chunks.length > 0
+        previous = {name: windows[name][first_window[has_steps], 0] for name in self._action_names}
+        for name, actions in previous.items():
+            actions[:] = _NO_ACTION[name]
+        last_actions.read(chunks.episode[has_steps], into=previous)
+        for name, actions in previous.items():
+            windows[name][first_window[has_steps], 0] = actions
+
+        running = chunks.ending == RUNNING
+        last_steps = (np.cumsum(chunks.length) - 1)[running]
+        last_actions.remove(chunks.episode[~running])
+        last_actions.write(chunks.episode[running], {name: chunks.columns[name][last_steps] for name in previous})

@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection
 
 from common.config import Config
 from common.data.chunks import Chunks
 from common.data.codec import Columns
 from common.data.layout import Layout
-from common.data.sizes import MAX_MESSAGE_BYTES
 from replay.base_table import Origin
-from replay.rollouts.queue import Queue, Rollout
+from replay.rollouts.queue import Queue, Rollout, count_steps
 
 
 class Rounds(Queue):
@@ -22,13 +21,25 @@ class Rounds(Queue):
     and then only after a pause that doubles with each miss in a row.
 
     Rollouts are kept, unacknowledged, until the reader has moved on, so that no lost message leaves both sides waiting.
+
+    With overlap, a round may also be of the reader's previous policy, and a writer may have two rollouts here: one for
+    this round and one for the next. The newer is acknowledged once the older has gone, and its actor then plays again:
+
+        the learner has      v0                v1                v2
+        and trains on        A, played by v0   B, played by v0   C, played by v1
+        the actor plays      B                 C                 D
     """
 
     def __init__(self, config: Config, layout: Layout, round_seconds: float) -> None:
         super().__init__(config, layout, max_lag=0)
         self._round_seconds = round_seconds
+        self._overlap = config.needs.overlaps
+        self._previous = Origin()  # the oldest policy whose rollouts this round takes
         self._clock = _Stopwatch()
         self._opened_at = 0.0
+        self._begun_at = 0.0  # when the actors could begin this round's rollouts
+        self._round: dict[str, list[Rollout]] = {}  # by writer, the rollouts that this round takes
+        self._held: Counter[str] = Counter()  # by writer, the rollouts in the table
         self._closes_at: float | None = None
         self._patience = round_seconds  # how long the latest round waited after its first rollout, at most
         self._live: set[str] = set()
@@ -53,8 +64,8 @@ class Rounds(Queue):
         return self.rows < self.capacity
 
     def may_acknowledge(self, writer: str) -> bool:
-        """Says whether the reader has moved on from all of this writer's rollouts."""
-        return not any(rollout.writer == writer for rollout in self._rollouts)
+        """Says whether the reader has moved on from all of this writer's rollouts or, with overlap, all but one."""
+        return self._held[writer] <= (1 if self._overlap else 0)
 
     def may_sample(self, reader: int) -> bool:
         """Says whether the round is over: every actor has delivered, the table is full, or time is up."""
@@ -79,31 +90,51 @@ class Rounds(Queue):
 
     def hear_reader(self, origin: Origin) -> None:
         """Opens a new round if the reader has reached a newer version."""
-        if origin > self._reader:
-            self._opened_at = self._clock.seconds()
-            self._closes_at = None
-            super().hear_reader(origin)
-            self._set_deadline()
+        if origin <= self.reader:
+            return
+        is_same_term = origin._replace(update=0) == self.reader._replace(update=0)
+        overlaps = self._overlap and is_same_term
+        now = self._clock.seconds()
+        self._previous = self.reader if overlaps else origin
+        self._begun_at = self._opened_at if overlaps else now
+        self.reader = origin
+        self._opened_at = now
+        self._closes_at = None
+        unread = [rollout for rollout in self._rollouts if not rollout.was_read]
+        self._rollouts = deque()
+        self._size = 0
+        self._round = {}
+        self._held = Counter()
+        for rollout in unread:
+            self._add(rollout)
+        self._set_deadline()
 
     def sample(self, reader: int, batches: int) -> Columns:
-        """Returns the round's rollouts as one batch, as many as fit in a message. They stay in the table."""
+        """Returns the round's rollouts as one batch. They stay in the table."""
         missing = self._awaited()
         self.counters["missed_rounds"] += len(missing)
         self._misses.update(missing)
         self._excused_until |= dict.fromkeys(missing, math.inf)
-        taken = []
-        room = MAX_MESSAGE_BYTES - (1 << 19)
-        for rollout in self._current():
-            room -= sum(column.nbytes for column in rollout.windows.values())
-            if room > 0:
-                rollout.was_read = True
-                taken.append(rollout.windows)
-        return self._as_batch(taken)
+        taken = self._current()
+        for rollout in taken:
+            rollout.was_read = True
+        return self._as_batch([rollout.windows for rollout in taken])
+
+    def _add(self, rollout: Rollout) -> None:
+        if rollout.origin < self._previous:
+            self.counters["stale_steps"] += count_steps(rollout.windows)
+            return
+        self._rollouts.append(rollout)
+        self._size += len(rollout)
+        self._held[rollout.writer] += 1
+        is_for_the_next = rollout.origin > self.reader or (self._overlap and rollout.writer in self._round)
+        if not is_for_the_next:
+            self._round.setdefault(rollout.writer, []).append(rollout)
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:
         super()._store(name, chunks, origin)
         sender = self._sender(name)
-        if origin >= self._reader:
+        if origin >= self._previous:
             self._forgive(sender)
         elif self._excused_until.get(sender) == math.inf:
             pause = self._patience * (2 ** min(self._misses[sender], 7) - 2)
@@ -118,19 +149,19 @@ class Rounds(Queue):
         del self._misses[sender]
 
     def _set_deadline(self) -> None:
-        if self._closes_at is None and self._current():
+        if self._closes_at is None and self._round:
             now = self._clock.seconds()
-            self._patience = max(self._round_seconds, 2 * (now - self._opened_at))
+            self._patience = max(self._round_seconds, 2 * (now - self._begun_at))
             self._closes_at = now + self._patience
 
     def _current(self) -> list[Rollout]:
-        return [rollout for rollout in self._rollouts if rollout.origin == self._reader]
+        return [rollout for rollouts in self._round.values() for rollout in rollouts]
 
     def _awaited(self) -> set[str]:
         """Returns the senders that this round is still waiting for."""
         now = self._clock.seconds()
         excused = {sender for sender, until in self._excused_until.items() if until > now}
-        delivered = {self._sender(rollout.writer) for rollout in self._current()}
+        delivered = set(map(self._sender, self._round))
         return self._expected(delivered) - excused - delivered
 
     def _expected(self, delivered: set[str]) -> set[str]:

@@ -50,7 +50,7 @@ def play_until_stalled(name, most, backlog=100):
         policies.append(policy)
         collector.advance(policy)
     assert not collector.in_episode
-    return len(policies), len(set(policies)), [outcome.length for _, outcome in collector.outcomes]
+    return len(policies), len(set(policies)), [outcome.length for _, outcome in collector.take_outcomes()]
 
 
 @pytest.mark.parametrize("name", ["sac", "ppo"])

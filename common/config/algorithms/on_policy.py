@@ -26,7 +26,7 @@ class OnPolicyConfig(AlgorithmConfig):
     """Scale down the gradient when its norm is more than this."""
     sequence_length: Annotated[RolloutWindow, _BATCH_SHAPE] = 16
     """Steps in each window. Returns bootstrap from the observation after the last."""
-    rollout_steps: Annotated[Annotated[Count, Field(le=262_144)] | None, Key(changes_shapes=True)] = None
+    rollout_steps: Annotated[Annotated[Count, Field(le=4_194_304)] | None, Key(changes_shapes=True)] = None
     """Steps that an actor takes with one policy. Default: `sequence_length` x `env.copies`, times four in `ppo`."""
     batch_size: Annotated[BatchSize | None, _BATCH_SHAPE] = None
     """Windows in each update. Default: twice `env.copies`. A round of `a2c` takes what it needs."""
@@ -63,10 +63,12 @@ class RoundsConfig(OnPolicyConfig):
 
     round_seconds: Annotated[Positive, Key(searchable=False)] = 1.0
     """The least wait for other rollouts after a round's first. It is twice that one's time, if that is longer."""
+    overlap: Annotated[bool, NEW] = False
+    """Collect the next round while the learner trains on the last. Each round is then one version of the policy old."""
 
     def data_needs(self) -> DataNeeds:
-        """Asks for the rollouts in rounds, all of the current policy."""
-        in_rounds = {"table": "rounds", "max_lag": 0, "round_seconds": self.round_seconds}
+        """Asks for the rollouts in rounds, all of the current policy or, with `overlap`, of the one before."""
+        in_rounds = {"table": "rounds", "max_lag": int(self.overlap), "round_seconds": self.round_seconds}
         return super().data_needs().model_copy(update=in_rounds)
 
 
