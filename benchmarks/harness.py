@@ -20,9 +20,12 @@ from covey.local.child import Child
 from covey.local.launcher import Launcher
 
 PEERS = Path(__file__).with_name("peers")
-ENVIRONMENTS = Path(__file__).parents[1] / "build/peers"
+ROOT = Path(__file__).parents[1]
+ENVIRONMENTS = ROOT / "build/peers"
 FIRST_CORE = min(allowed_cores())
 LAST_CORE = max(allowed_cores())
+ONLY_LOOPBACK = ("unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+"""The words that run a command in a network namespace of its own, for a peer that listens on every interface."""
 
 
 def assignments(overrides: Mapping[str, Any]) -> list[str]:
@@ -111,6 +114,17 @@ def peer_python(name: str) -> Path:
         subprocess.run([uv, *install, "--requirement", wanted], check=True)
         installed.write_bytes(wanted.read_bytes())
     return Path(sysconfig.get_path("scripts", "venv", {"base": str(folder)}), "python")
+
+
+def why_no_namespace() -> str | None:
+    """Returns the reason why `ONLY_LOOPBACK` does not work on this machine, or None if it does."""
+    try:
+        done = subprocess.run([*ONLY_LOOPBACK, "true"], capture_output=True, encoding="utf-8")
+    except OSError as error:
+        return f"cannot run unshare: {error.strerror}"
+    if done.returncode:
+        return done.stderr.strip() or f"unshare ended with status {done.returncode}"
+    return None
 
 
 def run_peer(name: str, script: str, settings: Mapping[str, Any], prefix: Sequence[str] = ()) -> Any:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 import numpy as np
 
 from actor.environments import open_environment
-from benchmarks.harness import cluster, run_peer, show, show_ratio
+from benchmarks.harness import ONLY_LOOPBACK, cluster, run_peer, show, show_ratio
 from common.data import codec
 from common.data.chunks import Chunks
 from common.data.layout import Layout
@@ -30,7 +30,6 @@ _BATCH = 256
 _BATCHES = 8
 # Filling Reverb with a million steps takes many minutes, and a smaller table only flatters it.
 _REVERB_STEPS = 30_000
-_ONLY_LOOPBACK = ("unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
 
 
 def main(_: argparse.Namespace) -> None:
@@ -38,7 +37,7 @@ def main(_: argparse.Namespace) -> None:
     with filled_table(10**6) as table:
         ours = {"insert": [table.insert(500_000) for _ in range(REPEATS)], "sample": table.sample_rates()}
     job = {"seconds": SECONDS, "repeats": REPEATS}
-    reverb = run_peer("reverb", "reverb_replay.py", job | {"steps": _REVERB_STEPS}, _ONLY_LOOPBACK)
+    reverb = run_peer("reverb", "reverb_replay.py", job | {"steps": _REVERB_STEPS}, ONLY_LOOPBACK)
     cpprb = run_peer("cpprb", "cpprb_replay.py", job | {"steps": 10**6})
     for kind, title, floor in (("sample", "Prioritised samples with updates", 5), ("insert", "Inserts", 50)):
         print(f"{title} a second: 17 + 6 floats a step, a million steps stored")
