@@ -1,15 +1,18 @@
 """The run itself: a plain object that is told what happened and what time it is, and decides what comes next."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 
 import grpc
 
 from common.config import Config
+from common.config.derived import derived_keys
 from common.data.spec import EnvSpec
 from common.policy.exported import Version
 from common.rpc.handlers import RefusalError
 from common.runs.directory import RunDirectory
+from common.runs.stored_config import read_stored_layer
 from common.runs.summary import Outcome, Summary
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster import placement
@@ -23,6 +26,7 @@ from evolver.dashboard.video import save_video
 from evolver.idleness import activity
 from evolver.phases import Phase, RunPhases
 from evolver.population import tuning
+from evolver.population.costs import Costs
 from evolver.population.evaluations import Unscored
 from evolver.population.members import Population
 from evolver.population.scheduling import Scheduler
@@ -70,7 +74,10 @@ class Run:
             self.turns = Turns(state, config, self.curriculum, self._warn)
         self._on_policy = config.needs.on_policy
         self._evaluations = self.population.evaluations
-        self._scheduler = Scheduler(state, config, self._evaluations)
+        derived = derived_keys(read_stored_layer(directory))
+        self._spaces_snapshots = "replay.snapshot_seconds" in derived
+        self.costs = Costs(state, config, derived, self.metrics.note)
+        self._scheduler = Scheduler(state, config, self._evaluations, self.costs)
         self._stop_conditions = StopConditions(
             state, config, self.phases, self._evaluations, self._scheduler, self.curriculum, self._warn
         )
@@ -137,6 +144,10 @@ class Run:
                 self._hear_learner(beat, process, member)
         if self.turns:
             self.turns.hear(process, beat)
+        if job := self._evaluations.answered_job(process, beat.evaluation):
+            # An older actor does not time itself. No actor can have spent longer on the job than it has had it.
+            seconds = min(beat.evaluation.seconds or math.inf, now - job.given_at)
+            self.costs.add_evaluation(job.checkpoint.member, seconds, job.confirming)
         score = self._evaluations.finish(process, beat.evaluation)
         if isinstance(score, Unscored):
             self._warn(score.reason)
@@ -212,7 +223,9 @@ class Run:
         modes = dict.fromkeys(roles, _MODES[self.phase])
         if self.shutdown and self.phase == "stopping" and self.shutdown.is_draining:
             modes["replay"] = pb.Orders.MODE_DRAIN
-        return OrderWriter(self.state, self.config, modes, self._evaluations.orders(), self.turns)
+        return OrderWriter(
+            self.state, self.config, modes, self._evaluations.orders(), self.turns, self._spaces_snapshots
+        )
 
     def close(self) -> None:
         """Records the last metrics, saves the state and writes summary.json. If any of that fails, so has the run."""

@@ -92,7 +92,10 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             async for beat in beats:
                 if beat.incarnation != first.incarnation:
                     raise MessageError("a stream carries one process's heartbeats")
-                self._run.hear(beat, time.monotonic())
+                heard_at = time.monotonic()
+                self._run.hear(beat, heard_at)
+                if beat.HasField("evaluation"):
+                    self._run.costs.add_scoring(time.monotonic() - heard_at)
                 if beat.leaving or beat.divergence or beat.HasField("evaluation") or beat.turn != turn:
                     self._wake()
                 turn = beat.turn

@@ -48,6 +48,7 @@ class Transfers:
         pieces = aiter(pieces)
         if (header := await anext(pieces, None)) is None:
             raise MessageError("the upload is empty")
+        started = time.monotonic()  # the learner packs the checkpoint once it has sent the header
         version = Version.of(header.version)
         member = run.population.current_member(header.member, version)
         self._check_sender(header, member.learner)
@@ -62,6 +63,7 @@ class Transfers:
             member = run.population.current_member(header.member, version)  # its term may have ended meanwhile
             saved = run.population.keep_checkpoint(upload, member, version, header.request, steps)
             run.saves.note_saved(member.number, version)
+            run.costs.add_checkpoint(member.number, time.monotonic() - started)
         except OSError as error:
             failure = _failure(run, error)
             run.saves.note_failure(member.number, failure)

@@ -17,6 +17,10 @@ from replay.service import ReplayService
 from replay.shard_name import ShardName
 
 _MARKS = "departed-writers"
+_TIME_SHARE = 0.1
+# An interval that the user chose is remarked on if a snapshot takes this long, and this share of the time.
+_NOTABLE_SECONDS = 1.0
+_NOTABLE_SHARE = 0.3
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +43,7 @@ class Saver:
         self._saved_marks = 0
         self._failure: str | None = None  # why the latest save failed
         self._failing_since = 0.0
+        self._has_remarked = False
         if folder:
             self._load_marks(folder / _MARKS)
 
@@ -75,14 +80,21 @@ class Saver:
                     shutil.rmtree(self._folder / f"table-{number}")
 
     async def keep_saving(self, every_seconds: float | None) -> None:
-        """Saves at that interval, and a last time once `end` has been called."""
+        """Saves at that interval, and a last time once `end` has been called.
+
+        If the orders allow it, a slow snapshot is followed by a longer pause.
+        """
         is_last = False
+        pause = every_seconds
         while not is_last:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._ended.wait(), every_seconds)
+                await asyncio.wait_for(self._ended.wait(), pause)
             is_last = self._ended.is_set()
             async with self._lock:
+                started = time.monotonic()
                 await self._save(is_last)
+            if every_seconds and not is_last:
+                pause = self._pause_after(time.monotonic() - started, every_seconds)
 
     @property
     def is_ending(self) -> bool:
@@ -110,6 +122,28 @@ class Saver:
             else:
                 log.info("dumped the table to %s", own)
         return failures
+
+    def _pause_after(self, seconds: float, every_seconds: float) -> float:
+        """Gives the time to leave after a snapshot that took `seconds`. The first that costs much is remarked on."""
+        affordable = seconds * (1 / _TIME_SHARE - 1)
+        if self._evolver.orders.replay.spaces_snapshots:
+            if affordable > every_seconds:
+                self._remark(
+                    f"a snapshot of replay took {seconds:.1f} s, so they are spaced to take {_TIME_SHARE:.0%} of the "
+                    "time, and a crash loses more steps; set replay.snapshot_seconds to choose the interval"
+                )
+            return max(every_seconds, affordable)
+        if seconds > max(_NOTABLE_SECONDS, _NOTABLE_SHARE * (seconds + every_seconds)):
+            self._remark(
+                f"a snapshot of replay took {seconds:.1f} s, and replay.snapshot_seconds is {every_seconds:g}; raise "
+                f"it, or leave it out so that snapshots take at most {_TIME_SHARE:.0%} of the time"
+            )
+        return every_seconds
+
+    def _remark(self, text: str) -> None:
+        if not self._has_remarked:
+            self._has_remarked = True
+            self._evolver.note(text)
 
     async def _save(self, is_last: bool = False) -> None:
         """Brings the snapshots up to date. Of failures in a row, only the first is reported."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from actor.evaluation.video import Recorder
 
 _VIDEO_SECONDS = 60
+_LONGEST_TURN_SECONDS = 0.1  # after which the actor looks at its orders and collects again
 
 
 class _Finished(NamedTuple):
@@ -65,6 +66,8 @@ class Evaluator:
         self._environment: Environment | None = None
         self._evaluation: Evaluation | None = None
         self._job = 0
+        self._seconds = 0.0  # that the current job has taken
+        self._paused_at = 0.0
         self._fetch: PolicyFetch | None = None
         self._recorder: Recorder | None = None
         if config.evaluation.video:
@@ -123,34 +126,31 @@ class Evaluator:
         if (exported := self._fetch.policy) is None or not may_start:
             return False
         self._fetch = None
-        runtime = OnnxRuntime(exported)
         environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
+        started = time.monotonic()  # the copies are opened only once, so that is no part of what a job costs
+        runtime = OnnxRuntime(exported)
         self._job = job.id
         self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, lesson=job.lesson)
         if self._recorder:
             self._recorder.begin(job, exported, environment)
+        self._paused_at = time.monotonic()
+        self._seconds = self._paused_at - started
         return True
 
     def advance(self) -> bool:
-        """Plays one tick of the current job. Returns False if there is nothing to do."""
+        """Plays the current job for one tick or more. Returns False if there is nothing to do.
+
+        It plays for as long as the actor has spent on other work since the last call. So a job gets at least half of
+        the time, however many more copies a tick of training steps.
+        """
         if self._evaluation is None:
             return False
-        if self._recorder:
-            self._recorder.before_step(self._evaluation)
-        try:
-            problems = self._evaluation.advance().problems
-        except (InputError, StoppedError, ExitedError):
-            raise
-        except Exception as error:  # noqa: BLE001 (it may be this policy's doing, so the actor goes on)
-            self._give_up(str(error) if isinstance(error, CoveyError) else describe_error(error))
-            return True
-        for problem in problems:
-            self._evolver.counters["environment_failures"] += 1
-            self._evolver.report(f"in evaluation, {problem}")
-        if self._evaluation.is_hopeless:
-            self._give_up("most of its episodes were lost")
-        elif self._evaluation.done:
-            self._finish()
+        now = time.monotonic()
+        end = now + min(now - self._paused_at, _LONGEST_TURN_SECONDS)
+        self._play_tick(self._evaluation)
+        while self._evaluation and time.monotonic() < end:
+            self._play_tick(self._evaluation)
+        self._paused_at = time.monotonic()
         return True
 
     def close(self) -> None:
@@ -163,6 +163,26 @@ class Evaluator:
         if environment:
             environment.close()
 
+    def _play_tick(self, evaluation: Evaluation) -> None:
+        started = time.monotonic()
+        if self._recorder:
+            self._recorder.before_step(evaluation)
+        try:
+            problems = evaluation.advance().problems
+        except (InputError, StoppedError, ExitedError):
+            raise
+        except Exception as error:  # noqa: BLE001 (it may be this policy's doing, so the actor goes on)
+            self._give_up(str(error) if isinstance(error, CoveyError) else describe_error(error))
+            return
+        self._seconds += time.monotonic() - started
+        for problem in problems:
+            self._evolver.counters["environment_failures"] += 1
+            self._evolver.report(f"in evaluation, {problem}")
+        if evaluation.is_hopeless:
+            self._give_up("most of its episodes were lost")
+        elif evaluation.done:
+            self._finish()
+
     def _stop_fetching(self) -> None:
         if self._fetch:
             self._fetch.cancel()
@@ -170,6 +190,7 @@ class Evaluator:
 
     def _drop_job(self) -> None:
         self._job = 0
+        self._seconds = 0
         self._evaluation = None
         self._finished = None
         if self._recorder:
@@ -194,7 +215,7 @@ class Evaluator:
         self._finish()
 
     def _finish(self, cut_short: bool = False) -> None:
-        result = pb.EvaluationResult(job=self._job, cut_short=cut_short)
+        result = pb.EvaluationResult(job=self._job, cut_short=cut_short, seconds=self._seconds)
         video = self._recorder.finish() if self._recorder and self._evaluation and not cut_short else None
         if evaluation := self._evaluation:
             result.episodes.CopyFrom(episodes_message(evaluation.outcomes, self._config))

@@ -398,6 +398,7 @@ class EvaluationResult(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     VIDEO_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     lost: _builtins.int
     """Episodes that the environment's failures cost, and that others were played in place of."""
@@ -405,6 +406,8 @@ class EvaluationResult(_message.Message):
     """Set if the job was cut short. `episodes` then holds those that had ended."""
     video: _builtins.bytes
     """With `evaluation.video`: an animated WebP of the first episode's start, of at most 2 MiB."""
+    seconds: _builtins.float
+    """The actor's time that the job took, without that of its other work. Older actors send 0."""
     @_builtins.property
     def episodes(self) -> Global___Episodes:
         """Empty if the environment kept failing."""
@@ -422,10 +425,11 @@ class EvaluationResult(_message.Message):
         lost: _builtins.int = ...,
         cut_short: _builtins.bool = ...,
         video: _builtins.bytes = ...,
+        seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "statistics", b"statistics", "video", b"video"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "seconds", b"seconds", "statistics", b"statistics", "video", b"video"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -843,8 +847,11 @@ class ReplayWork(_message.Message):
 
     TABLES_FIELD_NUMBER: _builtins.int
     STEP_LIMIT_FIELD_NUMBER: _builtins.int
+    SPACES_SNAPSHOTS_FIELD_NUMBER: _builtins.int
     step_limit: _builtins.int
     """Hold inserts once this server has stored so many steps since it started."""
+    spaces_snapshots: _builtins.bool
+    """Set if the user did not choose `replay.snapshot_seconds`, so that slow snapshots may be further apart."""
     @_builtins.property
     def tables(self) -> _containers.RepeatedCompositeFieldContainer[Global___TableWork]: ...
     def __init__(
@@ -852,10 +859,11 @@ class ReplayWork(_message.Message):
         *,
         tables: _abc.Iterable[Global___TableWork] | None = ...,
         step_limit: _builtins.int | None = ...,
+        spaces_snapshots: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_step_limit", b"_step_limit", "step_limit", b"step_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_limit", b"_step_limit", "step_limit", b"step_limit", "tables", b"tables"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_step_limit", b"_step_limit", "spaces_snapshots", b"spaces_snapshots", "step_limit", b"step_limit", "tables", b"tables"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__step_limit: _TypeAlias = _typing.Literal["step_limit"]  # noqa: Y015
     _WhichOneofArgType__step_limit: _TypeAlias = _typing.Literal["_step_limit", b"_step_limit"]  # noqa: Y015

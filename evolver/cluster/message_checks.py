@@ -76,6 +76,8 @@ def check_heartbeat(beat: pb.Heartbeat) -> None:
         raise MessageError(f"a statistic must be finite, and named in at most {MAX_NAME} characters")
     if len(beat.pictures) > MAX_PICTURES or any(_is_too_large(picture) for picture in beat.pictures):
         raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
+    if not beat.evaluation.seconds >= 0:
+        raise MessageError("an evaluation's time is negative, or not a number")
     _check_episodes(beat.episodes)
     _check_episodes(beat.evaluation.episodes)
 

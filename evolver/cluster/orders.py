@@ -25,8 +25,10 @@ class OrderWriter:
         modes: dict[Role, Mode],
         jobs: dict[str | None, pb.EvaluationJob],
         turns: Turns | None = None,
+        spaces_snapshots: bool = False,
     ) -> None:
         self._turns = turns
+        self._spaces_snapshots = spaces_snapshots
         self._state = state
         self._config = config
         self._modes = modes
@@ -96,7 +98,7 @@ class OrderWriter:
     def _for_replay(self, server: Process) -> pb.ReplayWork:
         state = self._state
         config = self._config
-        work = pb.ReplayWork()
+        work = pb.ReplayWork(spaces_snapshots=self._spaces_snapshots)
         for table in state.shards.get(server.shard, ()):
             readers = (member for member in state.training_members() if member.table == table)
             table_work = work.tables.add(table=table, readers={each.number: each.epoch for each in readers})

@@ -34,6 +34,8 @@ class Job:
     cut_short: bool = False
     stalled: list[str] = field(default_factory=list)
     """The actors that had it before, and made no progress. They may only be slow, so the first answer counts."""
+    given_at: float = 0
+    """When its actor got it."""
     progress: tuple[float, ...] = ()
     progress_at: float = 0
     has_warned: bool = False
@@ -125,15 +127,19 @@ class Evaluations:
             for actor in (job.actor, *job.stalled)
         }
 
+    def answered_job(self, actor: Process, result: pb.EvaluationResult) -> Job | None:
+        """Returns the job that awaits this actor's result, if any does."""
+        job = next((job for job in self.jobs.values() if job.id == result.job), None)
+        return job if job and actor.incarnation in (job.actor, *job.stalled) else None
+
     def finish(self, actor: Process, result: pb.EvaluationResult) -> Score | Unscored | None:
         """Turns an actor's result into a score, and starts a confirming job if the score meets `stop.return`.
 
         This returns None if no job awaits the result, or if the actor gave the job up.
         """
-        job = next((job for job in self.jobs.values() if job.id == result.job), None)
-        returns = list(result.episodes.returns)
-        if job is None or actor.incarnation not in (job.actor, *job.stalled):
+        if (job := self.answered_job(actor, result)) is None:
             return None
+        returns = list(result.episodes.returns)
         if actor.incarnation in job.stalled:  # it was only slow
             self._patience *= 2 ** len(job.stalled)
         self._unreliable.discard(actor.incarnation)
@@ -194,6 +200,8 @@ class Evaluations:
         return min((actor for key, actor in actors.items() if key not in busy), key=drawbacks, default=None)
 
     def _give(self, job: Job, actor: Process | None, now: float) -> None:
+        if actor and actor.incarnation != job.actor:
+            job.given_at = now
         job.actor = actor.incarnation if actor else None
         job.progress = self._progress_of(actor) if actor else ()
         job.progress_at = now

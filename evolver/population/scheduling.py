@@ -1,17 +1,22 @@
 """Decides when each member is saved and evaluated."""
 
+import math
+
 from common.config import Config
+from evolver.population.costs import Costs
 from evolver.population.evaluations import Evaluations
 from evolver.storage.state import Member, RunState
 
 
 class Scheduler:
-    """Asks learners for checkpoints: for each evaluation that is due, and otherwise at a fixed interval."""
+    """Asks learners for checkpoints: for each evaluation that is due, and otherwise at intervals."""
 
-    def __init__(self, state: RunState, config: Config, evaluations: Evaluations) -> None:
+    def __init__(self, state: RunState, config: Config, evaluations: Evaluations, costs: Costs) -> None:
         self._state = state
         self._config = config
         self._evaluations = evaluations
+        self._costs = costs
+        self._evaluated_at: dict[int, float] = {}  # when each member's latest evaluation began
         self._requested: dict[int, tuple[float, int, int]] = {}  # each member's time, term and updates when last asked
         self._finalists: set[int] = set()  # the members whose last evaluation has yet to begin
 
@@ -24,15 +29,17 @@ class Scheduler:
         steps = self._state.steps_of(member)
         every = self._config.evaluation.every_steps
         member.next_evaluation = min(member.next_evaluation or every, steps + every)
-        regular = is_training and member.updates > 0 and steps >= member.next_evaluation
+        is_affordable = now - self._evaluated_at.get(member.number, -math.inf) >= self._costs.evaluation_gap
+        regular = is_training and member.updates > 0 and steps >= member.next_evaluation and is_affordable
         due = self._config.evaluation.episodes > 0 and (regular or member.number in self._finalists)
         requested_at, *version = self._requested.setdefault(member.number, (now, 0, 0))
         if due and not self._evaluations.is_busy(member):
             self._finalists.discard(member.number)
             member.next_evaluation = (steps // every + 1) * every
             self._evaluations.begin(member)
+            self._evaluated_at[member.number] = now
             self._requested[member.number] = (now, member.epoch, member.updates)
-        elif is_running and now - requested_at >= self._config.checkpoint.every_seconds:
+        elif is_running and now - requested_at >= self._costs.checkpoint_gap:
             if version != [member.epoch, member.updates]:  # copies of an idle member would push out its older ones
                 member.request += 1
             self._requested[member.number] = (now, member.epoch, member.updates)

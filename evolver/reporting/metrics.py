@@ -23,6 +23,7 @@ from evolver.storage.state import Member, RunState, Score
 from evolver.storage.writes import Writes
 
 _RATE_SECONDS = 5
+_RECENT_RETURNS = 20
 # Points are spaced by this share of the run's age, so a week of training has some ten thousand of each.
 _SPACING = 1 / 2000
 # These gauges of a learner say how it is set up now, so a mean of them would mislead.
@@ -41,11 +42,11 @@ class _Spread:
     highest: float = float("-inf")
 
     def add(self, values: Iterable[float]) -> None:
-        for value in values:
-            self.count += 1
-            self.total += value
-            self.lowest = min(self.lowest, value)
-            self.highest = max(self.highest, value)
+        if listed := list(values):
+            self.count += len(listed)
+            self.total += sum(listed)
+            self.lowest = min(self.lowest, *listed)
+            self.highest = max(self.highest, *listed)
 
     def series(self, name: str) -> dict[str, float]:
         if not self.count:
@@ -80,7 +81,7 @@ class Metrics:
         self._event_files = EventFiles()
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
         self._training: defaultdict[int, dict[str, _Spread]] = defaultdict(lambda: defaultdict(_Spread))
-        self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=20))
+        self._recent_returns: defaultdict[int, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT_RETURNS))
         self._statistics: defaultdict[int, dict[str, tuple[float, int]]] = defaultdict(dict)
         self._statistic_names: set[str] = set()
         self._learner_means: defaultdict[int, dict[str, _WeightedMean]] = defaultdict(dict)
@@ -110,7 +111,7 @@ class Metrics:
         self._training[member]["train/return"].add(episodes.returns)
         self._training[member]["train/length"].add(episodes.lengths)
         self._training[member]["train/success"].add(episodes.successes)
-        self._recent_returns[member].extend(episodes.returns)
+        self._recent_returns[member].extend(episodes.returns[-_RECENT_RETURNS:])
 
     def add_statistics(self, member: int, reported: Iterable[pb.Statistic]) -> None:
         """Counts the statistics that an environment reported towards the member's next point."""
