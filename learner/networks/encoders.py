@@ -1,34 +1,62 @@
 """Turns prepared observations into one vector of features."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 
+class _Plan(NamedTuple):
+    """The layers of a CNN."""
+
+    convolutions: list[tuple[int, int, int, int]]
+    """The filters, kernel, stride and padding of each."""
+    features: int
+    least_side: int = 1
+    is_bounded: bool = True
+    """A tanh after the last layer norm keeps critics stable while the encoder is still moving (Yarats et al. 2021).
+    Without it there is a ReLU, and the features can stand in for the heads' hidden layers."""
+
+
+_PLANS = {
+    "nature": _Plan([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 256, least_side=36),  # Mnih et al. 2015
+    "light": _Plan([(16, 8, 4, 0), (32, 4, 2, 0)], 256, least_side=20, is_bounded=False),  # Mnih et al. 2013
+    "minatar": _Plan([(16, 3, 1, 0)], 128, least_side=3, is_bounded=False),  # Young and Tian 2019
+}
+
+
 class ImageEncoder(nn.Sequential):
-    """A CNN from [N, channels, height, width] to [N, features]. `nature` is the CNN of Mnih et al. 2015."""
+    """A CNN from [N, channels, height, width] to [N, features]. `cnn` is a value of `network.cnn`."""
 
     def __init__(self, shape: tuple[int, ...], cnn: str = "auto", features: int | None = None) -> None:
         channels, *sides = shape
-        if cnn == "nature" and min(sides) < 36:
-            raise ValueError(f"the nature CNN needs images of at least 36 pixels a side, not {sides}")
+        plan = _plan_for(sides, cnn)
+        if min(sides) < plan.least_side:
+            raise ValueError(f"the {cnn} CNN needs images of at least {plan.least_side} pixels a side, not {sides}")
+        features = features or plan.features
         layers: list[nn.Module] = []
-        if cnn == "nature" or (cnn == "auto" and min(sides) >= 64):
-            plan = [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]
-            features = features or 256
-        else:
-            halvings = max(1, (max(sides) // 6).bit_length())  # until at most 6 pixels a side are left
-            stride = 2 if max(sides) > 8 else 1
-            plan = [(16, 3, stride, 1)] + [(32, 3, stride, 1)] * (halvings - 1)
-            features = features or 64
-        for width, kernel, stride, padding in plan:
-            layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU()]
+        for width, kernel, stride, padding in plan.convolutions:
+            layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
             channels = width
             sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        # Bounded features keep the critics stable while the encoder is still moving (Yarats et al. 2021).
-        squeeze = [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], features), nn.LayerNorm(features), nn.Tanh()]
-        super().__init__(*layers, *squeeze)
+        layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], features), nn.LayerNorm(features)]
+        super().__init__(*layers, nn.Tanh() if plan.is_bounded else nn.ReLU())
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Encodes N images. With a pixel's channels side by side in memory, a CPU trains on them much faster."""
+        features: Tensor = super().forward(input.contiguous(memory_format=torch.channels_last))
+        return features
+
+
+def _plan_for(sides: list[int], cnn: str) -> _Plan:
+    if cnn in _PLANS:
+        return _PLANS[cnn]
+    if cnn == "auto" and min(sides) >= 64:
+        return _PLANS["nature"]
+    halvings = max(1, (max(sides) // 6).bit_length())  # until at most 6 pixels a side are left
+    stride = 2 if max(sides) > 8 else 1
+    return _Plan([(16, 3, stride, 1)] + [(32, 3, stride, 1)] * (halvings - 1), 64)
 
 
 class RayEncoder(nn.Sequential):

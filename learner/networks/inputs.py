@@ -140,11 +140,18 @@ class _Part(nn.Module):
             scaled = self.normalizer(values)
             return self.codes(values, scaled).reshape(-1, *self.shape) if self.codes else scaled
         if space.is_image:
-            (low,), (high,) = space.low, space.high
-            return (self._as_grid(raw.float()) - low) * (1 / ((high - low) or 1))
+            return self._in_unit_range(raw)
         flat = raw if len(space.shape) == 1 else raw.reshape(-1, space.size)
         values = self.normalizer(flat) if self.normalizer else flat.float()
         return values.reshape(-1, *self.shape[::-1]).transpose(1, 2) if space.layout == "rays" else values
+
+    def _in_unit_range(self, raw: Tensor) -> Tensor:
+        """Images are large, so this makes one copy, and no pass over it that would change nothing."""
+        (low,), (high,) = self._space.low, self._space.high
+        images = self._as_grid(raw.to(torch.float32, copy=True))
+        if low:
+            images = images.sub_(low)
+        return images if high - low in (0, 1) else images.mul_(1 / (high - low))
 
     def _as_grid(self, values: Tensor) -> Tensor:
         if self._space.layout == "channels_last":
