@@ -18,6 +18,7 @@ from common.config.algorithms.off_policy import (
     TqcConfig,
 )
 from common.config.algorithms.on_policy import A2cConfig, ImpalaConfig, OnPolicyConfig, PpoConfig, RoundsConfig
+from common.config.algorithms.pqn import PqnConfig
 from common.config.keys import Key
 from common.config.values import Count, Fraction, NonNegative, Number, Positive
 from common.data.needs import DataNeeds
@@ -31,6 +32,7 @@ from learner.algorithms.ddpg import D4pg, Ddpg
 from learner.algorithms.dqn import Dqn
 from learner.algorithms.impala import Impala
 from learner.algorithms.ppo import Ppo
+from learner.algorithms.pqn import Pqn
 from learner.algorithms.q_learning import Bootstrap, QLearning
 from learner.algorithms.sac import Sac, Sample, Tqc
 from learner.data.batch import Batch, Tensors
@@ -44,7 +46,7 @@ from learner.losses.policy import (
     saturation_penalty,
     soft_policy_loss,
 )
-from learner.losses.returns import gae, n_step, step_discounts, vtrace
+from learner.losses.returns import gae, n_step, q_lambda, step_discounts, vtrace
 from learner.networks.distributions import Categoricals, with_action_noise
 from learner.networks.heads import Action, Distribution, StochasticPolicy, Values
 from learner.networks.layers import frozen_copy
@@ -96,6 +98,8 @@ __all__ = [
     "Positive",
     "Ppo",
     "PpoConfig",
+    "Pqn",
+    "PqnConfig",
     "QLearning",
     "QLearningConfig",
     "ReturnDistribution",
@@ -117,6 +121,7 @@ __all__ = [
     "huber",
     "n_step",
     "policy_gradient_loss",
+    "q_lambda",
     "quantile_huber_loss",
     "saturation_penalty",
     "shuffled_epochs",

@@ -37,7 +37,7 @@ make_encoder = lambda shapes: nn.Sequential(Encoder(shapes), block(2, 16))
 
 
 def small(name):
-    settings = SMALL | {"algorithm.name": name} | (SMALL_ON_POLICY if name in ("a2c", "impala", "ppo") else {})
+    settings = SMALL | {"algorithm.name": name} | (SMALL_ON_POLICY if name in ("a2c", "impala", "ppo", "pqn") else {})
     # IMPALA keeps its default rate. At the higher one, its continuous policy often collapses before it has learned.
     return settings | ({"algorithm.learning_rate": 1e-3} if name == "impala" else {})
 

@@ -107,7 +107,7 @@ def _key_problems(config: Config, key: str) -> Iterator[str]:
         value = config.value_of(key)
         if value is None or (keys[key].zero_is_off and not value):
             yield f"{key} is switched off, so it cannot change; give it a value in the config to start with"
-    if key == "actor.noise" and config.needs.table == "rounds":
+    if key == "actor.noise" and config.needs.table == "rounds" and config.needs.log_probs:
         yield _NO_NOISE_IN_ROUNDS.format(name=config.algorithm.name)
 
 

@@ -37,6 +37,9 @@ def derivable_values(config: Config) -> Values:
 def config_text(config: Config, derived: Collection[str]) -> str:
     """Gives a config as YAML, with every key. `derived` names those that were not chosen."""
     values = {key: value for key, value in derivable_values(config).items() if key in derived}
+    schedule = config.schedules.get("actor.noise")
+    if "actor.noise" in derived and schedule and schedule == config.default_noise_schedule:
+        values["schedules.actor.noise"] = config.as_written()["schedules"]["actor.noise"]
     return yaml_text.dump(config.as_written()) + _EXPLANATION + yaml_text.dump({DERIVED: values})
 
 

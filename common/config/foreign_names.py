@@ -5,7 +5,7 @@ A name that has an exact twin is an alias on that key instead.
 
 ADVICE = {
     "n_steps num_steps": (
-        "for ppo, a2c or impala, set algorithm.rollout_steps to this times env.num_envs, since it counts all the copies"
+        "for ppo, pqn, a2c or impala, set algorithm.rollout_steps to this times env.num_envs, as it counts all copies"
     ),
     "num_minibatches": "set algorithm.minibatch_size to the steps in a round divided by this",
     "train_freq train_frequency update_frequency gradient_steps": (
@@ -18,11 +18,14 @@ ADVICE = {
     ),
     "policy_frequency": "set algorithm.policy_delay; the policy then takes one step in that many updates",
     "autotune": "the temperature is tuned unless you set algorithm.temperature",
-    "anneal_lr": "add `schedules: {learning_rate: {to: 0}}`",
+    "anneal_lr lr_linear_decay": "add `schedules: {learning_rate: {to: 0}}`",
     "learning_rate_schedule lr_schedule": "add `schedules: {learning_rate: {to: 0}}`, or leave it out for a constant",
-    "exploration_fraction exploration_initial_eps exploration_final_eps start_e end_e": (
+    "exploration_fraction exploration_initial_eps exploration_final_eps start_e end_e eps_start eps_finish eps_decay": (
         "add `schedules: {actor.noise: {from: 1.0, to: 0.05, until: 10%}}`, with your own epsilons and fraction"
     ),
+    "epsilon": "set actor.noise, or to have it fall, add `schedules: {actor.noise: {from: 1.0, to: 0.05, until: 10%}}`",
+    "norm_type": "set network.layer_norm, which is on by default",
+    "double_q": "leave it out, since dqn always uses double Q-learning",
     "exploration_noise action_noise noise_std": "set actor.noise to the std, for actions scaled to [-1, 1]",
     "noise_type": "set actor.noise_kind to gaussian or ou",
     "policy_noise noise_clip target_policy_noise target_noise_clip": (
@@ -67,6 +70,18 @@ FOREIGN_NAMES = {name: advice for names, advice in ADVICE.items() for name in na
 
 FOREIGN_VALUES = {
     ("name", "td3"): "TD3 is an example of your own algorithm: set algorithm.file to a copy of examples/td3.py",
+    ("name", "c51"): "set algorithm.name to dqn, and algorithm.critic to categorical",
+    **dict.fromkeys(
+        [("name", "qrdqn"), ("name", "qr_dqn")], "set algorithm.name to dqn, and algorithm.critic to quantile"
+    ),
+    ("name", "dueling_dqn"): "set algorithm.name to dqn, and algorithm.dueling to true",
+    ("name", "rainbow"): (
+        "for all of Rainbow but its noisy layers, set algorithm to {name: dqn, dueling: true, critic: categorical} "
+        "and replay.sampler to proportional"
+    ),
+    **dict.fromkeys(
+        [("critic", "dueling"), ("critic", "duelling")], "set algorithm.dueling to true, which goes with any critic"
+    ),
     ("target_entropy", "auto"): "leave it out, since the default of -1 for each dimension is the same",
 }
 """By a key's name within its section, and its value."""

@@ -34,6 +34,7 @@ from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
 
 _IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
+_STEPS_OF_FALLING_NOISE = 100_000  # for a run without a limit; it is a tenth of the default one
 _NEWER_SECTIONS = ("curriculum", "schedules", "deterministic")  # workers of release 0.1 do not know them
 
 
@@ -108,9 +109,21 @@ class Config(Section):
             self.replay.sampler = "rank"
         if actor.noise is None:
             actor.noise = algorithm.default_noise
+            is_steered = actor.noise_half_life or "actor.noise" in self.schedules.keys() | self.evolution.search.keys()
+            if self.default_noise_schedule and not is_steered:
+                self.schedules["actor.noise"] = self.default_noise_schedule
         if actor.noise_correlation is None:
-            actor.noise_correlation = 0.0 if needs.log_probs or actor.noise_kind == "ou" else 0.75
+            actor.noise_correlation = 0.0 if needs.log_probs or needs.on_policy or actor.noise_kind == "ou" else 0.75
         return self
+
+    @property
+    def default_noise_schedule(self) -> Schedule | None:
+        """How the algorithm has `actor.noise` fall if the config says nothing of it. Most keep it constant."""
+        algorithm, stop = self.algorithm, self.stop
+        if algorithm.first_noise is None:
+            return None
+        until = "10%" if stop.env_steps or stop.updates or stop.seconds else _STEPS_OF_FALLING_NOISE
+        return Schedule.model_validate({"from": algorithm.first_noise, "to": algorithm.default_noise, "until": until})
 
     def _fill_scheduled_keys(self) -> None:
         """A key that is off is switched on from the start, if its schedule gives it a first value."""
@@ -226,6 +239,8 @@ class Config(Section):
         keys = [f"{section}.{key}" for section, key, is_used in self._newer_keys(first_release=True) if is_used]
         keys = [key for key in keys if key != "env.raw_order"]  # only its default is newer
         has_newer_value = {
+            "algorithm.name": self.algorithm.name == "pqn",
+            "network.cnn": self.network.cnn in ("light", "minatar"),
             "evaluation.episodes": self.evaluation.episodes == 0,
             "evaluation.best_by": self.evaluation.best_by not in ("return", "success"),
             **{f"{name}.learning_rate": each.learning_rate == 0 for name, each in self.auxiliaries().items()},

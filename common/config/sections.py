@@ -34,8 +34,8 @@ class NetworkConfig(Section):
     """Normalise the hidden layers of critics and value networks, which steadies high learning rates."""
     normalize: Annotated[bool, _ARCHITECTURE] = True
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
-    cnn: Annotated[Literal["auto", "small", "nature"], _ARCHITECTURE] = "auto"
-    """The image encoder. `auto` takes `nature` for images of at least 64 pixels a side."""
+    cnn: Annotated[Literal["auto", "small", "nature", "light", "minatar"], _ARCHITECTURE] = "auto"
+    """The image encoder. `auto` takes `nature` from 64 pixels a side. On a CPU, `light` trains far faster."""
     memory: Annotated[Literal["none", "gru", "lstm"], _ARCHITECTURE] = "none"
     """A recurrent layer over the observation and the previous action."""
     memory_size: Annotated[Width, _ARCHITECTURE] = 64
@@ -100,7 +100,7 @@ class ActorConfig(Section):
     send_steps: Annotated[Count, Field(le=65_536)] = 64
     """Steps that an actor collects before it sends them. It sends more at a time while replay never holds it back."""
     noise: Annotated[NonNegative | None, Key(searchable=True, derived=True)] = None
-    """Extra exploration: a std, or epsilon for discrete actions. Default: 0.1 in dqn, 0.3 in ddpg and d4pg, or 0."""
+    """Extra exploration: a std, or epsilon. Default: 0.1 in dqn, 0.3 in ddpg and d4pg, 1 to 0.05 in pqn, or 0."""
     noise_kind: Literal["gaussian", "ou"] = "gaussian"
     """`ou` is Ornstein-Uhlenbeck noise, for deterministic policies. It starts each episode at zero."""
     ou_theta: Annotated[Positive, Field(le=1)] = 0.15
@@ -110,7 +110,7 @@ class ActorConfig(Section):
     lowest_noise: Positive | None = None
     """Give each actor its own level, in a geometric ladder from `noise` down to this."""
     noise_correlation: Annotated[Annotated[NonNegative, Field(lt=1)] | None, Key(derived=True)] = None
-    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 where it cannot be used."""
+    """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 on-policy or if unusable."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
     threads: Annotated[Count, Field(le=1024), _NEW] = 1

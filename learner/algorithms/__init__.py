@@ -7,6 +7,7 @@ from learner.algorithms.ddpg import D4pg, Ddpg
 from learner.algorithms.dqn import Dqn
 from learner.algorithms.impala import Impala
 from learner.algorithms.ppo import Ppo
+from learner.algorithms.pqn import Pqn
 from learner.algorithms.sac import Sac, Tqc
 
 BUILT_IN: dict[str, type[Algorithm]] = {
@@ -19,4 +20,5 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "a2c": A2c,
     "impala": Impala,
     "ppo": Ppo,
+    "pqn": Pqn,
 }

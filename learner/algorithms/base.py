@@ -92,9 +92,20 @@ class Algorithm(nn.Module, ABC):
         """Orders a round of this many windows, as `learner.data.minibatches` describes. By default it is one batch."""
         return whole_round(windows, self.needs.batch_size)
 
+    def reads_last_observation(self, batch: Batch) -> bool:
+        """Says whether `losses` calls `features.everywhere()`, so that one pass of the trunk should serve both."""
+        return self.needs.on_policy
+
+    def round_limits(self) -> Tensors:
+        """Gives scalar limits by metric. A round's updates end after the first whose metric is over its limit."""
+        return {}
+
     def ends_round(self, metrics: Tensors) -> bool:
-        """Says whether to skip the rest of a round's updates, given the metrics of the last one."""
-        return False
+        """Says whether to skip the rest of a round's updates, given the metrics of the last one.
+
+        A compiled update must return to Python after each minibatch to ask this, so prefer `round_limits`.
+        """
+        return any(metrics[name] > limit for name, limit in self.round_limits().items())
 
     def warning(self, metrics: Mapping[str, float]) -> str | None:
         """Gives what the user should be told, if recent metrics show that a hyperparameter is wrong."""
@@ -169,7 +180,7 @@ class Algorithm(nn.Module, ABC):
     def features(self, batch: Batch) -> Features:
         """Runs the trunk on a batch, with gradients."""
         features = Features(self.trunk, self.inputs, batch, self.hyperparameters["burn_in"])
-        features.compute_now(everywhere=self.needs.on_policy)
+        features.compute_now(everywhere=self.reads_last_observation(batch))
         return features
 
     def all_groups(self) -> dict[str, Group]:

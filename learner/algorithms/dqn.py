@@ -39,4 +39,4 @@ class Dqn(QLearning):
 
     def choices(self, features: Tensor, mask: Tensor | None) -> Categoricals:
         """Scores each legal choice by the critics."""
-        return Categoricals(self.critics.choice_scores(features), self.spec.branches, mask)
+        return Categoricals(self.critics.choice_scores(features, mask), self.spec.branches, mask)

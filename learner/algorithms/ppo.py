@@ -43,7 +43,7 @@ class Ppo(ActorCritic):
         """Gives -min(r A, clip(r, 1 - clip, 1 + clip) A), as [N]."""
         return clipped_surrogate_loss(current.ratio, advantage, self.hyperparameters["clip"])
 
-    def ends_round(self, metrics: Tensors) -> bool:
+    def round_limits(self) -> Tensors:
         """Ends the round early once the policy has moved further than `target_kl` allows."""
         target_kl = self.hyperparameters.get("target_kl")
-        return target_kl is not None and bool(metrics["kl"] > _KL_TOLERANCE * target_kl)
+        return {} if target_kl is None else {"kl": _KL_TOLERANCE * target_kl}

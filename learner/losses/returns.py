@@ -78,6 +78,18 @@ def gae(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, decay:
     return Estimate(values[:, :-1] + advantage, advantage)
 
 
+def q_lambda(reward: Tensor, max_q: Tensor, discounts: Tensor, valid: Tensor, decay: Tensor) -> Tensor:
+    """Gives the Q(lambda) target G of each step (Peng and Williams 1996; Gallici et al. 2024), and 0 for padding.
+
+        G_t = r_t + discount_t (lambda G_(t+1) + (1 - lambda) max_q_(t+1))
+
+    After a window's last valid step, max_q stands in for G. Exploring actions do not cut the trace.
+    max_q: [B, T + 1], the highest legal Q at each observation. decay: lambda. The rest: [B, T].
+    """
+    kept = decay * _later(valid.to(reward.dtype), 1)
+    return discounted_sums((reward + discounts * (1 - kept) * max_q[:, 1:]) * valid, discounts * kept)
+
+
 def vtrace(reward: Tensor, values: Tensor, discounts: Tensor, valid: Tensor, rho: Tensor, c: Tensor) -> Estimate:
     """Gives V-trace's value target v and advantage (Espeholt et al. 2018), for truncated importance weights rho and c.
 

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from common.config.algorithms.off_policy import QLearningConfig
 from common.data.spec import EnvSpec
@@ -23,6 +23,8 @@ from learner.losses.critic import (
     truncated_quantiles,
 )
 from learner.losses.distribution import ReturnDistribution
+from learner.networks.distributions import Categoricals
+from learner.networks.dueling import Dueling
 from learner.networks.heads import Action, Scaled
 from learner.networks.parts import Parts
 from learner.optimization.hyperparameters import Hyperparameters
@@ -51,7 +53,15 @@ class Critics(Scaled, ABC):
     def __init__(self, spec: EnvSpec, parts: Parts, features: int, config: QLearningConfig, width: int) -> None:
         """`width` is the size of one output: 1, the number of atoms or the number of quantiles."""
         super().__init__()
-        self.network = parts.critics(config.critics, features + spec.continuous, width * (1 + sum(spec.branches)))
+        inputs = features + spec.continuous
+        choices = sum(spec.branches)
+        self.network: nn.Module
+        if getattr(config, "dueling", False):
+            value = parts.critics(config.critics, inputs, width)
+            advantage = parts.critics(config.critics, inputs, width * choices)
+            self.network = Dueling(value, advantage, spec.branches, width)
+        else:
+            self.network = parts.critics(config.critics, inputs, width * (1 + choices))
         self._width = width
         self._branches = spec.branches
         self._has_one_branch = len(spec.branches) == 1 and not spec.continuous
@@ -82,7 +92,7 @@ class Critics(Scaled, ABC):
         q: Tensor = self(features, action)
         return q.amin(0) if len(q) == self._target_critics else q.mean(0)
 
-    def choice_scores(self, features: Tensor) -> Tensor:
+    def choice_scores(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
         """Gives [N, choices] scores, highest in each branch for the greedy choice. Actions must be purely discrete."""
         scores = self.network(features).float().mean(0)[:, self._width :]
         return scores if self._width == 1 else scores.reshape(-1, scores.shape[1] // self._width, self._width).mean(2)
@@ -158,6 +168,12 @@ class ScalarCritics(Critics):
     def forward(self, features: Tensor, action: Action) -> Tensor:
         """Gives each critic's Q, as [E, N]."""
         return self.scale * self._chosen_outputs(features, action).squeeze(2)
+
+    def highest(self, features: Tensor, mask: Tensor | None) -> Tensor:
+        """Gives each critic's Q of its own best legal action, as [E, N]. Actions must be purely discrete."""
+        by_critic = self._outputs(features, Action()).unbind()
+        best = [outputs[:, 0] + Categoricals(outputs[:, 1:], self._branches, mask).highest() for outputs in by_critic]
+        return self.scale * torch.stack(best)
 
     def pessimistic(self, features: Tensor, action: Action) -> ReturnDistribution:
         """Gives the minimum over the critics, which is clipped double Q-learning (Fujimoto et al. 2018)."""
@@ -289,9 +305,11 @@ class CategoricalCritics(Critics):
         metrics = {"q": expected, "edge_mass": projected[:, 0] + projected[:, -1]}
         return CriticLoss(categorical_td_loss(log_probs, projected), error, metrics)
 
-    def choice_scores(self, features: Tensor) -> Tensor:
-        """Gives each choice the Q of the best joint action that includes it, as [N, choices]."""
+    def choice_scores(self, features: Tensor, mask: Tensor | None = None) -> Tensor:
+        """Gives each choice the Q of the best legal joint action that includes it, as [N, choices]."""
         q = self._per_choice(features).mean(0)
+        if mask is not None and len(self._branches) > 1:  # the best choice in one branch depends on the others'
+            q = q + (mask.float() - 1) @ self.joint_one_hot.T * 1e20
         left_out = (self.joint_one_hot - 1) * 1e30
         return (q[:, :, None] + left_out).amax(1)
 

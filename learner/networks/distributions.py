@@ -96,6 +96,10 @@ class Categoricals:
         """Gives the index of each branch's highest legal score, as [N, branches]."""
         return self._argmax(self._scores)
 
+    def highest(self) -> Tensor:
+        """Gives the sum of each branch's highest legal score, as [N]."""
+        return self._joined([branch.amax(1, keepdim=True) for branch in self._split(self._scores)]).sum(1)
+
     def act(self, noise: Mapping[str, Tensor], probs: Tensor | None = None) -> Tensors:
         """Samples `probs`, the softmax unless given. With chance `noise_scale`, a branch takes any legal choice."""
         legal = torch.ones_like(self._scores) if self._mask is None else self._mask.float()

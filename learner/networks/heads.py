@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from common.data.spec import EnvSpec
 from learner.data.batch import Tensors
 from learner.networks.distributions import Categoricals, SquashedGaussian
+from learner.networks.dueling import Dueling
 from learner.networks.layers import Ensemble, StackedMlp
 from learner.networks.parts import Parts
 
@@ -95,12 +96,14 @@ class Scaled(nn.Module):
     def shrink(self, ratio: float) -> None:
         """Multiplies the outputs by scaling the last layer, of each network if they are an ensemble."""
         for network in self.children():
-            for member in network.members if isinstance(network, Ensemble) else [network]:
-                for parameter in _last_layer(member):
-                    parameter.mul_(ratio)
+            for parameter in _last_layer(network):
+                parameter.mul_(ratio)
 
 
 def _last_layer(network: nn.Module) -> list[Tensor]:
+    if isinstance(network, Ensemble | Dueling):
+        members = network.members if isinstance(network, Ensemble) else network.children()
+        return [parameter for member in members for parameter in _last_layer(member)]
     if isinstance(network, StackedMlp):
         return [network.weights[-1], network.biases[-1]]
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Linear)]

@@ -48,12 +48,12 @@ def test_it_bootstraps_through_a_time_limit_but_not_through_a_termination(name, 
     settings |= {"sequence_length": 5, "rollout_steps": 40, "batch_size": 8} if "rollout_steps" in fields else {}
     learner = Offline(
         "Constant",
-        env__kwargs={"also_terminates": also_terminates, "discrete": name == "dqn"},
+        env__kwargs={"also_terminates": also_terminates, "discrete": ALGORITHMS[name].actions == "discrete"},
         algorithm__name=name,
         **{f"algorithm__{key}": value for key, value in settings.items() if key in fields},
     )
     metrics = learner.collect(100).train(300).metrics
-    value = metrics["value" if learner.config.needs.on_policy else "q"]
+    value = metrics["value" if "value" in metrics else "q"]
     # With termination it is a mean over the steps left: 2.6 by whole returns, and at most 1 / (1 - 0.9 * 0.8).
     assert 2 < value < 4 if also_terminates else value == pytest.approx(10, abs=0.5)
 

@@ -108,7 +108,7 @@ def test_recurrent_dpg_rescales_by_default_and_mixes_the_largest_and_mean_error(
         (
             "Offsets",
             {"algorithm__name": "d4pg"},
-            "only continuous actions.*use sac, tqc, apex_sac, dqn, a2c, impala, ppo$",
+            "only continuous actions.*use sac, tqc, apex_sac, dqn, a2c, impala, ppo, pqn$",
         ),
         ("Masked", {"algorithm__name": "ddpg"}, "only continuous actions.*use sac, tqc, apex_sac, a2c, impala, ppo$"),
         ("Reach", {"algorithm__name": "d4pg", "algorithm__v_max": 5}, "give both v_min and v_max"),

@@ -103,6 +103,8 @@ THE_REST = [
     ("d4pg", ("vector",), {"network__memory": "gru"}),
     ("dqn", ("vector",), {"algorithm__critic": "categorical", "algorithm__atoms": 5}),
     ("dqn", ("buffer",), {"algorithm__critic": "quantile", "algorithm__critics": 1, "network__memory": "gru"}),
+    ("dqn", ("vector",), {"algorithm__critic": "categorical", "algorithm__atoms": 5, "algorithm__dueling": True}),
+    ("pqn", ("vector", "image"), {"algorithm__dueling": True}),
 ]
 
 

@@ -7,10 +7,12 @@ from common.config.algorithms.base import AlgorithmConfig, Setup
 from common.config.algorithms.declared import DeclaredConfig
 from common.config.algorithms.off_policy import ApexSacConfig, D4pgConfig, DdpgConfig, DqnConfig, SacConfig, TqcConfig
 from common.config.algorithms.on_policy import A2cConfig, ImpalaConfig, PpoConfig
+from common.config.algorithms.pqn import PqnConfig
 
 __all__ = ["ALGORITHMS", "AlgorithmConfig", "DeclaredConfig", "SacConfig", "Setup", "algorithm_class", "algorithm_name"]
 
-_BUILT_IN = (SacConfig, TqcConfig, ApexSacConfig, DqnConfig, DdpgConfig, D4pgConfig, A2cConfig, ImpalaConfig, PpoConfig)
+_OFF_POLICY = (SacConfig, TqcConfig, ApexSacConfig, DqnConfig, DdpgConfig, D4pgConfig)
+_BUILT_IN = (*_OFF_POLICY, A2cConfig, ImpalaConfig, PpoConfig, PqnConfig)
 ALGORITHMS: dict[str, type[AlgorithmConfig]] = {each.model_fields["name"].default: each for each in _BUILT_IN}
 
 

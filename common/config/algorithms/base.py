@@ -11,6 +11,7 @@ from common.data.needs import Actions, DataNeeds
 
 BatchSize = Annotated[Count, Field(le=65_536)]
 NEW = Key(after_first_release=True)
+Dueling = Annotated[bool, Key(("duelling",), changes_shapes=True, fixed_on_resume=True, after_first_release=True)]
 
 
 class Setup(NamedTuple):
@@ -31,6 +32,8 @@ class AlgorithmConfig(Section):
     """The kind of action space that it can learn."""
     default_noise: ClassVar[float] = 0.0
     """The default of `actor.noise`."""
+    first_noise: ClassVar[float | None] = None
+    """If set, the noise by default starts here, and falls to `default_noise` over the first tenth of the run."""
     deterministic: ClassVar[bool] = False
     """Whether its policy explores only by the noise that actors add."""
     extra_columns: ClassVar[dict[str, tuple[int, ...]]] = {}
@@ -62,6 +65,11 @@ class AlgorithmConfig(Section):
         if self.optimizer == "adamw" and self.weight_decay is None:
             self.weight_decay = 0.01
         return self
+
+    @property
+    def reads_whole_lookahead(self) -> bool:
+        """Whether an update may read the observations between its trained steps and those that they bootstrap from."""
+        return True
 
     def fill_defaults(self, setup: Setup) -> None:
         """Sets the keys whose defaults depend on the rest of the config."""

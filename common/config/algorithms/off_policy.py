@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from common.config.algorithms.base import NEW, AlgorithmConfig, BatchSize, Setup
+from common.config.algorithms.base import NEW, AlgorithmConfig, BatchSize, Dueling, Setup
 from common.config.keys import Key
 from common.config.values import Count, Fraction, NonNegative, Number, Positive, Whole
 from common.data.needs import DataNeeds
@@ -76,18 +76,23 @@ class QLearningConfig(OffPolicyConfig):
     """The error beyond which the Huber loss is linear. It also applies to a `quantile` critic."""
     clip_q: Positive | None = None
     """For a `scalar` critic: use the clipped Q loss, with this range around the target's value (0.2 is usual)."""
-    atoms: Annotated[Count, Field(ge=3, le=1001), _of_critic("n_atoms")] = 51
+    atoms: Annotated[Count, Field(ge=3, le=1001), _of_critic("n_atoms", "num_atoms")] = 51
     """For a `categorical` critic: how many fixed returns it gives probabilities for."""
     v_min: Annotated[Number | None, _of_critic()] = None
     """The lowest of them, after `env.reward_scale`. By default they are dense near zero, and reach very far."""
     v_max: Annotated[Number | None, _of_critic()] = None
     """The highest of them."""
-    quantiles: Annotated[Count, Field(le=256), _of_critic("n_quantiles")] = 25
+    quantiles: Annotated[Count, Field(le=256), _of_critic("n_quantiles", "num_quantiles")] = 25
     """For a `quantile` critic: how many quantiles it predicts."""
     dropped_quantiles: Annotated[
         Whole, Key(("top_quantiles_to_drop_per_net",), changes_shapes=True, after_first_release=True)
     ] = 2
     """For a `quantile` critic: how many of the highest a target leaves out, for each critic."""
+
+    @property
+    def reads_whole_lookahead(self) -> bool:
+        """An n-step target reads only the observation at its end."""
+        return False
 
     @model_validator(mode="after")
     def _check_critics(self) -> Self:
@@ -132,6 +137,18 @@ class DqnConfig(QLearningConfig):
     """Double Q-learning with epsilon-greedy actors, for discrete actions."""
     rescale_values: Annotated[bool, Key(fixed_on_resume=True)] = False
     """Learn h(Q), which grows as the square root of Q."""
+    critic: Annotated[CriticKind, _of_critic("distributional", "head")] = "scalar"
+    """What a critic predicts: the expected return, probabilities over fixed returns (C51), or quantiles (QR-DQN)."""
+    dueling: Dueling = False
+    """Learn a state's value and the choices' advantages in separate networks, with the advantages centred."""
+
+    @field_validator("critic", mode="before")
+    @classmethod
+    def _from_boolean(cls, value: Any) -> Any:
+        """`distributional: true` means what it does in Rainbow."""
+        if isinstance(value, bool):
+            return "categorical" if value else "scalar"
+        return value
 
 
 class PolicyConfig(QLearningConfig):
@@ -198,6 +215,11 @@ class SacConfig(SoftConfig):
         """Importance weights need them."""
         return self.correction != "none"
 
+    @property
+    def reads_whole_lookahead(self) -> bool:
+        """A corrected target has an error for each step on the way."""
+        return self.correction != "none"
+
 
 class TqcConfig(SoftConfig):
     """The keys of `tqc`."""
@@ -256,7 +278,7 @@ class D4pgConfig(DeterministicConfig):
     """Rewards summed before a target bootstraps."""
     critic: CriticKind = "categorical"
     """What a critic predicts: the expected return, probabilities over fixed returns, or quantiles of the return."""
-    atoms: Annotated[Count, Field(ge=3, le=1001), _of_critic("n_atoms", scope="d4pg")] = 51
+    atoms: Annotated[Count, Field(ge=3, le=1001), _of_critic("n_atoms", "num_atoms", scope="d4pg")] = 51
     """For a `categorical` critic: how many fixed returns it gives probabilities for."""
     v_min: Annotated[Number | None, _of_critic(scope="d4pg")] = None
     """The lowest of them, after `env.reward_scale`. By default they are dense near zero, and reach very far."""
