@@ -6,7 +6,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import IO
 
 import psutil
@@ -66,18 +67,22 @@ class Callee:
 
     def call(self, request: bytes, timeout: float) -> bytes:
         """Returns the reply. Raises EOFError if the child has died, and TimeoutError after killing one that hangs."""
-        self._calls += 1
-        self._current = (self._calls, timeout)
-        try:
+        with self._waiting(timeout):
             while not self._is_ready and (line := self._replies.readline()):
                 self._is_ready = line.endswith(_READY)
                 sys.stderr.write(line.removesuffix(_READY).decode(errors="replace"))
             self._channel.send(request)
             return self._channel.receive()
-        except (EOFError, OSError, ValueError) as error:
-            raise (TimeoutError if self._has_timed_out else EOFError) from error
-        finally:
-            self._current = None
+
+    def send(self, request: bytes) -> None:
+        """Sends a short request to a child that has answered before, without waiting. `receive` must follow."""
+        with suppress(OSError, ValueError):  # it has died, which `receive` reports
+            self._channel.send(request)
+
+    def receive(self, timeout: float) -> bytes:
+        """Returns the reply to `send`, and raises as `call` does. The timeout runs from here."""
+        with self._waiting(timeout):
+            return self._channel.receive()
 
     def close(self, patience: float) -> None:
         """Gives the child `patience` seconds to exit cleanly, or else kills it with whatever it has started."""
@@ -92,6 +97,17 @@ class Callee:
             self.process.kill_tree()
         self.process.wait()
         self._replies.close()
+
+    @contextmanager
+    def _waiting(self, timeout: float) -> Iterator[None]:
+        self._calls += 1
+        self._current = (self._calls, timeout)
+        try:
+            yield
+        except (EOFError, OSError, ValueError) as error:
+            raise (TimeoutError if self._has_timed_out else EOFError) from error
+        finally:
+            self._current = None
 
     def _watch(self) -> None:
         seen = None
