@@ -58,6 +58,7 @@ def run(
                 _check_files(config, copies, evolver.welcome)
                 if config.deterministic and device.type == "cuda":
                     use_deterministic_kernels()
+                service.publishes_every_version = config.needs.on_policy or config.deterministic
                 code = UserCode(config, copies)
                 while spec := evolver.wait_for_spec():  # the evolver replaces a spec that was never trained on
                     with closing(TrainingLoop(life, evolver, service, config, spec, code, ranks or device)) as loop:

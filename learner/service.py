@@ -1,7 +1,9 @@
 """The Learner service. It runs on a thread of its own, and only ever sees finished snapshots of the policy."""
 
 import asyncio
+import math
 import threading
+import time
 from collections.abc import AsyncIterator, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from learner.export.central import CentralInference
 
 _LONG_POLL_SECONDS = 3
+_FRESH_SECONDS = 0.05  # about one message's worth of updates
 
 
 class LearnerService(learner_pb2_grpc.LearnerServicer):
@@ -32,8 +35,12 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         self.central: CentralInference | None = None
         self.wanted = True
         """Whether anyone has asked since the last version. Snapshots that nobody would fetch are not worth taking."""
+        self.publishes_every_version = False
+        """Whether the training loop publishes unasked, so that no pull need wait for a fresher snapshot."""
         self._loop = asyncio.get_running_loop()
         self._policy: ExportedPolicy | None = None
+        self._pieces: dict[tuple[bool, bool], list[data_pb2.PolicyPiece]] = {}  # of that policy, by `_form`
+        self._published_at = -math.inf
         self._published = asyncio.Event()
 
     def publish(self, policy: ExportedPolicy | None) -> None:
@@ -46,7 +53,7 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         """Answers with a policy that the caller does not have, or after a few seconds with nothing."""
         if (policy := await self._news_for(request)) is None:
             return pb.PullPolicyReply()
-        return pb.PullPolicyReply(policy=_message_for(request, policy))
+        return pb.PullPolicyReply(policy=policy.to_message(*_form(request, policy)))
 
     @answering_errors
     async def StreamPolicy(
@@ -54,12 +61,26 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
     ) -> AsyncIterator[data_pb2.PolicyPiece]:
         """Answers as `PullPolicy` does, in pieces."""
         if policy := await self._news_for(request):
-            for piece in to_pieces(_message_for(request, policy).SerializeToString()):
+            form = _form(request, policy)
+            if form not in self._pieces:
+                self._pieces[form] = list(to_pieces(policy.to_message(*form).SerializeToString()))
+            for piece in self._pieces[form]:
                 yield piece
 
     @answering_errors
     async def Act(self, request: pb.ActRequest, context: Context) -> pb.ActReply:
         """Chooses actions for an actor that uses central inference."""
+        return await self._act(request)
+
+    @answering_errors
+    async def StreamActions(
+        self, requests: AsyncIterator[pb.ActRequest], context: Context
+    ) -> AsyncIterator[pb.ActReply]:
+        """Answers each request as `Act` does, in order."""
+        async for request in requests:
+            yield await self._act(request)
+
+    async def _act(self, request: pb.ActRequest) -> pb.ActReply:
         self.wanted = True
         if self._policy is None:
             await self._next_publication(1)
@@ -76,13 +97,17 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
         def news() -> ExportedPolicy | None:
             return self._policy if self._policy and self._policy.version != Version.of(request.version) else None
 
+        if news() and (self.publishes_every_version or time.monotonic() < self._published_at + _FRESH_SECONDS):
+            return news()
         # A newer snapshot comes within one round of updates, if the learner is training.
         self.wanted = True
-        await self._next_publication(0.05 if news() else _LONG_POLL_SECONDS)
+        await self._next_publication(_FRESH_SECONDS if news() else _LONG_POLL_SECONDS)
         return news()
 
     def _replace(self, policy: ExportedPolicy | None) -> None:
         self._policy = policy
+        self._pieces = {}
+        self._published_at = time.monotonic()
         self._published.set()
         self._published = asyncio.Event()
 
@@ -91,8 +116,9 @@ class LearnerService(learner_pb2_grpc.LearnerServicer):
             await asyncio.wait_for(self._published.wait(), seconds)
 
 
-def _message_for(request: pb.PullPolicyRequest, policy: ExportedPolicy) -> data_pb2.Policy:
-    return policy.to_message(request.graph_digest != policy.graph_digest, request.half_precision)
+def _form(request: pb.PullPolicyRequest, policy: ExportedPolicy) -> tuple[bool, bool]:
+    """Says whether the caller needs the graph, and whether it wants half precision."""
+    return request.graph_digest != policy.graph_digest, request.half_precision
 
 
 @contextmanager

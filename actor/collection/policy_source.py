@@ -9,7 +9,7 @@ from actor.collection.pull_pace import PullPace
 from common.data import codec
 from common.data.codec import Array, Columns
 from common.policy.exported import ExportedPolicy, Version
-from common.policy.runtime import LearnerAwayError, OnnxRuntime, Runtime
+from common.policy.runtime import LearnerAwayError, OnnxRuntime, PolicyLoader, Runtime
 from common.policy.transfer import Download
 from common.process.lifecycle import Lifecycle
 from common.rpc.channels import is_refusal
@@ -23,8 +23,16 @@ from common.v1.learner_pb2_grpc import LearnerStub
 class PulledPolicy(PeerStream):
     """Pulls a learner's newest policy in a background thread, for the acting thread to run locally."""
 
-    def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer, pace: PullPace) -> None:
+    def __init__(
+        self,
+        life: Lifecycle,
+        evolver: EvolverClient,
+        learner: evolver_pb2.Peer,
+        pace: PullPace,
+        loader: PolicyLoader | None = None,
+    ) -> None:
         self._pace = pace
+        self._loader = loader or PolicyLoader()
         self._download = Download()
         self._latest: ExportedPolicy | None = None
         self._runtime: OnnxRuntime | None = None
@@ -45,7 +53,7 @@ class PulledPolicy(PeerStream):
             if self._runtime and self._runtime.version.epoch == latest.version.epoch:
                 self._evolver.counters["policy_lag_total"] += latest.version.update - self._runtime.version.update
                 self._evolver.counters["policy_changes"] += 1
-            self._runtime = OnnxRuntime(latest)
+            self._runtime = self._loader.load(latest)
         return self._runtime
 
     @property

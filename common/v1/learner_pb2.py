@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from common.v1 import data_pb2 as covey_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/learner.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/data.proto\"k\n\x11PullPolicyRequest\x12(\n\x07version\x18\x01 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x14\n\x0cgraph_digest\x18\x02 \x01(\t\x12\x16\n\x0ehalf_precision\x18\x03 \x01(\x08\"3\n\x0fPullPolicyReply\x12 \n\x06policy\x18\x01 \x01(\x0b\x32\x10.covey.v1.Policy\"~\n\nActRequest\x12\x30\n\x06inputs\x18\x01 \x03(\x0b\x32 .covey.v1.ActRequest.InputsEntry\x1a>\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"\xb8\x01\n\x08\x41\x63tReply\x12\x30\n\x07outputs\x18\x01 \x03(\x0b\x32\x1f.covey.v1.ActReply.OutputsEntry\x12(\n\x07version\x18\x02 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x0f\n\x07warm_up\x18\x03 \x01(\x08\x1a?\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x32\xc6\x01\n\x07Learner\x12\x44\n\nPullPolicy\x12\x1b.covey.v1.PullPolicyRequest\x1a\x19.covey.v1.PullPolicyReply\x12\x44\n\x0cStreamPolicy\x12\x1b.covey.v1.PullPolicyRequest\x1a\x15.covey.v1.PolicyPiece0\x01\x12/\n\x03\x41\x63t\x12\x14.covey.v1.ActRequest\x1a\x12.covey.v1.ActReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63ovey/v1/learner.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/data.proto\"k\n\x11PullPolicyRequest\x12(\n\x07version\x18\x01 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x14\n\x0cgraph_digest\x18\x02 \x01(\t\x12\x16\n\x0ehalf_precision\x18\x03 \x01(\x08\"3\n\x0fPullPolicyReply\x12 \n\x06policy\x18\x01 \x01(\x0b\x32\x10.covey.v1.Policy\"~\n\nActRequest\x12\x30\n\x06inputs\x18\x01 \x03(\x0b\x32 .covey.v1.ActRequest.InputsEntry\x1a>\n\x0bInputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"\xb8\x01\n\x08\x41\x63tReply\x12\x30\n\x07outputs\x18\x01 \x03(\x0b\x32\x1f.covey.v1.ActReply.OutputsEntry\x12(\n\x07version\x18\x02 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x0f\n\x07warm_up\x18\x03 \x01(\x08\x1a?\n\x0cOutputsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x32\x85\x02\n\x07Learner\x12\x44\n\nPullPolicy\x12\x1b.covey.v1.PullPolicyRequest\x1a\x19.covey.v1.PullPolicyReply\x12\x44\n\x0cStreamPolicy\x12\x1b.covey.v1.PullPolicyRequest\x1a\x15.covey.v1.PolicyPiece0\x01\x12/\n\x03\x41\x63t\x12\x14.covey.v1.ActRequest\x1a\x12.covey.v1.ActReply\x12=\n\rStreamActions\x12\x14.covey.v1.ActRequest\x1a\x12.covey.v1.ActReply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,5 +49,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ACTREPLY_OUTPUTSENTRY']._serialized_start=469
   _globals['_ACTREPLY_OUTPUTSENTRY']._serialized_end=532
   _globals['_LEARNER']._serialized_start=535
-  _globals['_LEARNER']._serialized_end=733
+  _globals['_LEARNER']._serialized_end=796
 # @@protoc_insertion_point(module_scope)

@@ -51,6 +51,11 @@ class LearnerStub(object):
                 request_serializer=covey_dot_v1_dot_learner__pb2.ActRequest.SerializeToString,
                 response_deserializer=covey_dot_v1_dot_learner__pb2.ActReply.FromString,
                 _registered_method=True)
+        self.StreamActions = channel.stream_stream(
+                '/covey.v1.Learner/StreamActions',
+                request_serializer=covey_dot_v1_dot_learner__pb2.ActRequest.SerializeToString,
+                response_deserializer=covey_dot_v1_dot_learner__pb2.ActReply.FromString,
+                _registered_method=True)
 
 
 class LearnerServicer(object):
@@ -78,6 +83,13 @@ class LearnerServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamActions(self, request_iterator, context):
+        """The same for any number of requests, which are answered in order. Several may be on their way at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_LearnerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -93,6 +105,11 @@ def add_LearnerServicer_to_server(servicer, server):
             ),
             'Act': grpc.unary_unary_rpc_method_handler(
                     servicer.Act,
+                    request_deserializer=covey_dot_v1_dot_learner__pb2.ActRequest.FromString,
+                    response_serializer=covey_dot_v1_dot_learner__pb2.ActReply.SerializeToString,
+            ),
+            'StreamActions': grpc.stream_stream_rpc_method_handler(
+                    servicer.StreamActions,
                     request_deserializer=covey_dot_v1_dot_learner__pb2.ActRequest.FromString,
                     response_serializer=covey_dot_v1_dot_learner__pb2.ActReply.SerializeToString,
             ),
@@ -177,6 +194,33 @@ class Learner(object):
             request,
             target,
             '/covey.v1.Learner/Act',
+            covey_dot_v1_dot_learner__pb2.ActRequest.SerializeToString,
+            covey_dot_v1_dot_learner__pb2.ActReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamActions(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/covey.v1.Learner/StreamActions',
             covey_dot_v1_dot_learner__pb2.ActRequest.SerializeToString,
             covey_dot_v1_dot_learner__pb2.ActReply.FromString,
             options,

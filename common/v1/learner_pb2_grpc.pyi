@@ -40,6 +40,8 @@ class LearnerStub:
     """The same in pieces, so that the caller can tell a slow transfer from one that has stopped. No piece means no policy."""
     Act: _grpc.UnaryUnaryMultiCallable[_learner_pb2.ActRequest, _learner_pb2.ActReply]
     """Central inference: runs the policy for an actor, in one batch with other actors' calls."""
+    StreamActions: _grpc.StreamStreamMultiCallable[_learner_pb2.ActRequest, _learner_pb2.ActReply]
+    """The same for any number of requests, which are answered in order. Several may be on their way at once."""
 
 @_typing.type_check_only
 class LearnerAsyncStub(LearnerStub):
@@ -52,6 +54,8 @@ class LearnerAsyncStub(LearnerStub):
     """The same in pieces, so that the caller can tell a slow transfer from one that has stopped. No piece means no policy."""
     Act: _aio.UnaryUnaryMultiCallable[_learner_pb2.ActRequest, _learner_pb2.ActReply]  # type: ignore[assignment]
     """Central inference: runs the policy for an actor, in one batch with other actors' calls."""
+    StreamActions: _aio.StreamStreamMultiCallable[_learner_pb2.ActRequest, _learner_pb2.ActReply]  # type: ignore[assignment]
+    """The same for any number of requests, which are answered in order. Several may be on their way at once."""
 
 class LearnerServicer(metaclass=_abc_1.ABCMeta):
     """Trains one member of the population and serves its policy."""
@@ -79,5 +83,13 @@ class LearnerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_learner_pb2.ActReply, _abc.Awaitable[_learner_pb2.ActReply]]:
         """Central inference: runs the policy for an actor, in one batch with other actors' calls."""
+
+    @_abc_1.abstractmethod
+    def StreamActions(
+        self,
+        request_iterator: _MaybeAsyncIterator[_learner_pb2.ActRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_learner_pb2.ActReply], _abc.AsyncIterator[_learner_pb2.ActReply]]:
+        """The same for any number of requests, which are answered in order. Several may be on their way at once."""
 
 def add_LearnerServicer_to_server(servicer: LearnerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
