@@ -25,9 +25,9 @@ def open_environment(
 
         seeds = np.random.default_rng(launch.seed).integers(2**63, size=copies).tolist()
         return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit, seed)) for seed in seeds])
-    from actor.environments.gymnasium.copies import GymnasiumCopies
+    from actor.environments.vector.choice import open_copies
 
-    return GymnasiumCopies(config, copies, fallback_limit, seed=launch.seed)
+    return open_copies(config, copies, fallback_limit, seed=launch.seed)
 
 
 def fingerprint(config: GymnasiumConfig | UnityConfig) -> dict[str, str]:

@@ -5,9 +5,9 @@ from typing import Any, Protocol
 
 from actor.environments import open_environment
 from actor.environments.group import Group, Restarting
-from actor.environments.gymnasium.copies import GymnasiumCopies
 from actor.environments.gymnasium.frames import require_render_mode
 from actor.environments.interface import Environment, Launch
+from actor.environments.vector.choice import open_copies
 from common.config.environments import AnyEnvironment, GymnasiumConfig, UnityConfig
 from common.errors import InputError
 
@@ -58,9 +58,9 @@ def open_for_video(config: AnyEnvironment, fallback_limit: int | None, seed: int
 
 def _open_gymnasium(
     config: GymnasiumConfig, fallback_limit: int | None, render_mode: str, seed: int
-) -> GymnasiumCopies:
+) -> RenderedEnvironment:
     try:
-        environment = GymnasiumCopies(config, 1, fallback_limit, render_mode, seed)
+        environment = open_copies(config, 1, fallback_limit, render_mode, seed)
     except InputError as error:
         if "unexpected keyword argument 'render_mode'" in str(error):
             raise InputError(f"{config.id} cannot be rendered: it takes no render_mode argument") from error

@@ -30,6 +30,7 @@ _PLATFORMS = {"linux": "linux", "windows": "windows", "win32": "windows", "macos
 
 Reading = Literal["vector", "image", "codes", "ignore", "channels_first", "channels_last"]
 Aggregation = Literal["sum", "mean", "last", "min", "max"]
+Autoreset = Literal["auto", "next_step", "same_step", "disabled"]
 MAX_METRICS = 128
 MAX_METRIC_NAME = 128
 
@@ -124,6 +125,12 @@ class GymnasiumConfig(EnvConfig):
     """The `options` passed to every reset."""
     action_repeat: Annotated[Count, Field(le=1000), _CHANGES_SCORES] = 1
     """Take each action this many times and sum the rewards. That counts as one step."""
+    vector: Annotated[Literal["auto", "always", "never"], Key(after_first_release=True, in_first_release="never")] = (
+        "auto"
+    )
+    """Whether to step the environment's native vector form. `auto` does so where that gives the same task."""
+    autoreset: Annotated[Autoreset, _NEW] = "auto"
+    """When a vector environment resets a copy, in place of what it declares: `next_step`, `same_step` or `disabled`."""
     subprocess: bool = False
     """Step each copy in a process of its own, for slow simulators or those with global state."""
     observations: Annotated[dict[str, Reading], Key(fixed_on_resume=True, after_first_release=True)] = Field(
@@ -171,6 +178,13 @@ class GymnasiumConfig(EnvConfig):
         if value is None or isinstance(value, bool):
             return "auto" if value else "none"
         return value
+
+    @field_validator("vector", mode="before")
+    @classmethod
+    def _always_or_never(cls, value: Any) -> Any:
+        if value is None:
+            return "auto"
+        return ("always" if value else "never") if isinstance(value, bool) else value
 
     @model_validator(mode="after")
     def _one_copy_by_default(self) -> Self:

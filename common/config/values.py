@@ -25,7 +25,8 @@ NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]
 Whole = Annotated[int, Field(ge=0, le=2**62), BeforeValidator(_not_boolean)]
 Count = Annotated[Whole, Field(ge=1)]
-Copies = Annotated[Count, Field(le=4096)]
+MAX_COPIES = 65_536
+Copies = Annotated[Count, Field(le=MAX_COPIES)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 OneOrMany = BeforeValidator(_listed)
 

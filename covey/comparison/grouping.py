@@ -25,6 +25,7 @@ _WITHOUT_EFFECT = (
     "actor.threads",
     "actor.device",
     "env.step_timeout",
+    "env.processes",
     "env.start_timeout",
     "env.editor_port",
 )

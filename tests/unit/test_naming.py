@@ -84,7 +84,7 @@ def test_a_well_known_suite_is_imported_for_its_bare_id_or_named_if_it_is_missin
     monkeypatch.setitem(sys.modules, "ale_py", None)
     assert choices(load_config("MinAtar/Side-v1")) == (2,)
     del gymnasium.registry["MinAtar/Side-v1"]
-    with pytest.raises(InputError, match="pip install ale-py"):
+    with pytest.raises(InputError, match=r"pip install 'covey\[atari\]'"):
         choices(load_config("ALE/Side-v5"))
 
 

@@ -24,7 +24,8 @@ _WAY_OUT = "to use it, call it from a function in a file of your own"
 def require_environment_maker(named: Any, name: str) -> None:
     """Raises InputError unless it is an Env class, the user's own, or an RL library's factory."""
     maker = _behind_partials(named)
-    if _is_always_allowed(maker) or maker is gymnasium.make or (_is_of_rl_library(maker) and _makes_env(maker)):
+    is_gymnasiums = maker is gymnasium.make or maker is gymnasium.make_vec
+    if _is_always_allowed(maker) or is_gymnasiums or (_is_of_rl_library(maker) and _makes_env(maker)):
         return
     if not _is_installed_from_source(_module_of(maker)):
         raise InputError(
@@ -74,13 +75,13 @@ def _describe(named: Any, name: str) -> str:
     return f"{shorten(name)} is defined in {where}"
 
 
-def _is_env_class(value: Any) -> bool:
-    """A Wrapper is an Env too. `isinstance` is avoided, since it would wake a library's lazy proxies."""
-    return issubclass(type(value), type) and gymnasium.Env in value.__mro__
+def is_env_class(value: Any) -> bool:
+    """Wrappers and VectorEnvs count too. `isinstance` is avoided, since it would wake a library's lazy proxies."""
+    return issubclass(type(value), type) and not {gymnasium.Env, gymnasium.vector.VectorEnv}.isdisjoint(value.__mro__)
 
 
 def _is_always_allowed(named: Any) -> bool:
-    return _is_env_class(named) or home_of(_module_of(named)) == "own"
+    return is_env_class(named) or home_of(_module_of(named)) == "own"
 
 
 def _is_installed_from_source(module: str) -> bool:
@@ -106,7 +107,7 @@ def _builds_on_gymnasium(package: str) -> bool:
     """Says whether a package has imported Gymnasium or an Env class, or else declares that it needs Gymnasium."""
     for name, module in list(sys.modules.items()):
         is_within = name.partition(".")[0] == package and isinstance(module, ModuleType)
-        if is_within and any(value is gymnasium or _is_env_class(value) for value in list(vars(module).values())):
+        if is_within and any(value is gymnasium or is_env_class(value) for value in list(vars(module).values())):
             return True
     return any(
         re.match(r"gymnasium(?![\w-])", requirement, re.IGNORECASE) and "extra" not in requirement.partition(";")[2]
@@ -134,5 +135,5 @@ def _makes_env(function: Any) -> bool:
     used = function.__code__.co_names
     modules = [value for name in used if isinstance(value := function.__globals__.get(name), ModuleType)]
     scopes = [function.__globals__, *map(vars, modules)]
-    uses_env = "make" in used or any(_is_env_class(scope.get(name)) for name in used for scope in scopes)
+    uses_env = "make" in used or any(is_env_class(scope.get(name)) for name in used for scope in scopes)
     return bool(is_named_so or uses_env or re.search(r"Env\b", str(function.__annotations__.get("return"))))

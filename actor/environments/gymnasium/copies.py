@@ -1,10 +1,5 @@
-"""Copies of a Gymnasium environment, stepped one by one.
+"""Copies of a Gymnasium environment, stepped one by one."""
 
-Gymnasium's vector environments are not used: their auto-reset either inserts a row that is no transition, or hands
-out a final observation that the environment may have overwritten.
-"""
-
-import itertools
 import logging
 import math
 import time
@@ -85,7 +80,10 @@ class GymnasiumCopies:
         self._float_codes = [
             name for name, (_, space) in self.spec.observations.items() if space.codes and "float" in space.dtype
         ]
-        self._numbers = itertools.count()
+        self.copies = copies
+        self.next_episode = 0
+        self.notes = self._instances.notes
+        """These go out with the first tick."""
         self._doubted: set[str] = set()
         self._new_doubts: list[str] = []
         self._proven = False
@@ -106,8 +104,8 @@ class GymnasiumCopies:
         self._starts_left = math.inf if episodes is None else episodes
         self._playing: list[_Copy] = []
         self._idle = list(self._copies)
-        first = Tick(Rows.blank(self.spec), notes=self._instances.notes, doubts=self._instances.doubts)
-        self._instances.notes = []
+        first = Tick(Rows.blank(self.spec), notes=self.notes, doubts=self._instances.doubts)
+        self.notes = []
         self._instances.doubts = []
         return self._start_idle(first)
 
@@ -253,12 +251,13 @@ class GymnasiumCopies:
         return tick._replace(deciding=deciding, problems=problems)
 
     def _start(self, copy: _Copy) -> Rows:
-        copy.episode = next(self._numbers)
+        copy.episode = self.next_episode
+        self.next_episode += 1
         copy.total_reward = 0.0
         copy.length = 0
         config = self._task.draw(self._seeds)
         assert isinstance(config, GymnasiumConfig)
-        if copy.instance and not _builds_the_same(copy.instance.config, config):
+        if copy.instance and not builds_the_same(copy.instance.config, config):
             self._discard(copy)
         with watchdog.watching():
             copy.instance = copy.instance or self._instances.make(config)
@@ -312,7 +311,8 @@ class GymnasiumCopies:
         return int(self._seeds.integers(2**31))
 
 
-def _builds_the_same(one: GymnasiumConfig, other: GymnasiumConfig) -> bool:
+def builds_the_same(one: GymnasiumConfig, other: GymnasiumConfig) -> bool:
+    """Says whether an instance that was made for one section can play the other."""
     return one is other or all(getattr(one, key) == getattr(other, key) for key in _KEYS_THAT_BUILD)
 
 

@@ -1,13 +1,15 @@
 """Makes one Gymnasium environment from the config, or says in one line why it cannot."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec as Registration
+from gymnasium.vector import VectorEnv
 
 from actor.environments.gymnasium import callables, handover, lookup
 from actor.environments.gymnasium.process_state import without_arguments
@@ -16,7 +18,23 @@ from common.config.environments import GymnasiumConfig, WrapperConfig
 from common.errors import InputError, shorten, suggest
 from common.process.user_modules import describe_error, import_user_module
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video"}
+_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari", "ale_py": "atari"}
+
+
+class GaveVectorError(InputError):
+    """A factory gave a vector environment where one copy was asked for. Whoever can use that takes it over."""
+
+    def __init__(self, made: Any) -> None:
+        name = type(layers(made)[-1]).__name__
+        super().__init__(f"{name} is a vector environment, which cannot follow a task of ordinary copies in one run")
+        self.made = made
+
+
+def is_vector(env: Any) -> bool:
+    """Says whether it steps many copies at once. Those of Isaac Lab are Envs that have a VectorEnv's attributes."""
+    inner = layers(env)[-1]
+    has_attributes = hasattr(inner, "num_envs") and hasattr(inner, "single_action_space")
+    return isinstance(env, VectorEnv) or has_attributes
 
 
 def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
@@ -28,7 +46,8 @@ def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode
             if fallback_limit and not any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env)):
                 env = gymnasium.wrappers.TimeLimit(env, fallback_limit)
             for wrapper in config.wrappers:
-                env = _wrap(env, wrapper, config)
+                kind = handover.handed.get(wrapper.name) or find_wrapper(wrapper.name, config)
+                env = apply_wrapper(env, kind, wrapper)
         except InputError:
             env.close()
             raise
@@ -45,17 +64,10 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
         kwargs = {}
     # Covey checks every step itself, and the checker's warnings would repeat for each copy.
     kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps} | kwargs
-    try:
+    with explaining_failure(config):
         env = gymnasium.make(found, **kwargs)
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
-        advice = f"run: pip install 'covey[{extra}]'" if extra else describe_error(error)
-        raise InputError(f"{config.id} needs a package that is not installed; {advice}") from error
-    except (Exception, SystemExit) as error:
-        is_reworded = isinstance(error, TypeError) and "raised from the environment creator" in str(error)
-        cause = error.__cause__ if is_reworded and error.__cause__ else error
-        given = f" with {shorten(str(config.kwargs))}" if config.kwargs else ""
-        raise InputError(f"cannot make {config.id}{given}: {describe_error(cause)}") from error
+    if is_vector(env):
+        raise GaveVectorError(env.unwrapped)
     if config.max_steps and not is_registered:
         for layer in layers(env):
             if isinstance(layer, gymnasium.wrappers.TimeLimit):  # a factory's own limit would otherwise come first
@@ -63,14 +75,42 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
     return env
 
 
-def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:
-    """Calls a class or factory in the way that it was written for."""
+@contextmanager
+def explaining_failure(config: GymnasiumConfig) -> Iterator[None]:
+    """Turns a failure to make the environment into an InputError of one line."""
+    try:
+        yield
+    except GaveVectorError:
+        raise
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        advice = _install_advice(error) or describe_error(error)
+        raise InputError(f"{config.id} needs a package that is not installed; {advice}") from error
+    except (Exception, SystemExit) as error:
+        is_reworded = isinstance(error, TypeError) and "raised from the environment creator" in str(error)
+        cause = error.__cause__ if is_reworded and error.__cause__ else error
+        given = f" with {shorten(str(config.kwargs))}" if config.kwargs else ""
+        raise InputError(f"cannot make {config.id}{given}: {describe_error(cause)}") from error
 
+
+def _install_advice(error: BaseException) -> str | None:
+    extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
+    return extra and f"run: pip install 'covey[{extra}]'"
+
+
+def call_maker(maker: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Calls a class or factory in the way that it was written for."""
+    names = list(inspect.signature(maker).parameters)
+    takes_one_mapping = names in (["config"], ["env_config"]) and names[0] not in kwargs  # as in RLlib
+    made = maker(kwargs) if takes_one_mapping and _needs_arguments(maker, kwargs) else maker(**kwargs)
+    return made() if inspect.isfunction(made) else made  # as make_env does in CleanRL
+
+
+def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:
     def entry_point(**kwargs: Any) -> Any:
-        names = list(inspect.signature(maker).parameters)
-        takes_one_mapping = names in (["config"], ["env_config"]) and names[0] not in kwargs  # as in RLlib
-        made = maker(kwargs) if takes_one_mapping and _needs_arguments(maker, kwargs) else maker(**kwargs)
-        return made() if inspect.isfunction(made) else made  # as make_env does in CleanRL
+        made = call_maker(maker, kwargs)
+        if is_vector(made):
+            raise GaveVectorError(made)
+        return made
 
     if isinstance(metadata := getattr(maker, "metadata", None), dict):
         entry_point.metadata = metadata  # type: ignore[attr-defined]
@@ -100,8 +140,8 @@ def _accept_reset_arguments(env: Any, config: GymnasiumConfig) -> None:
     env.reset = lenient_reset
 
 
-def _wrap(env: Env, wrapper: WrapperConfig, config: GymnasiumConfig) -> Env:
-    kind = handover.handed.get(wrapper.name) or find_wrapper(wrapper.name, config)
+def apply_wrapper(env: Any, kind: Any, wrapper: WrapperConfig) -> Any:
+    """Wraps the environment in `kind`, with the arguments of this entry of `env.wrappers`."""
     callables.check_arguments(kind, wrapper.kwargs, "env.wrappers")
     try:
         parameters = inspect.signature(kind).parameters
@@ -110,8 +150,10 @@ def _wrap(env: Env, wrapper: WrapperConfig, config: GymnasiumConfig) -> Env:
         }
         wrapped = kind(env, **kwargs)
     except (Exception, SystemExit) as error:
-        raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {describe_error(error)}") from error
-    if not isinstance(wrapped, gymnasium.Env):
+        is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled)
+        cause = (_install_advice(error) if is_missing else None) or describe_error(error)
+        raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {cause}") from error
+    if not isinstance(wrapped, VectorEnv if isinstance(env, VectorEnv) else gymnasium.Env):
         raise InputError(f"env.wrappers: {wrapper.name} must give an environment, but gives {type(wrapped).__name__}")
     return wrapped
 

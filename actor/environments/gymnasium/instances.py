@@ -24,9 +24,13 @@ from common.errors import InputError
 from common.policy.noise import Noise, random_actions
 from common.process.user_modules import describe_error
 
-_SAMPLED_STEPS = 48
-_STEPS_BETWEEN_RESETS = 16
-_SAMPLING_SECONDS = 1.0
+SAMPLED_STEPS = 48
+STEPS_BETWEEN_RESETS = 16
+SAMPLING_SECONDS = 1.0
+CLIPPED_REWARDS = (
+    "rewards are clipped, so returns are not the game's score; env.clip_rewards clips for the learner alone"
+)
+SINGLE_LIVES = "each life is an episode, so returns are not those of whole games"
 
 log = logging.getLogger(__name__)
 
@@ -75,6 +79,7 @@ class Instances:
         try:
             _require_spaces(env, config)
             switched_off = SwitchedOff(False, [], []) if config.keep_normalizers else switch_off_normalizers(env)
+            switched_off.doubts.extend(_changed_scores(env))
             _restore_action_bounds(env)
             choices = spaces.count_choices(env.action_space)
             found = masks.find_masks(env, config.mask, choices, switched_off.doubts) if choices else None
@@ -111,13 +116,13 @@ class Instances:
         info: Mapping[str, Any]
         translate = ActionTranslator(spec.action)
         noise = Noise(spec, np.random.default_rng(0))
-        deadline = time.monotonic() + _SAMPLING_SECONDS
-        for step in range(1, _SAMPLED_STEPS + 1):
+        deadline = time.monotonic() + SAMPLING_SECONDS
+        for step in range(1, SAMPLED_STEPS + 1):
             try:
                 (action,) = translate(random_actions(spec, noise.draw(1), mask))
                 observation, _, terminated, truncated, info = self.first.env.step(action)
                 sampled = [declared.sample(observation)]
-                if terminated or truncated or step % _STEPS_BETWEEN_RESETS == 0:
+                if terminated or truncated or step % STEPS_BETWEEN_RESETS == 0:
                     observation, info = self._reset(seed=step)
                     sampled.append(declared.sample(observation))
                 mask = self._mask(spec, observation, info or {})
@@ -157,6 +162,17 @@ def _require_spaces(env: Env, config: GymnasiumConfig) -> None:
         if not isinstance(space := getattr(env, name, None), gymnasium.Space):
             found = "none" if space is None else f"a {type(space).__module__}.{type(space).__name__}"
             raise InputError(f"{config.id} needs an {name} from gymnasium.spaces, but has {found}")
+
+
+def _changed_scores(env: Env) -> Iterator[str]:
+    """Names the wrappers that are usual in Atari's training, and make returns something other than the game's score."""
+    stack = layers(env)
+    for layer in stack if type(stack[-1]).__module__.startswith("ale_py") else ():
+        name = type(layer).__name__
+        if "ClipReward" in name:
+            yield f"under {name}, {CLIPPED_REWARDS}"
+        elif "EpisodicLife" in name or getattr(layer, "terminal_on_life_loss", False):
+            yield f"under {name}, {SINGLE_LIVES}"
 
 
 def _restore_action_bounds(env: Any) -> None:

@@ -10,7 +10,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from actor.environments.gymnasium import handover
-from actor.environments.gymnasium.callables import require_environment_maker
+from actor.environments.gymnasium.callables import is_env_class, require_environment_maker
 from common.errors import InputError, shorten, suggest
 from common.process.user_modules import describe_error, import_user_module
 
@@ -24,9 +24,9 @@ class _Suite(NamedTuple):
 
 
 _SUITES = (
-    _Suite(r"ALE/|\w+NoFrameskip-v", ("ale_py",), "ale-py"),
+    _Suite(r"ALE/|\w+NoFrameskip-v", ("ale_py",), "'covey[atari]'"),
     _Suite("MiniGrid-|BabyAI-", ("minigrid",), "minigrid"),
-    _Suite("MinAtar/", ("minatar.gym",), "minatar"),
+    _Suite("MinAtar/", ("minatar.gym",), "'covey[minatar]'"),
     _Suite(
         "Fetch|Hand(Reach|Manipulate)|(Point|Ant)Maze|AdroitHand|FrankaKitchen",
         ("gymnasium_robotics",),
@@ -60,7 +60,7 @@ def find(full_id: str, folders: Sequence[str] = ()) -> Any:
             "put it in a file, and add --set env.id=FILE.py:NAME"
         )
     own = [each.id for each in gymnasium.registry.values() if _package(entry_module(each)) == _package(module.__name__)]
-    own += [key for key, value in vars(module).items() if isinstance(value, type) and issubclass(value, gymnasium.Env)]
+    own += [key for key, value in vars(module).items() if is_env_class(value)]
     advice = shorten(suggest(name, own), 400) if own else f"{source} does not define or register it; does a submodule?"
     raise InputError(f"unknown environment id {shorten(name)!r}; {advice}")
 
@@ -74,7 +74,7 @@ def attribute(owner: Any, dotted: str) -> Any:
 
 def entry_module(registration: Registration) -> str:
     """Gives the name of the module that holds a registration's class or factory."""
-    entry = registration.entry_point
+    entry = registration.entry_point or registration.vector_entry_point
     return entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", "")
 
 

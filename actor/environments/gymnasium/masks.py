@@ -44,12 +44,12 @@ def find_masks(env: Env, choice: str, choices: int, doubts: list[str]) -> Masks 
             if masks := _in_observation(env, tuple(name.split("/")), choices):
                 return masks
     stack = layers(env)
-    offers = ((depth, name) for name in reversed(KEYS) for depth, layer in enumerate(stack) if _offers(layer, name))
-    if choice in ("auto", "action_masks") and (offer := next(offers, None)):
+    found = ((depth, name) for name in reversed(KEYS) for depth, layer in enumerate(stack) if offers(layer, name))
+    if choice in ("auto", "action_masks") and (offer := next(found, None)):
         depth, method = offer
         changers = [layer for layer in stack[:depth] if isinstance(layer, gymnasium.ActionWrapper)]
         if choice == "action_masks" or not changers:
-            return Masks("action_masks", lambda *_: _called(getattr(stack[depth], method)))
+            return Masks("action_masks", lambda *_: called(getattr(stack[depth], method)))
         doubts.append(
             f"action_masks() is not used, since {type(changers[0]).__name__} changes the actions that it speaks of; "
             "give that wrapper the method too, or set env.mask to action_masks or none"
@@ -61,7 +61,7 @@ def find_masks(env: Env, choice: str, choices: int, doubts: list[str]) -> Masks 
     raise InputError(f"env.mask: the environment has no {choice!r} to take masks from; {advice}")
 
 
-def _offers(layer: Any, name: str) -> bool:
+def offers(layer: Any, name: str) -> bool:
     """Says whether it has a property or attribute of that name, or a method that needs no argument."""
     if isinstance(getattr(type(layer), name, None), property):
         return True  # it may fail until the first reset
@@ -74,32 +74,35 @@ def _offers(layer: Any, name: str) -> bool:
     )
 
 
-def _called(method: Any) -> Any:
-    return method() if callable(method) else method  # it may be a property
+def called(method: Any) -> Any:
+    """Gives the result of a method, or the value of a property."""
+    return method() if callable(method) else method
 
 
 def _in_observation(env: Env, path: tuple[str, ...], choices: int) -> Masks | None:
     """A wrapper may flatten, stack or drop the mask. It is then taken from beneath that wrapper."""
     stack = layers(env)
-    holders = [(depth, part) for depth, layer in enumerate(stack) if (part := _part(layer.observation_space, path))]
+    holders = [(depth, part) for depth, layer in enumerate(stack) if (part := space_at(layer.observation_space, path))]
     if not holders:
         return None
     fitting = (depth for depth, part in holders if spaces.flatdim(part) == choices)
     depth = next(fitting, holders[0][0])
     if not depth:
-        return Masks(path, lambda observation, _: _pick(observation, path))
+        return Masks(path, lambda observation, _: value_at(observation, path))
     tap = _Tap(stack[depth])
     stack[depth - 1].env = tap
-    return Masks("unwrapped", lambda *_: _pick(tap.latest, path))
+    return Masks("unwrapped", lambda *_: value_at(tap.latest, path))
 
 
-def _part(space: Any, path: tuple[str, ...]) -> Any:
+def space_at(space: Any, path: tuple[str, ...]) -> Any:
+    """Gives the part of a Dict space that these keys lead to, or None."""
     for key in path:
         space = space.spaces.get(key) if isinstance(space, spaces.Dict) else None
     return space
 
 
-def _pick(observation: Any, path: tuple[str, ...]) -> Any:
+def value_at(observation: Any, path: tuple[str, ...]) -> Any:
+    """Gives the part of an observation that these keys lead to."""
     for key in path:
         observation = observation[key]
     return observation

@@ -12,7 +12,7 @@ from common.config.environments import MAX_METRICS, Aggregation
 from common.errors import shorten, suggest
 
 _AGGREGATED = "_covey_metrics"
-_DEEPEST = 4
+DEEPEST = 4
 _STEPS_TO_APPEAR = 1000
 
 
@@ -30,13 +30,14 @@ def _numbers(info: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, f
         if str(key).startswith("_"):
             continue
         if isinstance(value, Mapping):
-            if prefix.count("/") < _DEEPEST:
+            if prefix.count("/") < DEEPEST:
                 yield from _numbers(value, f"{prefix}{key}/")
-        elif (number := _as_number(value)) is not None:
+        elif (number := as_number(value)) is not None:
             yield f"{prefix}{key}", number
 
 
-def _as_number(value: Any) -> float | None:
+def as_number(value: Any) -> float | None:
+    """Gives a single number of any type as a float, and None for anything else."""
     if isinstance(value, float):
         return float(value)
     if isinstance(value, int):
@@ -88,7 +89,7 @@ class AggregateMetrics(gymnasium.Wrapper[Any, Any, Any, Any]):
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._missing.steps += 1
         for name, how in self._aggregations.items():
-            if (value := _as_number(_look_up(info, name))) is not None:
+            if (value := as_number(_look_up(info, name))) is not None:
                 self._add(name, how, value)
         if np.any(terminated) or np.any(truncated):
             info = {**(info or {}), _AGGREGATED: self._totals}

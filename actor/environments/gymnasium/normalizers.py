@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.vector import VectorObservationWrapper, VectorRewardWrapper
 
 from actor.environments.gymnasium.wrapper_trials import is_clip, is_running_normalizer
 from actor.environments.gymnasium.wrappers import Env, layers
 
 _SPREADS = ("var", "std", "m2")
+_VECTOR_WRAPPERS = {"observation": VectorObservationWrapper, "reward": VectorRewardWrapper}
 _INSTEAD = {
     "observation": "the policy standardises observations itself",
     "reward": "it would change the scores; env.normalize_rewards scales rewards in the learner alone",
@@ -52,6 +54,29 @@ def switch_off_normalizers(env: Env) -> SwitchedOff:
                 f"{name} seems to keep running statistics, which evaluations and exported policies will not share; "
                 "if it standardises observations or rewards, remove that, since Covey does it itself"
             )
+    return SwitchedOff("observation" in off, notes, doubts)
+
+
+def switch_off_vector_normalizers(env: Any) -> SwitchedOff:
+    """Does the same for Gymnasium's two normalisers of a whole vector environment."""
+    off = {}
+    doubts = []
+    for layer in reversed(layers(env)[:-1]):
+        name = type(layer).__name__
+        is_running = getattr(layer, "update_running_mean", True)
+        if isinstance(layer, wrappers.vector.NormalizeObservation) and is_running:
+            layer.observations = lambda observations: observations  # type: ignore[method-assign]
+            off["observation"] = name
+        elif isinstance(layer, wrappers.vector.NormalizeReward) and is_running:
+            layer.step = layer.env.step  # type: ignore[method-assign]
+            off["reward"] = name
+        else:
+            doubts += [
+                f"{name} gets raw {kind}s, since {off[kind]} is switched off; check that it suits them"
+                for kind in off
+                if isinstance(layer, _VECTOR_WRAPPERS[kind])
+            ]
+    notes = [f"{name} is switched off (env.keep_normalizers), since {_INSTEAD[kind]}" for kind, name in off.items()]
     return SwitchedOff("observation" in off, notes, doubts)
 
 

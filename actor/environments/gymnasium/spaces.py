@@ -37,7 +37,8 @@ class Declared:
             raise InputError(f"env.observations: there is no {shorten(name)}; {suggest(name, self._names)}")
         if observation is None:
             raise InputError("unsupported space: the observation has only text and parts that are ignored")
-        self._spec = _spec(observation, _acted(action_space, "action"))
+        self.unread = _spec(observation, _acted(action_space, "action"))
+        """The spec in which each Box is a plain vector."""
 
     @property
     def needs_samples(self) -> bool:
@@ -46,12 +47,12 @@ class Declared:
 
     def sample(self, observation: Any) -> Columns:
         """Copies each part of an observation. Raises MisfitError if one does not fit its space."""
-        leaves = self._spec.observations.items()
+        leaves = self.unread.observations.items()
         return {name: fitted(name, leaf.space, pick(name, leaf, observation)).copy() for name, leaf in leaves}
 
     def describe(self, samples: Sequence[Columns]) -> EnvSpec:
         """Gives the spec, with a reading for each Box that suits these samples."""
-        return _spec(self._read(self._spec.observation, (), samples), self._spec.action)
+        return _spec(self._read(self.unread.observation, (), samples), self.unread.action)
 
     def notes(self, observation: Any) -> list[str]:
         """Says which parts of this observation the policy does not see, unless the user asked for that."""

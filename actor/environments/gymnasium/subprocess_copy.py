@@ -95,7 +95,7 @@ def _send(parent: Channel, fields: dict[str, Any], arrays: Columns) -> None:
 
 def _packed(tick: Tick) -> tuple[dict[str, Any], Columns]:
     rows = Rows.joined([tick.deciding, tick.ended] if tick.ended else [tick.deciding])
-    fields = {name: getattr(tick, name) for name in ("outcomes", *_PLAIN_FIELDS)}
+    fields = {name: list(getattr(tick, name)) for name in ("outcomes", *_PLAIN_FIELDS)}
     return fields, rows.observed | {"episodes": rows.episodes, "reward": rows.reward}
 
 
@@ -108,7 +108,7 @@ def _unpacked(fields: dict[str, Any], arrays: Columns) -> Tick:
 
 
 def _serve(parent: Channel) -> None:
-    from actor.environments.gymnasium.copies import GymnasiumCopies
+    from actor.environments.vector.choice import open_copies
     from actor.environments.viewing import open_for_video
 
     request, arrays = _decoded(parent.receive())
@@ -119,7 +119,7 @@ def _serve(parent: Channel) -> None:
     if request["renders"]:
         copy = open_for_video(config, request["limit"], request["seed"])
     else:
-        copy = GymnasiumCopies(config, 1, request["limit"], seed=request["seed"])
+        copy = open_copies(config, 1, request["limit"], seed=request["seed"])
     rate = copy.metadata.get("render_fps") if request["renders"] else None
     _send(parent, {"spec": copy.spec.to_json(), "render_fps": float(rate) if isinstance(rate, Real) else None}, {})
     try:

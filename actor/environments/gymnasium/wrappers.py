@@ -15,14 +15,14 @@ _ALWAYS_THERE = ("TimeLimit", "OrderEnforcing")
 def layers(env: Any) -> list[Any]:
     """Lists an environment's wrappers, the outermost first, and then the environment itself."""
     found = [env]
-    while isinstance(found[-1], gymnasium.Wrapper):
+    while isinstance(found[-1], gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
         found.append(found[-1].env)
     return found
 
 
 def name_method(env: Env, method: str) -> str:
     """Names the environment's `reset` or `step`, with its file and line, and any wrappers that its values pass."""
-    kind = type(env.unwrapped)
+    kind = type(layers(env)[-1])
     name = f"{kind.__name__}.{method}()"
     if code := getattr(inspect.unwrap(getattr(kind, method)), "__code__", None):
         name += f" ({code.co_filename}, line {code.co_firstlineno})"

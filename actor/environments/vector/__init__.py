@@ -1,0 +1,1 @@
+"""Native vector environments, which step all their copies in one call."""
