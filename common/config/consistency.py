@@ -135,6 +135,8 @@ def _in_instances(config: Config) -> Iterator[str]:
         "actor.count": config.actor.count,
         "evolution.population": config.evolution.tables,
     }
+    if getattr(config.env, "vector", None) == "always":  # the one instance then holds all the copies
+        del counts["env.copies"]
     for key, count in counts.items():
         if abilities.admits_one_actor and count > 1:
             yield f"env.one_instance makes exactly one, so {key} cannot be {count}"
@@ -187,7 +189,7 @@ def _on_policy(config: Config) -> Iterator[str]:
         if is_set:
             yield f"{config.algorithm.name} reads each step once, so it cannot take {key}; {advice}"
     if config.views.q_agreement:
-        yield f"{config.algorithm.name} has no Q, so it cannot take views.q_agreement; {advice}"
+        yield f"{config.algorithm.name} has no critics, so it cannot take views.q_agreement; {advice}"
 
 
 def _in_noise(config: Config) -> Iterator[str]:
