@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from learner.networks import recurrence
+
 
 class Memory(nn.Module):
     """A GRU or an LSTM. An LSTM's state is twice its width."""
@@ -30,6 +32,16 @@ class Memory(nn.Module):
         else:
             outputs, state = self.cell(by_time, state.contiguous())
         return outputs.transpose(0, 1), state[0]
+
+    def warm_up(self, sequence: Tensor, state: Tensor, active: Tensor) -> Tensor:
+        """Gives the state after those steps of [B, T, inputs] that are `active`, [B, T]. Call it without gradients."""
+        input_weight, weight, input_bias, bias = self.cell.parameters()
+        given = functional.linear(self.embed(sequence.transpose(0, 1)), input_weight, input_bias)
+        active = active.T[:, :, None]
+        if isinstance(self.cell, nn.LSTM):
+            hidden, cell = state.split(self._width, dim=1)
+            return torch.cat(recurrence.lstm(given, hidden, cell, weight, bias, active)[1:], dim=1)
+        return recurrence.gru(given, state, weight, bias, active)[1]
 
     def _step(self, inputs: Tensor, state: Tensor) -> Tensor:
         input_weight, hidden_weight, input_bias, hidden_bias = self.cell.parameters()

@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from common.data.spec import EnvSpec
 from common.errors import InputError
-from learner.data.batch import Batch, pick
+from learner.data.batch import Batch, Tensors, pick
 from learner.networks.inputs import Inputs
 from learner.networks.layers import OneHot
+from learner.networks.memory import Memory
 from learner.networks.modes import in_mode, mode_dependent
 from learner.networks.parts import Parts
 
@@ -46,9 +47,19 @@ class Trunk(nn.Module):
     def remember(self, encoded: Tensor, previous: Mapping[str, Tensor], state: Tensor) -> tuple[Tensor, Tensor]:
         """Gives features for [B, T] encoded observations and the actions before them, and the state after the last."""
         assert self.memory is not None
-        actions = [self.one_hot(action) if name == "discrete" else action for name, action in previous.items()]
-        remembered, state = self.memory(torch.cat([encoded, *actions], dim=2), state)
+        remembered, state = self.memory(self._with_actions(encoded, previous), state)
         return torch.cat([encoded, remembered], dim=2), state
+
+    def warm_up(self, encoded: Tensor, previous: Mapping[str, Tensor], state: Tensor, active: Tensor) -> Tensor:
+        """Gives the state after those of the same [B, T] steps that are `active`. Call it without gradients."""
+        assert self.memory is not None
+        sequence = self._with_actions(encoded, previous)
+        if type(self.memory) is Memory:  # a user's, even a subclass, promises only `forward`
+            return self.memory.warm_up(sequence, state, active)
+        for row in range(sequence.shape[1]):
+            _, stepped = self.memory(sequence[:, row : row + 1].contiguous(), state)
+            state = torch.where(active[:, row, None], stepped, state)
+        return state
 
     def step(self, observation: Mapping[str, Tensor], carried: Mapping[str, Tensor]) -> tuple[Tensor, Tensor | None]:
         """Gives one acting step's features and the next state. `carried` holds `state` and the previous action."""
@@ -58,6 +69,10 @@ class Trunk(nn.Module):
         previous = {name: carried[f"previous_{name}"][:, None] for name in _ACTIONS if f"previous_{name}" in carried}
         features, state = self.remember(encoded[:, None], previous, carried["state"])
         return features[:, 0], state
+
+    def _with_actions(self, encoded: Tensor, previous: Mapping[str, Tensor]) -> Tensor:
+        actions = [self.one_hot(action) if name == "discrete" else action for name, action in previous.items()]
+        return torch.cat([encoded, *actions], dim=2)
 
 
 class Features:
@@ -104,10 +119,9 @@ class Features:
         state = columns["state"].index_select(1, first_row[None])[:, 0]
         if window.burn_in:
             with torch.no_grad(), in_mode(self._trunk.mode_dependent, training=False):
-                encoded = self._encode_rows(slice(window.burn_in))
-                for row in range(window.burn_in):
-                    _, stepped = self._remember(encoded[:, row : row + 1], row, state)
-                    state = torch.where(columns["valid"][:, row, None] & (row >= first_row), stepped, state)
+                rows = slice(window.burn_in)
+                active = columns["valid"][:, rows] & (torch.arange(window.burn_in, device=state.device) >= first_row)
+                state = self._trunk.warm_up(self._encode_rows(rows), self._actions(rows), state, active)
         encoded = self._encode_rows(slice(window.burn_in, None))
         split = window.trained - window.burn_in  # where the next window's burn-in starts
         pieces = []
@@ -119,10 +133,10 @@ class Features:
         return torch.cat([*pieces, self._remember(encoded, window.burn_in + max(split, 0), state)[0]], dim=1)
 
     def _remember(self, encoded: Tensor, first_row: int, state: Tensor) -> tuple[Tensor, Tensor]:
-        rows, columns = slice(first_row, first_row + encoded.shape[1]), self._batch.columns
-        return self._trunk.remember(
-            encoded, {name: columns[name][:, rows] for name in _ACTIONS if name in columns}, state
-        )
+        return self._trunk.remember(encoded, self._actions(slice(first_row, first_row + encoded.shape[1])), state)
+
+    def _actions(self, rows: slice) -> Tensors:
+        return {name: self._batch.columns[name][:, rows] for name in _ACTIONS if name in self._batch.columns}
 
     def _encode_rows(self, rows: slice) -> Tensor:
         observed = {name: self._batch.columns[name][:, rows].flatten(0, 1) for name in self._inputs.shapes}

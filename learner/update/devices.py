@@ -34,14 +34,17 @@ def use_deterministic_kernels() -> None:
     torch.use_deterministic_algorithms(True)
 
 
+def useful_threads(algorithm: Algorithm) -> int:
+    """Gives the most threads that an update has enough work for."""
+    if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
+        return _THREADS_FOR_IMAGES
+    weights = sum(parameter.numel() for parameter in algorithm.parameters())
+    return max(1, weights * algorithm.needs.batch_size * algorithm.needs.window.trained // _WORK_FOR_A_THREAD)
+
+
 def choose_threads(algorithm: Algorithm, actors_nearby: int, learners_nearby: int) -> int:
     """Gives `learner.threads`, or else as many of this learner's share of the free cores as its update can use."""
-    if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
-        useful = _THREADS_FOR_IMAGES
-    else:
-        weights = sum(parameter.numel() for parameter in algorithm.parameters())
-        useful = weights * algorithm.needs.batch_size * algorithm.needs.window.trained // _WORK_FOR_A_THREAD
     if algorithm.config.deterministic:  # sums depend on the threads, and so these must not depend on who has joined
         actors_nearby, learners_nearby = algorithm.config.actor.count, 1
     free = (available_cores() - actors_nearby) // max(1, learners_nearby)
-    return algorithm.config.learner.threads or max(1, min(free, useful))
+    return algorithm.config.learner.threads or max(1, min(free, useful_threads(algorithm)))

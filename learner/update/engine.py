@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -12,11 +12,13 @@ from common.data.codec import Columns
 from common.errors import InputError
 from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
-from learner.data.minibatches import arranged
+from learner.data.minibatches import Batches
 from learner.networks.modes import in_mode, mode_dependent
 from learner.update.step import Result, UpdateStep
 
 _BATCHES_FOR_STATISTICS = 4
+# The normalisers make wider copies of what they are shown, so they are shown only this many values at a time.
+_OBSERVED_VALUES = {"cpu": 1 << 18, "cuda": 1 << 24}
 _REWARD_SCALER = "networks/reward_scaler."
 
 
@@ -27,6 +29,16 @@ class Report(NamedTuple):
     """The mean of each over those updates. They stay tensors, since reading one makes a GPU wait."""
     replay_updates: Columns
     """For replay, with a row for each window of every batch."""
+
+
+class UpdateLoop(Protocol):
+    """Makes all of a message's updates in one call."""
+
+    def can_watch(self, limits: Tensors) -> bool:
+        """Says whether it can end a round by these metrics."""
+
+    def __call__(self, batches: Batches, limits: Tensors) -> Result:
+        """Updates on each batch, until a metric is over its limit. Each output gets a row for each update made."""
 
 
 class Engine:
@@ -42,6 +54,8 @@ class Engine:
         self.step = UpdateStep(algorithm)
         self.faster_step: Callable[[Tensors], Result] | None = None
         """A compiled form of `step`, once there is one."""
+        self.faster_loop: UpdateLoop | None = None
+        """A compiled loop over `faster_step`, if that needs nothing of Python."""
         self.updates = 0
         self.untrained = True
         """Whether it has neither been updated nor been given weights."""
@@ -55,14 +69,17 @@ class Engine:
     def update(self, delivered: Tensors, most: int | None = None) -> Report:
         """Makes an update for each of [batches, batch size, ...], or those that a round takes, up to `most`."""
         delivered = {name: column[:most].to(self.device, non_blocking=True) for name, column in delivered.items()}
-        batches = {name: column[:most] for name, column in self.prepare(delivered).items()}
-        metrics, replay_updates = self.run_steps(batches)
+        metrics, replay_updates = self.run_steps(self.batches_of(delivered).first(most))
         if self.algorithm.needs.on_policy:
             self._observe(delivered)
             self._update_batch_norms(delivered)
         return Report(metrics, {name: each.flatten(0, 1).cpu().numpy() for name, each in replay_updates.items()})
 
     def prepare(self, delivered: Tensors) -> Tensors:
+        """Gives `batches_of` a message as [updates, batch size, ...], for checks and tests."""
+        return self.batches_of(delivered).all_at_once()
+
+    def batches_of(self, delivered: Tensors) -> Batches:
         """Does what is needed once for all of a message's batches, and gives the batches to update on."""
         algorithm, columns = self.algorithm, dict(delivered)
         needs = algorithm.needs
@@ -74,21 +91,22 @@ class Engine:
         if "odds" in columns:  # each window's sampling probability, over the uniform one
             columns["weight"] = self._importance_weights(columns.pop("odds"))
         if needs.table == "rounds":
-            return arranged(columns, algorithm.minibatches(columns["valid"].shape[1]))
-        return columns
+            columns = algorithm.prepare_round(columns)
+            return Batches.of_round(columns, algorithm.minibatches(columns["valid"].shape[1]))
+        return Batches(columns)
 
-    def run_steps(self, batches: Tensors) -> Result:
+    def run_steps(self, batches: Batches) -> Result:
         """Updates on prepared batches. The updates for replay come back as [batches, batch size, ...]."""
-        is_usual_size = batches["valid"].shape[1] == self.algorithm.needs.batch_size
-        step = self.faster_step if self.faster_step and is_usual_size else self.step
-        in_rounds = self.algorithm.needs.table == "rounds"
-        results = []
-        for batch in zip(*(column.unbind() for column in batches.values()), strict=True):
-            results.append(step(dict(zip(batches, batch, strict=True))))
-            if in_rounds and self.ends_round(results[-1].metrics):
-                break
-        self.updates += len(results)
-        return _joined(results)
+        is_usual_size = batches.batch_size == self.algorithm.needs.batch_size
+        limits = self._round_limits()
+        if self.faster_loop and is_usual_size and limits is not None and self.faster_loop.can_watch(limits):
+            metrics, replay_updates = self.faster_loop(batches, limits)
+        else:
+            step = self.faster_step if self.faster_step and is_usual_size else self.step
+            metrics, replay_updates = self._one_by_one(step, batches)
+        table = torch.stack(list(metrics.values()))
+        self.updates += table.shape[1]
+        return Result(dict(zip(metrics, table.mean(1), strict=True)), replay_updates)
 
     def ends_round(self, metrics: Tensors) -> bool:
         """Says whether the algorithm wants no more updates on this round."""
@@ -135,6 +153,24 @@ class Engine:
         if self.device.type == "cuda" and "random/cuda" in state:
             torch.cuda.set_rng_state(torch.tensor(state["random/cuda"]), self.device)
 
+    def _one_by_one(self, step: Callable[[Tensors], Result], batches: Batches) -> Result:
+        """Each output gets a row for each update made."""
+        in_rounds = self.algorithm.needs.table == "rounds"
+        results = []
+        for batch in batches:
+            results.append(step(batch))
+            if in_rounds and self.ends_round(results[-1].metrics):
+                break
+        return Result(_stacked([each.metrics for each in results]), _stacked([each.replay_updates for each in results]))
+
+    def _round_limits(self) -> Tensors | None:
+        """Gives the metrics' limits that end these updates early, or None if only Python can tell when they end."""
+        algorithm = self.algorithm
+        if algorithm.needs.table != "rounds":
+            return {}
+        is_own_rule = getattr(algorithm.ends_round, "__func__", None) is not Algorithm.ends_round
+        return None if is_own_rule else algorithm.round_limits()
+
     def _weights(self) -> Tensors:
         return {f"networks/{name}": tensor for name, tensor in self.algorithm.state_dict().items()}
 
@@ -164,11 +200,21 @@ class Engine:
         """Shows the normalisers the observation of each trained step."""
         window, inputs = self.algorithm.needs.window, self.algorithm.inputs
         trained = slice(window.burn_in, window.burn_in + window.trained)
-        real: Tensor | slice = slice(None)  # a window's first trained step is never padding
-        if window.trained > 1:
-            steps_valid = columns["valid"][:, :, 1:]  # row t + 1 holds the step that was taken at observation t
-            real = steps_valid[:, :, trained]
-        inputs.observe({name: columns[name][:, :, trained][real] for name in inputs.normalized})
+        # Row t + 1 holds the step that was taken at observation t. A window's first trained step is never padding.
+        real = columns["valid"][:, :, 1:][:, :, trained].flatten(0, 1) if window.trained > 1 else None
+        observed = {name: columns[name][:, :, trained].flatten(0, 1) for name in inputs.normalized}
+        if not observed:
+            return
+        window_values = sum(column[0].numel() for column in observed.values())
+        windows = max(1, _OBSERVED_VALUES[self.device.type] // window_values)
+        for start in range(0, columns["valid"].shape[:2].numel(), windows):
+            piece = {name: column[start : start + windows].flatten(0, 1) for name, column in observed.items()}
+            if real is not None:
+                rows = real[start : start + windows].flatten().nonzero()[:, 0]
+                if not len(rows):
+                    continue
+                piece = {name: column.index_select(0, rows) for name, column in piece.items()}
+            inputs.observe(piece)
 
     def _update_batch_norms(self, delivered: Tensors) -> None:
         """Runs some of the windows through the networks once more, only to move their running statistics."""
@@ -186,15 +232,8 @@ class Engine:
         return (probabilities / probabilities.amin(1, keepdim=True)) ** -beta
 
 
-def _joined(results: list[Result]) -> Result:
-    """Averages several updates' metrics, and stacks their updates for replay."""
-    names = list(results[0].metrics)
-    table = torch.stack([metric for result in results for metric in result.metrics.values()]).view(-1, len(names))
-    means = dict(zip(names, table.mean(0), strict=True))
-    replay_updates = {}
-    for name in results[0].replay_updates:
-        replay_updates[name] = torch.stack([result.replay_updates[name] for result in results])
-    return Result(means, replay_updates)
+def _stacked(outputs: list[Tensors]) -> Tensors:
+    return {name: torch.stack([each[name] for each in outputs]) for name in outputs[0]}
 
 
 def _copy_into(tensors: Mapping[str, Tensor], saved: Columns) -> None:

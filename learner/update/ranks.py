@@ -19,12 +19,14 @@ from common.runs.user_files import Part
 from learner.algorithms.base import Algorithm
 from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
+from learner.data.minibatches import Batches
 from learner.data.tensors import to_tensors
 from learner.update.engine import Engine
 from learner.update.step import Result
 
 # A rank that is frozen for this long fails the others, and torchrun restarts the group.
 _UPDATE_TIMEOUT = timedelta(seconds=60)
+_ORDER = "round/order"  # its name among the columns that a follower is sent
 
 
 def under_torchrun() -> bool:
@@ -100,24 +102,22 @@ class SharedEngine(Engine):
         super().shrink_values(ratio)
         self._followers_current = False
 
-    def run_steps(self, batches: Tensors) -> Result:
+    def run_steps(self, batches: Batches) -> Result:
         """Updates on this rank's part of the batches. Rank 0 is given them whole, and sends the others their parts."""
         ranks, algorithm = self._ranks, self.algorithm
         if ranks.rank:
             return super().run_steps(batches)
-        parts = [
-            {name: column.tensor_split(ranks.size, dim=1)[rank] for name, column in batches.items()}
-            for rank in range(ranks.size)
-        ]
         for rank in range(1, ranks.size):
             if not self._followers_current:
                 fields = {"do": "load", "config": algorithm.config.model_dump_json(), "spec": algorithm.spec.to_json()}
                 ranks.send(rank, fields, to_tensors(self.state()))
             # Buffers hold the normaliser, which has just seen the whole batch, and the hyperparameters.
             buffers = {f"buffer/{name}": buffer for name, buffer in algorithm.named_buffers()}
-            ranks.send(rank, {"do": "update"}, parts[rank] | buffers)
+            part = batches.part(rank, ranks.size)
+            order = {} if part.order is None else {_ORDER: part.order}
+            ranks.send(rank, {"do": "update"}, part.columns | order | buffers)
         self._followers_current = True
-        metrics, own = super().run_steps(parts[0])
+        metrics, own = super().run_steps(batches.part(0, ranks.size))
         by_rank = [own, *(ranks.receive(rank)[1] for rank in range(1, ranks.size))]
         return Result(metrics, {name: torch.cat([each[name].cpu() for each in by_rank], dim=1) for name in own})
 
@@ -151,5 +151,7 @@ def follow(ranks: Ranks, copies: Mapping[Part, Path]) -> None:
         elif engine:
             for name, buffer in engine.algorithm.named_buffers():
                 buffer.copy_(tensors.pop(f"buffer/{name}"))
-            _, replay_updates = engine.run_steps({name: column.to(ranks.device) for name, column in tensors.items()})
+            columns = {name: column.to(ranks.device) for name, column in tensors.items()}
+            order = columns.pop(_ORDER, None)
+            _, replay_updates = engine.run_steps(Batches(columns, order))
             ranks.send(0, {}, replay_updates)

@@ -87,13 +87,13 @@ def test_another_structure_gets_another_build():
     [
         ("absent-compiler", {}, "no C++ compiler"),
         ("false", {}, "compiling it failed"),
-        ("g++", {"network__memory": "gru"}, "memory"),
+        ("g++", {"learner__compile": "never"}, "never"),
     ],
 )
 def test_whatever_stands_in_the_way_it_stays_eager_and_says_why_once(compiler, overrides, reason, monkeypatch, caplog):
     monkeypatch.setenv("CXX", compiler)
     caplog.set_level(logging.INFO, "learner")
-    offline = Offline("Reach", learner__compile="always", **overrides)
+    offline = Offline("Reach", **{"learner__compile": "always"} | overrides)
     compiler = Compiler(offline.engine, offline.code)
     wait_for(lambda: compiler.poll(0))
     compiler.poll(100)

@@ -6,7 +6,6 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import Any
 
 import filelock
 import numpy as np
@@ -20,114 +19,89 @@ from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import RunError
 from common.files import write_atomically
+from common.process.resources import keep_freed_memory
 from common.process.signals import ignore_console_signals
 from common.process.streams import take_input
 from common.process.tree import exit_with_descendants
 from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.dummy import dummy_batches
-from learner.update.compiling.library import CompiledStep
+from learner.update.compiling.library import CALLS_SUFFIX, LOOP_SUFFIX, SIGNATURE_SUFFIX, CompiledStep, Form, Signature
+from learner.update.compiling.loop import CompiledLoop, build_loop
+from learner.update.compiling.rewrites import DECOMPOSITIONS, WholeSequences
+from learner.update.compiling.self_check import check_loop, check_step, measure_speed_up
+from learner.update.devices import useful_threads
 from learner.update.engine import Engine
 from learner.update.step import UpdateStep
 
 _KEPT_LIBRARIES = 64
-_THIN = 4
-_ALL_PERIODS_DUE = 720_720  # divisible by every period up to 16
+_COMPANIONS = (SIGNATURE_SUFFIX, LOOP_SUFFIX, CALLS_SUFFIX)
 
 
-def _thin_product(left: Tensor, right: Tensor) -> Tensor:
-    """BLAS is several times slower than a plain loop on very thin matrices, and a loop fuses with its neighbours."""
-    if left.shape[-1] <= _THIN:
-        terms = [left[..., index, None] * right[..., index, None, :] for index in range(left.shape[-1])]
-        return sum(terms[1:], terms[0])
-    if right.shape[-1] <= _THIN:
-        return torch.stack([(left * column[..., None, :]).sum(-1) for column in right.mT.contiguous().unbind(-2)], -1)
-    if left.shape[-2] <= _THIN:
-        return torch.stack([(row[..., None] * right).sum(-2) for row in left.unbind(-2)], -2)
-    return NotImplemented
-
-
-def _thin_affine(bias: Tensor, left: Tensor, right: Tensor, **scales: float) -> Tensor:
-    product = NotImplemented if scales else _thin_product(left, right)
-    return product if product is NotImplemented else product + bias
-
-
-def _dropout_mask(mask: Tensor, keep_probability: float = 0.5) -> Tensor:
-    """Draws what `bernoulli_` draws, but not in place, since the compiler may read the mask before it is filled."""
-    _, kept = torch.native_dropout(torch.ones_like(mask), 1 - keep_probability, True)
-    return mask.copy_(kept)
-
-
-def trace(engine: Engine) -> tuple[torch.fx.GraphModule, Tensors, list[Tensor], dict[str, list[str]]]:
+def trace(engine: Engine) -> tuple[torch.fx.GraphModule, Tensors, list[Tensor], Signature]:
     """Records one update on made-up data as a graph. It fails if the algorithm branches on a tensor's value.
 
-    Gives the graph, that batch, the graph's inputs, and the names of its columns and outputs.
+    Gives the graph, that batch, the graph's inputs, and its signature.
     """
     algorithm = engine.algorithm
-    batches = engine.prepare(dummy_batches(algorithm.config, algorithm.spec, 1, np.random.default_rng(0)))
-    columns = {name: column[0] for name, column in batches.items()}
+    delivered = dummy_batches(algorithm.config, algorithm.spec, 1, np.random.default_rng(0))
+    columns = {name: column.contiguous() for name, column in next(iter(engine.batches_of(delivered))).items()}
     step = UpdateStep(algorithm, eager=False)
     state = step.tensors()
-    names = {"columns": list(columns)}
+    signature = Signature(columns=Form.of_each(columns), metrics={}, replay_updates={})
 
     def update(*tensors: Tensor) -> list[Tensor]:
-        metrics, replay_updates = step(dict(zip(columns, tensors[len(state) :], strict=True)))
-        names.update(metrics=list(metrics), replay_updates=list(replay_updates))
-        return [*metrics.values(), *replay_updates.values()]
+        with WholeSequences():
+            metrics, replay_updates = step(dict(zip(columns, tensors[len(state) :], strict=True)))
+        signature.metrics = Form.of_each(metrics)
+        signature.replay_updates = Form.of_each(replay_updates)
+        return [*metrics.values(), *(each.contiguous() for each in replay_updates.values())]
 
-    aten = torch.ops.aten
-    rewrites: dict[Any, Any] = {
-        aten.mm.default: _thin_product,
-        aten.bmm.default: _thin_product,
-        aten.addmm.default: _thin_affine,
-        aten.baddbmm.default: _thin_affine,
-        aten.bernoulli_.float: _dropout_mask,
-    }
     inputs = [*state, *columns.values()]
-    graph = make_fx(update, decomposition_table=rewrites)(*inputs)
+    graph = make_fx(update, decomposition_table=DECOMPOSITIONS)(*inputs)
     for node in graph.graph.nodes:
         node.meta.clear()  # the compiler would mistake these for the shapes of its own trace
-    return graph, columns, [tensor.detach() for tensor in inputs], names
+    return graph, columns, [tensor.detach() for tensor in inputs], signature
 
 
 def build(config: Config, spec: EnvSpec, code: UserCode, library: Path) -> None:
     """Compiles the update, and writes it to `library` only if it agrees with the eager one."""
     engine = Engine(build_algorithm(config, spec, code), torch.device("cpu"))
-    graph, columns, inputs, names = trace(engine)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, torch.no_grad():
+    graph, columns, inputs, signature = trace(engine)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         built = Path(scratch, library.name)
-        options = {
-            "aot_inductor.output_path": str(built),
-            "fallback_random": True,  # torch's own generator, which checkpoints hold
-            "cpp.threads": 1,
-            "compile_threads": 1,
-        }
-        if hasattr(torch._inductor.config.aot_inductor, "precompile_headers"):  # torch 2.7 has no such option
-            options["aot_inductor.precompile_headers"] = False
+        _compile(graph, inputs, built, is_threaded=useful_threads(engine.algorithm) > 1)
+        signature.calls_operators = built.with_suffix(CALLS_SUFFIX).exists()
+        signature.write(built)
+        compiled = CompiledStep(engine.step, built)
+        check_step(engine, compiled, columns)
+        if not signature.calls_operators:
+            build_loop(built)
+            check_loop(engine, compiled, CompiledLoop(engine.step, built), columns)
+        signature.speed_up = measure_speed_up(engine, compiled, columns)
+        signature.write(built)
+        for suffix in (*_COMPANIONS, library.suffix):  # the library last, since learners take it for the whole
+            if built.with_suffix(suffix).exists():
+                write_atomically(library.with_suffix(suffix), built.with_suffix(suffix).read_bytes())
+
+
+def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], built: Path, is_threaded: bool) -> None:
+    """A threaded library uses as many threads as torch has at each call. Matrix products do so in any library."""
+    options = {
+        "aot_inductor.output_path": str(built),
+        "fallback_random": True,  # torch's own generator, which checkpoints hold
+        "cpp.threads": 2 if is_threaded else 1,
+        "cpp.dynamic_threads": is_threaded,
+        "compile_threads": 1,
+    }
+    if hasattr(torch._inductor.config.aot_inductor, "precompile_headers"):  # torch 2.7 has no such option
+        options["aot_inductor.precompile_headers"] = False
+    with torch.no_grad():
         torch._inductor.aot_compile(graph, tuple(inputs), options=options)
-        built.with_suffix(".json").write_text(json.dumps(names), encoding="utf-8")
-        with torch.enable_grad():
-            _compare(engine, CompiledStep(engine.step, built), columns)
-        write_atomically(library.with_suffix(".json"), json.dumps(names))
-        write_atomically(library, built.read_bytes())
-
-
-def _compare(engine: Engine, compiled: CompiledStep, columns: Tensors) -> None:
-    """Compares the optimisers' moments, which cover the whole backward pass, and the buffers that an update moves."""
-    engine.updates = _ALL_PERIODS_DUE - 1
-    start = engine.state()
-    engine.load(start)
-    engine.step(columns)
-    expected = engine.state()
-    engine.load(start)
-    compiled(columns)
-    tolerance = 1e-2 if engine.algorithm.config.learner.precision == "float32" else 0.3
-    buffers = {f"networks/{name}" for name, buffer in engine.algorithm.named_buffers() if buffer.is_floating_point()}
-    for name, found in engine.state().items():
-        if not (name.endswith(("/mean", "/square")) or name in buffers) or not found.size:
-            continue
-        if not np.abs(found - expected[name]).max() <= tolerance * np.abs(expected[name]).max() + 1e-6:
-            raise RunError(f"the compiled update disagrees with the eager one on {name}")
+    for path in list(built.parent.rglob("*.json")):  # torch names the list of calls after its C++ source
+        written = json.loads(path.read_bytes())
+        if isinstance(written, dict) and written.get("nodes"):
+            path.replace(built.with_suffix(CALLS_SUFFIX))
 
 
 def _exit_with_parent(from_parent: int) -> None:
@@ -140,6 +114,8 @@ def _main() -> None:
     job = json.loads(Path(sys.argv[1]).read_text(encoding="utf-8"))
     library = Path(job["library"])
     threading.Thread(target=_exit_with_parent, args=(take_input(),), daemon=True).start()
+    keep_freed_memory()  # as in the learner, so that the two updates are timed as they will run
+    torch.set_flush_denormal(True)
     torch.set_num_threads(1)
     with filelock.FileLock(library.with_suffix(".lock")):  # the members of a population need only one build
         if not library.exists():
@@ -150,7 +126,7 @@ def _main() -> None:
                     raise RunError(f"{code.paths[part]} was edited after this learner had loaded it")
             build(config, EnvSpec.from_json(job["spec"]), code, library)
     for old in sorted(library.parent.glob("*.so"), key=lambda path: path.stat().st_mtime)[:-_KEPT_LIBRARIES]:
-        for suffix in (".so", ".json", ".lock"):
+        for suffix in (".so", ".lock", *_COMPANIONS):
             old.with_suffix(suffix).unlink(missing_ok=True)
 
 

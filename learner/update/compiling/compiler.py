@@ -12,7 +12,8 @@ from pathlib import Path
 from common.process.tree import ProcessTree
 from learner.assembly import UserCode
 from learner.update.compiling.cuda_graph import GraphedStep
-from learner.update.compiling.library import CompiledStep, library_path
+from learner.update.compiling.library import CompiledStep, Signature, library_path
+from learner.update.compiling.loop import CompiledLoop, cpp_compiler
 from learner.update.engine import Engine
 
 # A build takes about half a minute of one core, so a run that may be over sooner is better off without it.
@@ -38,7 +39,7 @@ class Compiler:
             self._is_decided = True
         elif self._library.exists():
             self._load()
-        elif not shutil.which(os.environ.get("CXX") or ("clang++" if sys.platform == "darwin" else "g++")):
+        elif not shutil.which(cpp_compiler()):
             self._stay_eager("no C++ compiler was found; with g++ installed, small networks train up to 4 times faster")
 
     def poll(self, training_seconds: float) -> bool:
@@ -76,7 +77,7 @@ class Compiler:
         if self._engine.device.type == "cuda":
             is_doubtful = self._code and self._config.learner.compile != "always"
             return "your own code is put in a CUDA graph only with learner.compile: always" if is_doubtful else None
-        return "networks with memory are not compiled" if self._config.network.state_size else None
+        return None
 
     def _start_build(self) -> None:
         try:
@@ -111,13 +112,21 @@ class Compiler:
         log.info("compiling the update in the background")
 
     def _load(self) -> None:
+        engine = self._engine
         try:
-            self._engine.faster_step = CompiledStep(self._engine.step, self._library)
+            signature = Signature.read(self._library)
+            step = CompiledStep(engine.step, self._library)
+            loop = None if signature.calls_operators else CompiledLoop(engine.step, self._library)
         except (RuntimeError, OSError, ValueError) as error:
             self._stay_eager(f"cannot load {self._library}, which may be deleted: {str(error)[:300]}")
-        else:
-            self._is_decided = True
-            log.info("the update is compiled from here on")
+            return
+        if signature.speed_up < 1 and self._config.learner.compile != "always":
+            self._stay_eager(f"compiled, it has only {signature.speed_up:.2f} of its speed")
+            return
+        engine.faster_step = step
+        engine.faster_loop = loop
+        self._is_decided = True
+        log.info("the update is compiled from here on")
 
     def _stay_eager(self, reason: str) -> None:
         log.info("the update stays eager: %s", reason)

@@ -5,8 +5,11 @@ import json
 import os
 import platform
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
+from pydantic import BaseModel
+from torch import Tensor
 
 from common.config import Config
 from common.config.layers import flatten
@@ -17,6 +20,46 @@ from learner.data.batch import Tensors
 from learner.update.step import Result, UpdateStep
 
 _MATHS = ("algorithms", "auxiliaries", "data", "losses", "networks", "optimization", "update")
+LOOP_SUFFIX = ".loop"
+SIGNATURE_SUFFIX = ".signature"
+CALLS_SUFFIX = ".json"  # torch looks here for the operators that a library calls by name
+
+
+class Form(NamedTuple):
+    """A tensor's type and shape."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+    @classmethod
+    def of_each(cls, tensors: Tensors) -> dict[str, "Form"]:
+        """Describes some tensors."""
+        return {name: cls(str(each.dtype).removeprefix("torch."), tuple(each.shape)) for name, each in tensors.items()}
+
+    def empty(self, *count: int) -> Tensor:
+        """Allocates such a tensor, or `count` of them as one."""
+        return torch.empty((*count, *self.shape), dtype=getattr(torch, self.dtype))
+
+
+class Signature(BaseModel):
+    """What a library takes after the update's state, and what it gives, in order. It is kept beside the library."""
+
+    columns: dict[str, Form]
+    metrics: dict[str, Form]
+    replay_updates: dict[str, Form]
+    calls_operators: bool = False
+    """Whether it calls operators by name, as it does a memory's. Only torch's own runner can serve those calls."""
+    speed_up: float = 1
+    """How many times as fast as the eager update it was, when it was built."""
+
+    @classmethod
+    def read(cls, library: Path) -> "Signature":
+        """Gives a library's signature."""
+        return cls.model_validate_json(library.with_suffix(SIGNATURE_SUFFIX).read_bytes())
+
+    def write(self, library: Path) -> None:
+        """Puts this beside a library."""
+        library.with_suffix(SIGNATURE_SUFFIX).write_text(self.model_dump_json(), encoding="utf-8")
 
 
 def cache_folder() -> Path:
@@ -41,6 +84,7 @@ def library_path(config: Config, spec: EnvSpec, code: UserCode) -> Path:
     digest = hashlib.sha256(json.dumps(structure).encode())
     learner = Path(__file__).parents[2]
     sources = [path for package in _MATHS for path in sorted((learner / package).rglob("*.py"))]
+    sources.append(Path(__file__).with_name("loop.cpp"))
     for path in [*sources, *(path for file in code.files.values() for path in file.imports)]:
         digest.update(path.read_bytes())
     return cache_folder() / f"{digest.hexdigest()[:32]}.so"
@@ -50,18 +94,18 @@ class CompiledStep:
     """Works in place on the eager step's own tensors, so the two can take turns."""
 
     def __init__(self, step: UpdateStep, library: Path) -> None:
-        self._names = json.loads(library.with_suffix(".json").read_text(encoding="utf-8"))
+        self._signature = Signature.read(library)
         self._state = [tensor.detach() for tensor in step.tensors()]
         # This class loads in milliseconds. The public loader first imports the whole compiler.
         self._runner = torch._C._aoti.AOTIModelContainerRunnerCpu(str(library), 1)
 
     def __call__(self, columns: Tensors) -> Result:
         """Makes one update on one batch."""
-        names = self._names
-        outputs = self._runner.run(self._state + [columns[name] for name in names["columns"]])
-        count = len(names["metrics"])
-        metrics = dict(zip(names["metrics"], outputs[:count], strict=True))
-        return Result(metrics, dict(zip(names["replay_updates"], outputs[count:], strict=True)))
+        signature = self._signature
+        outputs = self._runner.run(self._state + [columns[name].contiguous() for name in signature.columns])
+        count = len(signature.metrics)
+        metrics = dict(zip(signature.metrics, outputs[:count], strict=True))
+        return Result(metrics, dict(zip(signature.replay_updates, outputs[count:], strict=True)))
 
 
 def _structural_values(config: Config) -> dict[str, object]:
