@@ -67,6 +67,17 @@ class Stream:
         self._held_back = False
 
 
+def rollout_threshold(rollout_steps: int, copies: int) -> int:
+    """Returns the steps after which a rollout ends.
+
+    A copy of a vector environment may sit out a tick while it resets. One more tick, to make up for a few such steps,
+    would give every copy a last window that is all padding but for one step. So the nearest whole tick counts.
+    """
+    if rollout_steps % copies:
+        return max(1, rollout_steps)
+    return max(1, rollout_steps - (copies - 1) // 2)
+
+
 class Rollouts:
     """Paces an on-policy actor. Each message is one rollout of `steps` steps, by one version of the policy.
 

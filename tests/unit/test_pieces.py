@@ -1,11 +1,14 @@
 """Rollouts and rounds that are too large for one message."""
 
+import math
+
 import numpy as np
 import pytest
 from offline import toy_config
 from test_queue import Bench, Counting
 
 from actor.collection.collector import Collector
+from actor.collection.pace import rollout_threshold
 from actor.collection.pieces import rollout_pieces, split
 from actor.environments import open_environment
 from common.data.chunks import Chunks
@@ -100,3 +103,11 @@ def test_default_ppo_takes_hundreds_of_copies_of_large_pictures():
     layout = Layout.of(config, open_environment(config.env, 1).spec)
     check_batch_fits(config, layout)
     assert table_capacity(config, layout) > config.needs.rollout_steps == 256 * 128
+
+
+@pytest.mark.parametrize(
+    ("steps", "copies", "missing", "ticks"),
+    [(4096, 128, 0, 32), (4096, 128, 1, 32), (4096, 128, 9, 34), (100, 16, 0, 7), (64, 2, 0, 32), (5, 1, 0, 5)],
+)
+def test_a_few_steps_that_resets_cost_do_not_add_a_tick_to_a_rollout(steps, copies, missing, ticks):
+    assert math.ceil(rollout_threshold(steps, copies) / (copies - missing)) == ticks
