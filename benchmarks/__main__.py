@@ -8,12 +8,15 @@ from pathlib import Path
 
 from benchmarks import (
     actor_speed,
+    cartpole,
     crowding,
     equal_time,
     evolution,
     growth,
     learner_speed,
     lock_step,
+    minatar,
+    pong,
     replay_speed,
     watched,
     whole_job,
@@ -36,7 +39,12 @@ SLOW = {
     "soak": growth.soak,
     "deterministic": lock_step.main,
     "watched": watched.main,
+    "cartpole": cartpole.main,
+    "breakout": minatar.breakout,
+    "minatar": minatar.games,
+    "pong": pong.main,
 }
+SIDES = ("covey", "sb3", "sb3-dummy", "sb3-native", "sb3-purejaxrl", "sb3-gymnax", "rllib", "sample-factory")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")
@@ -45,6 +53,14 @@ parser.add_argument("--peer-ratio", type=float, default=1000, help="The same cap
 parser.add_argument("--soak-minutes", type=float, default=30)
 parser.add_argument("--watched-seconds", type=float, default=20, help="The training time of each run of `watched`.")
 parser.add_argument("--watched-pairs", type=int, default=6, help="Its pairs of runs for each algorithm.")
+jobs = parser.add_argument_group("cartpole, breakout, minatar and pong")
+jobs.add_argument("--seeds", type=int, nargs="+", help="Default: five for cartpole, three for breakout, or else one.")
+jobs.add_argument("--sides", nargs="+", choices=SIDES, help="Run only these. `sb3` stands for each of its forms.")
+jobs.add_argument("--minutes", type=float, help="Each run's training time, or in breakout the cap on Covey's.")
+jobs.add_argument("--games", nargs="+", choices=minatar.PUBLISHED, default=list(minatar.PUBLISHED), help="For minatar.")
+jobs.add_argument("--pong-games", type=int, default=20, help="The whole games that score each last policy.")
+jobs.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Changes a key of Covey's preset.")
+jobs.add_argument("--keep-cache", action="store_true", help="Let Covey use the updates that it has compiled before.")
 arguments = parser.parse_args()
 if unknown := set(arguments.names) - {*QUICK, *SLOW}:
     parser.error(f"no benchmark is named {unknown.pop()}")
