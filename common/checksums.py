@@ -6,10 +6,11 @@ They are CRC-32, which is quick and finds accidental damage. It does not stop an
 import errno
 import io
 import json
+import math
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
@@ -85,30 +86,43 @@ def sealed(content: bytes) -> bytes:
     return b"".join([start, memoryview(content)[len(start) :]])
 
 
+class TensorPieces(NamedTuple):
+    """A tensor that is too large to hold at once, as consecutive runs of its rows."""
+
+    shape: tuple[int, ...]
+    dtype: "np.dtype[Any]"
+    pieces: Iterable["np.ndarray"]
+
+
 def write_tensors(
-    path: Path, tensors: Mapping[str, "np.ndarray"], metadata: Mapping[str, str], progress: Callable[[int], None]
+    path: Path,
+    tensors: Mapping[str, "np.ndarray | TensorPieces"],
+    metadata: Mapping[str, str],
+    progress: Callable[[int], None],
 ) -> None:
     """Writes a safetensors file with checksums, atomically. `progress` is told the bytes of each piece.
 
     Safetensors' own writer holds the interpreter's lock until it has finished, which would stop heartbeats.
     """
-    widest_first = sorted(tensors.items(), key=lambda item: -item[1].itemsize)  # so that each is aligned
+    widest_first = sorted(tensors.items(), key=lambda item: -item[1].dtype.itemsize)  # so that each is aligned
     header: dict[str, Any] = {"__metadata__": {**metadata, **BLANK}}
     end = 0
     for name, array in widest_first:
-        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end + array.nbytes]}
-        end += array.nbytes
+        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.dtype.itemsize}"
+        size = math.prod(array.shape) * array.dtype.itemsize
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [end, end + size]}
+        end += size
     sums = {False: 0, True: 0}
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(_start(_encoded(header), 0, 0))
         for name, array in widest_first:
             is_state = name.startswith(_STATE)
-            content = array.ravel().view("uint8")
-            for start in range(0, len(content), _BLOCK_BYTES):
-                piece = content[start : start + _BLOCK_BYTES].data
-                sums[is_state] = zlib.crc32(piece, sums[is_state])
-                progress(file.write(piece))
+            for rows in array.pieces if isinstance(array, TensorPieces) else [array]:
+                content = rows.ravel().view("uint8")
+                for start in range(0, len(content), _BLOCK_BYTES):
+                    piece = content[start : start + _BLOCK_BYTES].data
+                    sums[is_state] = zlib.crc32(piece, sums[is_state])
+                    progress(file.write(piece))
         file.seek(0)
         file.write(_start(_encoded(header), sums[False], sums[True]))
 

@@ -8,15 +8,19 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 
 import grpc
+import numpy as np
 
 from common.data import codec
 from common.data.chunks import Chunks
 from common.data.codec import Columns
+from common.data.packing import Packer, Unpacker
+from common.data.sizes import MAX_MESSAGE_BYTES
 from common.errors import MessageError
 from common.rpc.handlers import Context, RefusalError, answering_errors
 from common.v1 import data_pb2, evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
 from replay.base_table import BaseTable, Origin, Writer
+from replay.buffer.table import Table
 from replay.departed import DepartedWriters
 from replay.turns import TurnOrder
 from replay.waiting import WaitClock, Waiters
@@ -27,6 +31,15 @@ MAX_WRITER_NAME = 64
 MAX_ACTOR_NAME = 255
 MAX_PRIORITY_UPDATES = 64
 _MOST_AWAY = 256  # disconnected writers whose episodes are kept open
+
+
+def _fill(reply: pb.SampleReply, batches: Columns, request: pb.SampleRequest, packer: Packer) -> None:
+    """Puts batches in a reply, in the form that the reader has asked for."""
+    if request.takes_packed:
+        packer.compression = request.compression
+        packer.encode(batches, reply.columns, reply.packed, leading=3)  # batches, windows and rows
+    else:
+        codec.encode({name: np.asarray(column) for name, column in batches.items()}, reply.columns)
 
 
 class ReplayService(replay_pb2_grpc.ReplayServicer):
@@ -115,6 +128,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     ) -> AsyncIterator[pb.InsertReply]:
         """Stores one writer's messages in order, and acknowledges each when its table allows."""
         first: pb.InsertRequest | None = None
+        unpacker = Unpacker(MAX_MESSAGE_BYTES)
         try:
             async for request in requests:
                 read_at = time.monotonic()
@@ -124,12 +138,13 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
                     first = pb.InsertRequest(table=request.table, writer=request.writer)
                 if (request.table, request.writer) != (first.table, first.writer):
                     raise MessageError("a stream has one writer and one table")
-                await self._insert(table, request)
+                await self._insert(table, request, unpacker.decode(request.columns, request.packed))
                 if not request.more:
                     yield pb.InsertReply(
                         sequence=request.sequence,
                         held_seconds=time.monotonic() - read_at,
                         learner_version=data_pb2.PolicyVersion(epoch=table.reader.epoch, update=table.reader.update),
+                        takes_packed=True,
                     )
         finally:
             if first is not None:
@@ -141,6 +156,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
     ) -> AsyncIterator[pb.SampleReply]:
         """Answers each of a learner's requests with batches, after applying its priority updates."""
         stream = next(self._stream_numbers)
+        packer = Packer()
         async for request in requests:
             read_at = time.monotonic()
             table = await self._table(request.table)
@@ -148,14 +164,14 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             *earlier, last = table.pieces_of(batches, request.takes_pieces) if batches else [batches]
             for columns in earlier:
                 piece = pb.SampleReply(more=True)
-                codec.encode(columns, piece.columns)
+                _fill(piece, columns, request, packer)
                 yield piece
-            codec.encode(last, reply.columns)
+            _fill(reply, last, request, packer)
             reply.held_seconds = time.monotonic() - read_at
             yield reply
 
-    async def _insert(self, table: BaseTable, request: pb.InsertRequest) -> None:
-        chunks = Chunks.checked(codec.decode(request.columns), table.layout)
+    async def _insert(self, table: BaseTable, request: pb.InsertRequest, columns: Columns) -> None:
+        chunks = Chunks.checked(columns, table.layout)
 
         def is_removed() -> bool:
             return self.tables.get(request.table) is not table
@@ -213,7 +229,13 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             raise RefusalError(grpc.StatusCode.ABORTED, "the learner has opened another stream")
         reply = pb.SampleReply(instance=table.instance, size=table.size)
         batches = min(request.batches, table.batches_due(request.member)) if self.turns else request.batches
-        columns = table.sample(request.member, batches) if batches else {}
+        if not batches:
+            columns = {}
+        elif request.takes_packed and isinstance(table, Table):
+            columns = table.sample(request.member, batches, packed=True, bootstrap_steps=request.bootstrap_steps)
+            reply.bootstrap_steps = request.bootstrap_steps
+        else:
+            columns = table.sample(request.member, batches)
         if self.turns:
             self.turns.mark(reply, is_last=not table.batches_due(request.member))
         self._waiters.admit()

@@ -78,10 +78,12 @@ class Tables:
         self._layout = Layout.of(self._config, EnvSpec.from_json(spec_json))
         self._measure_room()
 
-    def _promised(self) -> int:
-        """Gives the memory that the open tables will fill but have not touched yet."""
-        unfilled = sum(max(0, 1 - table.rows / table.capacity) for table in self._service.tables.values())
-        return int(unfilled * table_bytes(self._config, self._layout))
+    def _promised(self, but: int | None = None) -> int:
+        """Gives the memory that the open tables, but for one, will fill but have not touched yet."""
+        tables = [table for number, table in list(self._service.tables.items()) if number != but]
+        unfilled = sum(max(0, 1 - table.rows / table.capacity) for table in tables if not isinstance(table, Table))
+        buffers = sum(table.unfilled_bytes for table in tables if isinstance(table, Table))
+        return buffers + int(unfilled * table_bytes(self._config, self._layout))
 
     def _measure_room(self) -> None:
         size = table_bytes(self._config, self._layout)
@@ -117,6 +119,8 @@ class Tables:
         table = make_table(config, self._layout, self._evolver.welcome.seed + number)
         if not isinstance(table, Table):  # what a queue holds would be stale after a restart
             return table
+        table.warn = self._evolver.report
+        table.spare_memory = lambda: available_memory() - self._promised(but=number)
         snapshot = await self._saver.restore(number, table)
         if config.replay.start_from and not table.rows:
             steps = await asyncio.to_thread(load_dump, table, Path(config.replay.start_from))

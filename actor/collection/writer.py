@@ -4,16 +4,20 @@ import threading
 import time
 import uuid
 from collections import deque
+from functools import cached_property
 from typing import NamedTuple
 
 import grpc
 
 from common.data import codec
 from common.data.chunks import Chunks
+from common.data.codec import Array, Columns
+from common.data.packing import Packer, choose_compression, is_packable
 from common.data.sizes import check_message_fits
 from common.errors import RunError
 from common.policy.exported import Version
 from common.process.lifecycle import Lifecycle
+from common.rpc.distance import Distance
 from common.rpc.evolver_client import EvolverClient
 from common.rpc.outbox import Outbox
 from common.rpc.round_trips import RoundTrips
@@ -39,11 +43,23 @@ class Place(NamedTuple):
     ends_turn: bool
 
 
+class _Message(NamedTuple):
+    """A message that awaits its acknowledgement. The form of its images depends on the stream that carries it."""
+
+    request: InsertRequest
+    """It has every column but the images."""
+    steps: int
+    images: Columns
+    continued_rows: Array | None
+
+
 class Writer(PeerStream):
     """Sends an actor's chunks to one table, and keeps each message until it is acknowledged.
 
     The acting thread sends, and a background thread runs the stream. `_changed` guards the queue that they share. After
     a reconnect every unacknowledged message is sent again, and replay drops those that it has.
+
+    Once a stream's server has said that it takes packed images, each frame goes over that stream only once.
     """
 
     def __init__(self, life: Lifecycle, evolver: EvolverClient, shard: evolver_pb2.Shard, member: int) -> None:
@@ -54,7 +70,9 @@ class Writer(PeerStream):
         """In rounds, the version that the learner had reached at the last acknowledgement."""
         self._name = uuid.uuid4().hex
         self._sequence = 0
-        self._unacknowledged: deque[tuple[InsertRequest, int]] = deque()
+        self._unacknowledged: deque[_Message] = deque()
+        self._packer: Packer | None = None
+        self._distance = Distance(evolver.counters)
         self._outbox: Outbox[InsertRequest] | None = None
         self._changed = threading.Condition()
         self._round_trips = RoundTrips(evolver.counters)
@@ -75,7 +93,7 @@ class Writer(PeerStream):
     def send(self, chunks: Chunks, version: Version, place: Place | None = None, more: bool = False) -> None:
         """Queues one message without blocking. `version` is of the policy that took its first step.
 
-        `more` says that further pieces of the same rollout follow.
+        `more` says that further pieces of the same rollout follow. The chunks' arrays must not change afterwards.
         """
         columns = chunks.flattened()
         check_message_fits(
@@ -93,17 +111,19 @@ class Writer(PeerStream):
             **(place._asdict() if place else {}),
         )
         request.ends_turn &= not more
-        codec.encode(columns, request.columns)
+        images = {name: array for name, array in columns.items() if is_packable(name, array.shape[1:])}
+        codec.encode({name: array for name, array in columns.items() if name not in images}, request.columns)
+        message = _Message(request, chunks.steps, images, chunks.continued_rows if images else None)
         with self._changed:
-            self._unacknowledged.append((request, chunks.steps))
+            self._unacknowledged.append(message)
             if self._outbox:
-                self._transmit(request, self._outbox)
+                self._transmit(message, self._outbox)
 
     def hurry(self) -> None:
         """Sends the unacknowledged messages again, marked to pass the rate limiter. Call it after the last send."""
         with self._changed:
-            for request, _ in self._unacknowledged:
-                request.leaving = True
+            for message in self._unacknowledged:
+                message.request.leaving = True
         if self._unacknowledged:
             self._hang_up()
 
@@ -123,7 +143,7 @@ class Writer(PeerStream):
         """Closes, and returns how many steps never got an acknowledgement."""
         self.close()
         with self._changed:
-            return sum(steps for _, steps in self._unacknowledged)
+            return sum(message.steps for message in self._unacknowledged)
 
     def _patience(self) -> float:
         return (_CONNECTED_SECONDS if self._outbox else _DISCONNECTED_SECONDS) + 4 * self._round_trips.last_seconds
@@ -134,13 +154,27 @@ class Writer(PeerStream):
         with self._changed:
             if self._failures % _MOST_ATTEMPTS or not self._unacknowledged:
                 return
-            _, steps = self._unacknowledged.popleft()
+            steps = self._unacknowledged.popleft().steps
             self._changed.notify_all()
         self._evolver.counters["discarded_steps"] += steps
         self._evolver.report(f"discarded {steps} steps that {self._peer.id} failed to store {_MOST_ATTEMPTS} times")
         self._life.wake()
 
-    def _transmit(self, request: InsertRequest, outbox: Outbox[InsertRequest]) -> None:
+    @cached_property
+    def _compress(self) -> str:
+        return self._evolver.config().replay.compress
+
+    def _transmit(self, message: _Message, outbox: Outbox[InsertRequest]) -> None:
+        request = message.request
+        if message.images:
+            request = InsertRequest()
+            request.CopyFrom(message.request)
+            if self._packer:
+                is_near = self._distance.is_near(self._peer.address)
+                self._packer.compression = choose_compression(self._compress, is_near)
+                self._packer.encode(message.images, request.columns, request.packed, continued=message.continued_rows)
+            else:
+                codec.encode(message.images, request.columns)
         if not request.more:
             self._round_trips.note_request()
         outbox.send(request)
@@ -149,9 +183,11 @@ class Writer(PeerStream):
         """The reply to a rollout's last piece acknowledges them all."""
         with self._changed:
             self.learner_version = Version.of(reply.learner_version)
-            request, _ = self._unacknowledged.popleft()
+            if reply.takes_packed and not self._packer:
+                self._packer = Packer()
+            request = self._unacknowledged.popleft().request
             while request.sequence < reply.sequence:
-                request, _ = self._unacknowledged.popleft()
+                request = self._unacknowledged.popleft().request
             if request.more:
                 raise RunError(f"{self._peer.id} cannot take a rollout this large, which comes in pieces; upgrade it")
             self._round_trips.note_reply(reply.held_seconds)
@@ -162,8 +198,9 @@ class Writer(PeerStream):
         with self._changed:
             self._outbox = outbox
             self._round_trips.restart()
-            for request, _ in self._unacknowledged:
-                self._transmit(request, outbox)
+            self._packer = None
+            for message in self._unacknowledged:
+                self._transmit(message, outbox)
         try:
             for reply in ReplayStub(channel).Insert(iter(outbox)):
                 self._failures = 0

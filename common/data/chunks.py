@@ -6,6 +6,7 @@ from typing import Final
 import numpy as np
 
 from common.data.codec import Array, Columns
+from common.data.frames import Stacks
 from common.data.layout import Column, Layout, check_shapes, find_bad_value
 from common.errors import MessageError
 
@@ -28,7 +29,8 @@ class Chunks:
     """A message of experience. Chunk i is `length[i]` consecutive steps of one episode.
 
     Observation columns hold `length[i] + 1` rows for it, and step columns `length[i]`, in the chunks' order. A message
-    holds at most one chunk of an episode. A chunk of no steps only says that its episode was cut off.
+    holds at most one chunk of an episode. A chunk of no steps only says that its episode was cut off. In
+    replay, a column that the layout cuts into frames may be Stacks.
     """
 
     episode: Array
@@ -42,6 +44,12 @@ class Chunks:
         """Returns the number of steps in all the chunks together."""
         return len(self.columns["reward"])
 
+    @property
+    def continued_rows(self) -> Array:
+        """Returns the positions of the observations with which later chunks will begin."""
+        rows: Array = (np.cumsum(self.length + 1) - 1)[self.ending == RUNNING]
+        return rows
+
     def flattened(self) -> Columns:
         """Returns every array by name, which is the form that is sent and dumped."""
         return {name: getattr(self, name) for name in PER_CHUNK} | self.columns
@@ -49,6 +57,10 @@ class Chunks:
     @classmethod
     def checked(cls, arrays: Columns, layout: Layout) -> "Chunks":
         """Reverses `flattened` for arrays from another process. Raises MessageError if they are not valid."""
+        arrays = {
+            name: np.asarray(array) if isinstance(array, Stacks) and array.cut != layout.cuts.get(name) else array
+            for name, array in arrays.items()
+        }
         count = arrays["length"].size if "length" in arrays else 0
         check_shapes(arrays, PER_CHUNK, count)
         episode, first_step, length, ending = (arrays[name] for name in PER_CHUNK)

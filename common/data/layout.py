@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from common.config import Config
 from common.data.codec import Array, Columns
+from common.data.frames import Cut, Stacks
 from common.data.needs import DataNeeds
 from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
@@ -91,6 +93,12 @@ class Layout:
         """Returns the observation columns and the step columns together."""
         return self.per_observation | self.per_step
 
+    @cached_property
+    def cuts(self) -> dict[str, Cut]:
+        """How each observation column that could be a stack of frames divides into them."""
+        spaces = {name: leaf.space for name, leaf in self.spec.observations.items() if leaf.space.kind == "box"}
+        return {name: cut for name, space in spaces.items() if (cut := Cut.of(space.shape, space.dtype))}
+
     @property
     def step_bytes(self) -> int:
         """Returns the bytes that one step takes with its observation."""
@@ -135,7 +143,8 @@ def check_shapes(arrays: Mapping[str, Array], columns: Mapping[str, Column], *le
 
 def find_bad_value(columns: Columns, spec: EnvSpec) -> str | None:
     """Describes the first value that must not be trained on, if there is one."""
-    for name, array in columns.items():
+    for name, column in columns.items():
+        array = column.frames.view(column.dtype) if isinstance(column, Stacks) else column
         if array.dtype.kind == "f":
             largest = float(np.abs(array).max()) if array.size else 0.0
             if not largest < LARGEST_VALUE:

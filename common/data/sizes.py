@@ -1,6 +1,7 @@
 """How large a run's tables and messages are, and checks that they fit in memory and on the wire."""
 
 import math
+from bisect import bisect_right
 
 from common.config import Config
 from common.data.layout import Layout
@@ -16,22 +17,54 @@ PIECE_BYTES = 16 << 20
 _DEFAULT_CAPACITY = 1_000_000
 _DEFAULT_TABLE_BYTES = 4 << 30
 _SLOT_OVERHEAD_BYTES = 48  # links, step number, ending and the sampler's entry
+_FRAME_NUMBER_BYTES = 4
+_FRAME_OVERHEAD_BYTES = 8  # its count of users, and its place in the list of free frames
+_MOST_FRAMES = 2**31 - 2
+_FRAME_MARGIN = 1 / 16  # for the first observations of episodes, which may bring several frames
 
 
 def table_capacity(config: Config, layout: Layout) -> int:
     """Returns the rows that a table holds: `replay.capacity`, or a default that shrinks for large steps."""
-    fitting = min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
     if config.needs.on_policy:  # actors may join, so there is room for far more than `actor.count` fill
+        fitting = min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
         return max(fitting, _rollout_rows(config), config.replay.capacity or 0)
-    return config.replay.capacity or max(fitting, config.replay.min_size, config.least_capacity)
+    if config.replay.capacity:
+        return config.replay.capacity
+    capacities = range(1, _DEFAULT_CAPACITY + 1)
+    fitting = bisect_right(capacities, _DEFAULT_TABLE_BYTES, key=lambda rows: buffer_bytes(layout, rows))
+    return max(fitting, config.replay.min_size, config.least_capacity)
 
 
 def table_bytes(config: Config, layout: Layout) -> int:
     """Returns the memory that a full table takes. An on-policy one takes only what its actors' rollouts need."""
     rows = table_capacity(config, layout)
-    if config.needs.on_policy:
-        rows = min(rows, max(_rollout_rows(config), MAX_MESSAGE_BYTES // layout.step_bytes))
+    if not config.needs.on_policy:
+        return buffer_bytes(layout, rows)
+    rows = min(rows, max(_rollout_rows(config), MAX_MESSAGE_BYTES // layout.step_bytes))
     return rows * (layout.step_bytes + _SLOT_OVERHEAD_BYTES)
+
+
+def frame_room(layout: Layout, capacity: int, stacked: bool = True) -> dict[str, int]:
+    """Returns how many frames a replay buffer has room for, in each column that could be a stack.
+
+    If `stacked`, a step is expected to add one frame. There is still room for any one message, whatever it holds.
+    """
+    message_rows = MAX_MESSAGE_BYTES // layout.step_bytes + 1
+    room = {}
+    for name, cut in layout.cuts.items():
+        expected = math.ceil(capacity * cut.likely_new_frames * (1 + _FRAME_MARGIN)) + message_rows * cut.frames
+        room[name] = min(capacity * cut.frames, expected if stacked else _MOST_FRAMES, _MOST_FRAMES)
+    return room
+
+
+def buffer_bytes(layout: Layout, capacity: int, stacked: bool = True) -> int:
+    """Returns the memory that a full replay buffer takes, with the frames that `frame_room` gives it."""
+    size = capacity * (layout.step_bytes + _SLOT_OVERHEAD_BYTES)
+    for name, frames in frame_room(layout, capacity, stacked).items():
+        cut = layout.cuts[name]
+        size += frames * (cut.frame_bytes + _FRAME_OVERHEAD_BYTES)
+        size -= capacity * cut.frames * (cut.frame_bytes - _FRAME_NUMBER_BYTES)  # a row holds only their numbers
+    return size
 
 
 def _rollout_rows(config: Config) -> int:

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/data.proto\x12\x08\x63ovey.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\".\n\rPolicyVersion\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0e\n\x06update\x18\x02 \x01(\x04\"\xef\x01\n\x06Policy\x12(\n\x07version\x18\x01 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\r\n\x05graph\x18\x02 \x01(\x0c\x12\x14\n\x0cgraph_digest\x18\x03 \x01(\t\x12\x32\n\tvariables\x18\x04 \x03(\x0b\x32\x1f.covey.v1.Policy.VariablesEntry\x12\x0f\n\x07warm_up\x18\x05 \x01(\x08\x12\x0e\n\x06halved\x18\x06 \x03(\t\x1a\x41\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"0\n\x0bPolicyPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x13\x63ovey/v1/data.proto\x12\x08\x63ovey.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"w\n\x0bPackedArray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\x03\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\x12 \n\x06\x66rames\x18\x04 \x01(\x0b\x32\x10.covey.v1.Frames\x12\x0c\n\x04\x62its\x18\x05 \x01(\x08\x12\x0c\n\x04zstd\x18\x06 \x01(\x08\"t\n\x06\x46rames\x12\x10\n\x08row_axes\x18\x01 \x01(\r\x12\x0e\n\x06\x62\x65\x66ore\x18\x02 \x01(\r\x12\r\n\x05\x61\x66ter\x18\x03 \x01(\r\x12\x0c\n\x04sent\x18\x04 \x01(\r\x12\x0e\n\x06reused\x18\x05 \x01(\r\x12\r\n\x05index\x18\x06 \x01(\x0c\x12\x0c\n\x04keep\x18\x07 \x01(\x0c\".\n\rPolicyVersion\x12\r\n\x05\x65poch\x18\x01 \x01(\r\x12\x0e\n\x06update\x18\x02 \x01(\x04\"\xef\x01\n\x06Policy\x12(\n\x07version\x18\x01 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\r\n\x05graph\x18\x02 \x01(\x0c\x12\x14\n\x0cgraph_digest\x18\x03 \x01(\t\x12\x32\n\tvariables\x18\x04 \x03(\x0b\x32\x1f.covey.v1.Policy.VariablesEntry\x12\x0f\n\x07warm_up\x18\x05 \x01(\x08\x12\x0e\n\x06halved\x18\x06 \x03(\t\x1a\x41\n\x0eVariablesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"0\n\x0bPolicyPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x13\n\x0btotal_bytes\x18\x02 \x01(\x04*f\n\x0b\x43ompression\x12\x14\n\x10\x43OMPRESSION_NONE\x10\x00\x12\x14\n\x10\x43OMPRESSION_NEAR\x10\x01\x12\x13\n\x0f\x43OMPRESSION_FAR\x10\x02\x12\x16\n\x12\x43OMPRESSION_ALWAYS\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,14 +33,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_POLICY_VARIABLESENTRY']._loaded_options = None
   _globals['_POLICY_VARIABLESENTRY']._serialized_options = b'8\001'
+  _globals['_COMPRESSION']._serialized_start=665
+  _globals['_COMPRESSION']._serialized_end=767
   _globals['_ARRAY']._serialized_start=33
   _globals['_ARRAY']._serialized_end=84
-  _globals['_POLICYVERSION']._serialized_start=86
-  _globals['_POLICYVERSION']._serialized_end=132
-  _globals['_POLICY']._serialized_start=135
-  _globals['_POLICY']._serialized_end=374
-  _globals['_POLICY_VARIABLESENTRY']._serialized_start=309
-  _globals['_POLICY_VARIABLESENTRY']._serialized_end=374
-  _globals['_POLICYPIECE']._serialized_start=376
-  _globals['_POLICYPIECE']._serialized_end=424
+  _globals['_PACKEDARRAY']._serialized_start=86
+  _globals['_PACKEDARRAY']._serialized_end=205
+  _globals['_FRAMES']._serialized_start=207
+  _globals['_FRAMES']._serialized_end=323
+  _globals['_POLICYVERSION']._serialized_start=325
+  _globals['_POLICYVERSION']._serialized_end=371
+  _globals['_POLICY']._serialized_start=374
+  _globals['_POLICY']._serialized_end=613
+  _globals['_POLICY_VARIABLESENTRY']._serialized_start=548
+  _globals['_POLICY_VARIABLESENTRY']._serialized_end=613
+  _globals['_POLICYPIECE']._serialized_start=615
+  _globals['_POLICYPIECE']._serialized_end=663
 # @@protoc_insertion_point(module_scope)

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -17,6 +18,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _Compression:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _CompressionEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Compression.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    COMPRESSION_NONE: _Compression.ValueType  # 0
+    COMPRESSION_NEAR: _Compression.ValueType  # 1
+    """Where that pays on one machine."""
+    COMPRESSION_FAR: _Compression.ValueType  # 2
+    """Where that pays on a network."""
+    COMPRESSION_ALWAYS: _Compression.ValueType  # 3
+
+class Compression(_Compression, metaclass=_CompressionEnumTypeWrapper):
+    """When the sender of a PackedArray compresses it."""
+
+COMPRESSION_NONE: Compression.ValueType  # 0
+COMPRESSION_NEAR: Compression.ValueType  # 1
+"""Where that pays on one machine."""
+COMPRESSION_FAR: Compression.ValueType  # 2
+"""Where that pays on a network."""
+COMPRESSION_ALWAYS: Compression.ValueType  # 3
+Global___Compression: _TypeAlias = Compression  # noqa: Y015
 
 @_typing.final
 class Array(_message.Message):
@@ -46,6 +71,91 @@ class Array(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Array: _TypeAlias = Array  # noqa: Y015
+
+@_typing.final
+class PackedArray(_message.Message):
+    """An array of images in a smaller form, without loss. docs/formats.md describes it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DTYPE_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    DATA_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    BITS_FIELD_NUMBER: _builtins.int
+    ZSTD_FIELD_NUMBER: _builtins.int
+    dtype: _builtins.str
+    """These are of the array that it stands for."""
+    data: _builtins.bytes
+    """The array's bytes or, with `frames`, those of the frames that are sent."""
+    bits: _builtins.bool
+    """Each of those bytes was 0 or 1, and became one bit, the highest first."""
+    zstd: _builtins.bool
+    """After that, they were compressed into one Zstandard frame that states its content's size."""
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def frames(self) -> Global___Frames: ...
+    def __init__(
+        self,
+        *,
+        dtype: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+        data: _builtins.bytes = ...,
+        frames: Global___Frames | None = ...,
+        bits: _builtins.bool = ...,
+        zstd: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "data", b"data", "dtype", b"dtype", "frames", b"frames", "shape", b"shape", "zstd", b"zstd"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PackedArray: _TypeAlias = PackedArray  # noqa: Y015
+
+@_typing.final
+class Frames(_message.Message):
+    """How the rows of an array are made of frames. The frames that are reused are numbered first, and then those sent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ROW_AXES_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    REUSED_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
+    row_axes: _builtins.int
+    """A row is the array's last `row_axes` axes. Read as [before, values, after], it has before * after frames."""
+    before: _builtins.int
+    after: _builtins.int
+    sent: _builtins.int
+    reused: _builtins.int
+    """How many the previous packed message of this stream kept, or 0 if they are not used."""
+    index: _builtins.bytes
+    """The number of each frame of each row, as little-endian int32."""
+    keep: _builtins.bytes
+    """The numbers of the frames to keep for the next message, likewise."""
+    def __init__(
+        self,
+        *,
+        row_axes: _builtins.int = ...,
+        before: _builtins.int = ...,
+        after: _builtins.int = ...,
+        sent: _builtins.int = ...,
+        reused: _builtins.int = ...,
+        index: _builtins.bytes = ...,
+        keep: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "index", b"index", "keep", b"keep", "reused", b"reused", "row_axes", b"row_axes", "sent", b"sent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Frames: _TypeAlias = Frames  # noqa: Y015
 
 @_typing.final
 class PolicyVersion(_message.Message):

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from common.v1 import data_pb2 as covey_dot_v1_dot_data__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63ovey/v1/replay.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/data.proto\"\xd0\x02\n\rInsertRequest\x12\r\n\x05table\x18\x01 \x01(\r\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x35\n\x07\x63olumns\x18\x04 \x03(\x0b\x32$.covey.v1.InsertRequest.ColumnsEntry\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\x0e\n\x06member\x18\x06 \x01(\r\x12(\n\x07version\x18\x07 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x0c\n\x04turn\x18\x08 \x01(\x04\x12\r\n\x05place\x18\t \x01(\r\x12\x11\n\tends_turn\x18\n \x01(\x08\x12\r\n\x05\x61\x63tor\x18\x0b \x01(\t\x12\x0c\n\x04more\x18\x0c \x01(\x08\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"g\n\x0bInsertReply\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0cheld_seconds\x18\x02 \x01(\x01\x12\x30\n\x0flearner_version\x18\x03 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\"\xa8\x01\n\rSampleRequest\x12\r\n\x05table\x18\x01 \x01(\r\x12\x0e\n\x06member\x18\x02 \x01(\r\x12\r\n\x05\x65poch\x18\x03 \x01(\r\x12\x0f\n\x07\x62\x61tches\x18\x04 \x01(\r\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x05 \x03(\x0b\x32\x12.covey.v1.Feedback\x12\x0e\n\x06update\x18\x06 \x01(\x04\x12\x0c\n\x04turn\x18\x07 \x01(\x04\x12\x14\n\x0ctakes_pieces\x18\x08 \x01(\x08\"\xe8\x01\n\x0bSampleReply\x12\x33\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\".covey.v1.SampleReply.ColumnsEntry\x12\x10\n\x08instance\x18\x02 \x01(\x06\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04turn\x18\x04 \x01(\x04\x12\x11\n\tends_turn\x18\x05 \x01(\x08\x12\x14\n\x0cheld_seconds\x18\x06 \x01(\x01\x12\x0c\n\x04more\x18\x07 \x01(\x08\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\"\x8f\x01\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x10\n\x08instance\x18\x01 \x01(\x06\x12\x30\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x1f.covey.v1.Feedback.ColumnsEntry\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x32\x84\x01\n\x06Replay\x12<\n\x06Insert\x12\x17.covey.v1.InsertRequest\x1a\x15.covey.v1.InsertReply(\x01\x30\x01\x12<\n\x06Sample\x12\x17.covey.v1.SampleRequest\x1a\x15.covey.v1.SampleReply(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15\x63ovey/v1/replay.proto\x12\x08\x63ovey.v1\x1a\x13\x63ovey/v1/data.proto\"\xcb\x03\n\rInsertRequest\x12\r\n\x05table\x18\x01 \x01(\r\x12\x0e\n\x06writer\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x35\n\x07\x63olumns\x18\x04 \x03(\x0b\x32$.covey.v1.InsertRequest.ColumnsEntry\x12\x0f\n\x07leaving\x18\x05 \x01(\x08\x12\x0e\n\x06member\x18\x06 \x01(\r\x12(\n\x07version\x18\x07 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x0c\n\x04turn\x18\x08 \x01(\x04\x12\r\n\x05place\x18\t \x01(\r\x12\x11\n\tends_turn\x18\n \x01(\x08\x12\r\n\x05\x61\x63tor\x18\x0b \x01(\t\x12\x0c\n\x04more\x18\x0c \x01(\x08\x12\x33\n\x06packed\x18\r \x03(\x0b\x32#.covey.v1.InsertRequest.PackedEntry\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x1a\x44\n\x0bPackedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.covey.v1.PackedArray:\x02\x38\x01\"}\n\x0bInsertReply\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x14\n\x0cheld_seconds\x18\x02 \x01(\x01\x12\x30\n\x0flearner_version\x18\x03 \x01(\x0b\x32\x17.covey.v1.PolicyVersion\x12\x14\n\x0ctakes_packed\x18\x04 \x01(\x08\"\x83\x02\n\rSampleRequest\x12\r\n\x05table\x18\x01 \x01(\r\x12\x0e\n\x06member\x18\x02 \x01(\r\x12\r\n\x05\x65poch\x18\x03 \x01(\r\x12\x0f\n\x07\x62\x61tches\x18\x04 \x01(\r\x12$\n\x08\x66\x65\x65\x64\x62\x61\x63k\x18\x05 \x03(\x0b\x32\x12.covey.v1.Feedback\x12\x0e\n\x06update\x18\x06 \x01(\x04\x12\x0c\n\x04turn\x18\x07 \x01(\x04\x12\x14\n\x0ctakes_pieces\x18\x08 \x01(\x08\x12\x14\n\x0ctakes_packed\x18\t \x01(\x08\x12*\n\x0b\x63ompression\x18\n \x01(\x0e\x32\x15.covey.v1.Compression\x12\x17\n\x0f\x62ootstrap_steps\x18\x0b \x01(\r\"\xfa\x02\n\x0bSampleReply\x12\x33\n\x07\x63olumns\x18\x01 \x03(\x0b\x32\".covey.v1.SampleReply.ColumnsEntry\x12\x10\n\x08instance\x18\x02 \x01(\x06\x12\x0c\n\x04size\x18\x03 \x01(\x04\x12\x0c\n\x04turn\x18\x04 \x01(\x04\x12\x11\n\tends_turn\x18\x05 \x01(\x08\x12\x14\n\x0cheld_seconds\x18\x06 \x01(\x01\x12\x0c\n\x04more\x18\x07 \x01(\x08\x12\x31\n\x06packed\x18\x08 \x03(\x0b\x32!.covey.v1.SampleReply.PackedEntry\x12\x17\n\x0f\x62ootstrap_steps\x18\t \x01(\r\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x1a\x44\n\x0bPackedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12$\n\x05value\x18\x02 \x01(\x0b\x32\x15.covey.v1.PackedArray:\x02\x38\x01\"\x8f\x01\n\x08\x46\x65\x65\x64\x62\x61\x63k\x12\x10\n\x08instance\x18\x01 \x01(\x06\x12\x30\n\x07\x63olumns\x18\x02 \x03(\x0b\x32\x1f.covey.v1.Feedback.ColumnsEntry\x1a?\n\x0c\x43olumnsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\x1e\n\x05value\x18\x02 \x01(\x0b\x32\x0f.covey.v1.Array:\x02\x38\x01\x32\x84\x01\n\x06Replay\x12<\n\x06Insert\x12\x17.covey.v1.InsertRequest\x1a\x15.covey.v1.InsertReply(\x01\x30\x01\x12<\n\x06Sample\x12\x17.covey.v1.SampleRequest\x1a\x15.covey.v1.SampleReply(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,26 +34,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_INSERTREQUEST_COLUMNSENTRY']._loaded_options = None
   _globals['_INSERTREQUEST_COLUMNSENTRY']._serialized_options = b'8\001'
+  _globals['_INSERTREQUEST_PACKEDENTRY']._loaded_options = None
+  _globals['_INSERTREQUEST_PACKEDENTRY']._serialized_options = b'8\001'
   _globals['_SAMPLEREPLY_COLUMNSENTRY']._loaded_options = None
   _globals['_SAMPLEREPLY_COLUMNSENTRY']._serialized_options = b'8\001'
+  _globals['_SAMPLEREPLY_PACKEDENTRY']._loaded_options = None
+  _globals['_SAMPLEREPLY_PACKEDENTRY']._serialized_options = b'8\001'
   _globals['_FEEDBACK_COLUMNSENTRY']._loaded_options = None
   _globals['_FEEDBACK_COLUMNSENTRY']._serialized_options = b'8\001'
   _globals['_INSERTREQUEST']._serialized_start=57
-  _globals['_INSERTREQUEST']._serialized_end=393
-  _globals['_INSERTREQUEST_COLUMNSENTRY']._serialized_start=330
-  _globals['_INSERTREQUEST_COLUMNSENTRY']._serialized_end=393
-  _globals['_INSERTREPLY']._serialized_start=395
-  _globals['_INSERTREPLY']._serialized_end=498
-  _globals['_SAMPLEREQUEST']._serialized_start=501
-  _globals['_SAMPLEREQUEST']._serialized_end=669
-  _globals['_SAMPLEREPLY']._serialized_start=672
-  _globals['_SAMPLEREPLY']._serialized_end=904
-  _globals['_SAMPLEREPLY_COLUMNSENTRY']._serialized_start=330
-  _globals['_SAMPLEREPLY_COLUMNSENTRY']._serialized_end=393
-  _globals['_FEEDBACK']._serialized_start=907
-  _globals['_FEEDBACK']._serialized_end=1050
-  _globals['_FEEDBACK_COLUMNSENTRY']._serialized_start=330
-  _globals['_FEEDBACK_COLUMNSENTRY']._serialized_end=393
-  _globals['_REPLAY']._serialized_start=1053
-  _globals['_REPLAY']._serialized_end=1185
+  _globals['_INSERTREQUEST']._serialized_end=516
+  _globals['_INSERTREQUEST_COLUMNSENTRY']._serialized_start=383
+  _globals['_INSERTREQUEST_COLUMNSENTRY']._serialized_end=446
+  _globals['_INSERTREQUEST_PACKEDENTRY']._serialized_start=448
+  _globals['_INSERTREQUEST_PACKEDENTRY']._serialized_end=516
+  _globals['_INSERTREPLY']._serialized_start=518
+  _globals['_INSERTREPLY']._serialized_end=643
+  _globals['_SAMPLEREQUEST']._serialized_start=646
+  _globals['_SAMPLEREQUEST']._serialized_end=905
+  _globals['_SAMPLEREPLY']._serialized_start=908
+  _globals['_SAMPLEREPLY']._serialized_end=1286
+  _globals['_SAMPLEREPLY_COLUMNSENTRY']._serialized_start=383
+  _globals['_SAMPLEREPLY_COLUMNSENTRY']._serialized_end=446
+  _globals['_SAMPLEREPLY_PACKEDENTRY']._serialized_start=448
+  _globals['_SAMPLEREPLY_PACKEDENTRY']._serialized_end=516
+  _globals['_FEEDBACK']._serialized_start=1289
+  _globals['_FEEDBACK']._serialized_end=1432
+  _globals['_FEEDBACK_COLUMNSENTRY']._serialized_start=383
+  _globals['_FEEDBACK_COLUMNSENTRY']._serialized_end=446
+  _globals['_REPLAY']._serialized_start=1435
+  _globals['_REPLAY']._serialized_end=1567
 # @@protoc_insertion_point(module_scope)

@@ -44,6 +44,27 @@ class InsertRequest(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PackedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _data_pb2.PackedArray: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _data_pb2.PackedArray | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     TABLE_FIELD_NUMBER: _builtins.int
     WRITER_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
@@ -56,6 +77,7 @@ class InsertRequest(_message.Message):
     ENDS_TURN_FIELD_NUMBER: _builtins.int
     ACTOR_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     writer: _builtins.str
     """Random, and new for each incarnation of an actor. Episode numbers are unique within a writer."""
@@ -83,6 +105,10 @@ class InsertRequest(_message.Message):
 
     @_builtins.property
     def version(self) -> _data_pb2.PolicyVersion: ...
+    @_builtins.property
+    def packed(self) -> _containers.MessageMap[_builtins.str, _data_pb2.PackedArray]:
+        """Further columns. They may be sent only after a reply on this stream has said `takes_packed`."""
+
     def __init__(
         self,
         *,
@@ -98,10 +124,11 @@ class InsertRequest(_message.Message):
         ends_turn: _builtins.bool = ...,
         actor: _builtins.str = ...,
         more: _builtins.bool = ...,
+        packed: _abc.Mapping[_builtins.str, _data_pb2.PackedArray] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "columns", b"columns", "ends_turn", b"ends_turn", "leaving", b"leaving", "member", b"member", "more", b"more", "place", b"place", "sequence", b"sequence", "table", b"table", "turn", b"turn", "version", b"version", "writer", b"writer"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actor", b"actor", "columns", b"columns", "ends_turn", b"ends_turn", "leaving", b"leaving", "member", b"member", "more", b"more", "packed", b"packed", "place", b"place", "sequence", b"sequence", "table", b"table", "turn", b"turn", "version", b"version", "writer", b"writer"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -114,9 +141,12 @@ class InsertReply(_message.Message):
     SEQUENCE_FIELD_NUMBER: _builtins.int
     HELD_SECONDS_FIELD_NUMBER: _builtins.int
     LEARNER_VERSION_FIELD_NUMBER: _builtins.int
+    TAKES_PACKED_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     held_seconds: _builtins.float
     """How long the server had the request before it answered. The rest of the wait was the link's."""
+    takes_packed: _builtins.bool
+    """The server reads `packed` columns, which release 0.1 does not."""
     @_builtins.property
     def learner_version(self) -> _data_pb2.PolicyVersion:
         """In rounds, the version that the learner has reached. A rollout that overlaps training needs one at least as new."""
@@ -127,10 +157,11 @@ class InsertReply(_message.Message):
         sequence: _builtins.int = ...,
         held_seconds: _builtins.float = ...,
         learner_version: _data_pb2.PolicyVersion | None = ...,
+        takes_packed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["learner_version", b"learner_version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_seconds", b"held_seconds", "learner_version", b"learner_version", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["held_seconds", b"held_seconds", "learner_version", b"learner_version", "sequence", b"sequence", "takes_packed", b"takes_packed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -148,6 +179,9 @@ class SampleRequest(_message.Message):
     UPDATE_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
     TAKES_PIECES_FIELD_NUMBER: _builtins.int
+    TAKES_PACKED_FIELD_NUMBER: _builtins.int
+    COMPRESSION_FIELD_NUMBER: _builtins.int
+    BOOTSTRAP_STEPS_FIELD_NUMBER: _builtins.int
     table: _builtins.int
     member: _builtins.int
     """The reader. A request from a term (`epoch`) that has been superseded is refused."""
@@ -160,6 +194,13 @@ class SampleRequest(_message.Message):
     """In a deterministic run, the last turn whose replies the reader has all had."""
     takes_pieces: _builtins.bool
     """The reader can join a round that comes in several replies."""
+    takes_packed: _builtins.bool
+    """The reader can read `packed` columns, and wants them compressed in this way."""
+    compression: _data_pb2.Compression.ValueType
+    bootstrap_steps: _builtins.int
+    """If set, the reader looks at no observation between a window's trained steps and the one this many steps after the
+    first of them. A packed column may then repeat that one in their place.
+    """
     @_builtins.property
     def feedback(self) -> _containers.RepeatedCompositeFieldContainer[Global___Feedback]: ...
     def __init__(
@@ -173,10 +214,13 @@ class SampleRequest(_message.Message):
         update: _builtins.int = ...,
         turn: _builtins.int = ...,
         takes_pieces: _builtins.bool = ...,
+        takes_packed: _builtins.bool = ...,
+        compression: _data_pb2.Compression.ValueType = ...,
+        bootstrap_steps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "takes_pieces", b"takes_pieces", "turn", b"turn", "update", b"update"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches", "bootstrap_steps", b"bootstrap_steps", "compression", b"compression", "epoch", b"epoch", "feedback", b"feedback", "member", b"member", "table", b"table", "takes_packed", b"takes_packed", "takes_pieces", b"takes_pieces", "turn", b"turn", "update", b"update"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -207,6 +251,27 @@ class SampleReply(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class PackedEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> _data_pb2.PackedArray: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _data_pb2.PackedArray | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     COLUMNS_FIELD_NUMBER: _builtins.int
     INSTANCE_FIELD_NUMBER: _builtins.int
     SIZE_FIELD_NUMBER: _builtins.int
@@ -214,6 +279,8 @@ class SampleReply(_message.Message):
     ENDS_TURN_FIELD_NUMBER: _builtins.int
     HELD_SECONDS_FIELD_NUMBER: _builtins.int
     MORE_FIELD_NUMBER: _builtins.int
+    PACKED_FIELD_NUMBER: _builtins.int
+    BOOTSTRAP_STEPS_FIELD_NUMBER: _builtins.int
     instance: _builtins.int
     """Tells this table from those before and after a restart, whose keys name other steps."""
     size: _builtins.int
@@ -227,9 +294,15 @@ class SampleReply(_message.Message):
     """As in InsertReply."""
     more: _builtins.bool
     """More replies follow, with further windows of the same batch. They take no further credit."""
+    bootstrap_steps: _builtins.int
+    """The request's, if observations may have been replaced because of it, and otherwise 0."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns."""
+
+    @_builtins.property
+    def packed(self) -> _containers.MessageMap[_builtins.str, _data_pb2.PackedArray]:
+        """Further columns, for a reader that takes them."""
 
     def __init__(
         self,
@@ -241,10 +314,12 @@ class SampleReply(_message.Message):
         ends_turn: _builtins.bool = ...,
         held_seconds: _builtins.float = ...,
         more: _builtins.bool = ...,
+        packed: _abc.Mapping[_builtins.str, _data_pb2.PackedArray] | None = ...,
+        bootstrap_steps: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "ends_turn", b"ends_turn", "held_seconds", b"held_seconds", "instance", b"instance", "more", b"more", "size", b"size", "turn", b"turn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bootstrap_steps", b"bootstrap_steps", "columns", b"columns", "ends_turn", b"ends_turn", "held_seconds", b"held_seconds", "instance", b"instance", "more", b"more", "packed", b"packed", "size", b"size", "turn", b"turn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

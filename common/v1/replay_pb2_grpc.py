@@ -55,14 +55,16 @@ class ReplayServicer(object):
 
     def Insert(self, request_iterator, context):
         """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
+        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over,
+        or with overlap once the writer's previous one has been trained on. One reply covers all of a rollout's pieces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Sample(self, request_iterator, context):
-        """Each request is a credit for one reply, so a stalled reader has nothing piling up for it.
+        """Each request is a credit for one reply, so a stalled reader has nothing piling up for it. A large on-policy batch
+        comes in several replies, all but the last marked `more`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,10 +37,13 @@ class ReplayStub:
     def __new__(cls, channel: _aio.Channel) -> ReplayAsyncStub: ...
     Insert: _grpc.StreamStreamMultiCallable[_replay_pb2.InsertRequest, _replay_pb2.InsertReply]
     """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
+    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over,
+    or with overlap once the writer's previous one has been trained on. One reply covers all of a rollout's pieces.
     """
     Sample: _grpc.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]
-    """Each request is a credit for one reply, so a stalled reader has nothing piling up for it."""
+    """Each request is a credit for one reply, so a stalled reader has nothing piling up for it. A large on-policy batch
+    comes in several replies, all but the last marked `more`.
+    """
 
 @_typing.type_check_only
 class ReplayAsyncStub(ReplayStub):
@@ -51,10 +54,13 @@ class ReplayAsyncStub(ReplayStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     Insert: _aio.StreamStreamMultiCallable[_replay_pb2.InsertRequest, _replay_pb2.InsertReply]  # type: ignore[assignment]
     """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
+    and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over,
+    or with overlap once the writer's previous one has been trained on. One reply covers all of a rollout's pieces.
     """
     Sample: _aio.StreamStreamMultiCallable[_replay_pb2.SampleRequest, _replay_pb2.SampleReply]  # type: ignore[assignment]
-    """Each request is a credit for one reply, so a stalled reader has nothing piling up for it."""
+    """Each request is a credit for one reply, so a stalled reader has nothing piling up for it. A large on-policy batch
+    comes in several replies, all but the last marked `more`.
+    """
 
 class ReplayServicer(metaclass=_abc_1.ABCMeta):
     """Holds experience. Actors write chunks of episodes, and learners read windows of them.
@@ -68,7 +74,8 @@ class ReplayServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_replay_pb2.InsertReply], _abc.AsyncIterator[_replay_pb2.InsertReply]]:
         """Each request is acknowledged, in order, once it is stored. A writer keeps at most two unacknowledged,
-        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over.
+        and sends them again after a reconnect. A rollout for a round is acknowledged only once that round is over,
+        or with overlap once the writer's previous one has been trained on. One reply covers all of a rollout's pieces.
         """
 
     @_abc_1.abstractmethod
@@ -77,6 +84,8 @@ class ReplayServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_replay_pb2.SampleRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_replay_pb2.SampleReply], _abc.AsyncIterator[_replay_pb2.SampleReply]]:
-        """Each request is a credit for one reply, so a stalled reader has nothing piling up for it."""
+        """Each request is a credit for one reply, so a stalled reader has nothing piling up for it. A large on-policy batch
+        comes in several replies, all but the last marked `more`.
+        """
 
 def add_ReplayServicer_to_server(servicer: ReplayServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -1,5 +1,6 @@
 """Keeps batches ready for the update loop, from every shard of the member's table."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,8 +11,11 @@ import numpy as np
 
 from common.data import codec
 from common.data.codec import Array, Columns
+from common.data.packing import Unpacker, choose_compression
+from common.data.sizes import MAX_MESSAGE_BYTES
 from common.policy.exported import Version
 from common.process.lifecycle import Lifecycle
+from common.rpc.distance import Distance
 from common.rpc.evolver_client import EvolverClient
 from common.rpc.outbox import Outbox
 from common.rpc.round_trips import RoundTrips
@@ -25,6 +29,8 @@ from learner.data.tensors import to_tensors
 _CREDITS = 2
 _CATCH_UP = 16
 
+log = logging.getLogger(__name__)
+
 
 class Delivery(NamedTuple):
     """One message of batches, with what is needed to answer the shard that sent it."""
@@ -37,6 +43,8 @@ class Delivery(NamedTuple):
     turn: int = 0
     """In a deterministic run, the turn that it belongs to. It may then hold no batches."""
     ends_turn: bool = False
+    bootstrap_steps: int = 0
+    """If set, the observations between a window's trained steps and the one this many steps on are not real."""
 
     def acknowledge(self, replay_updates: Columns, next_batches: int) -> None:
         """Sends replay what was learned about these windows, and asks for more."""
@@ -64,6 +72,9 @@ class Prefetcher:
         self.turn = 0
         """In a deterministic run, the last turn whose messages have all been taken."""
         self.reconnected_in = 0
+        self.compress = evolver.config().replay.compress
+        self.bootstrap_steps = 0
+        """What `learner.data.rows_read.bootstrap_steps` gives for the member's hyperparameters at present."""
         self.credits = 1 if in_step else _CREDITS  # in rounds or turns, a message depends on what the last one led to
         self._readers: dict[tuple[str, int], _ShardReader] = {}
 
@@ -75,18 +86,22 @@ class Prefetcher:
         for key, shard in wanted.items():
             if key not in self._readers:
                 request = replay_pb2.SampleRequest(
-                    table=shard.table, member=self._member, epoch=self._term, takes_pieces=True
+                    table=shard.table, member=self._member, epoch=self._term, takes_pieces=True, takes_packed=True
                 )
                 self._readers[key] = _ShardReader(self, shard.server, request)
             self._readers[key].follow(shard.server)
 
     def has_batches(self, turn: int = 0) -> bool:
         """Says whether `take` has anything to give, of this turn or an earlier one."""
-        return any(reader.ready and reader.ready[0].turn <= turn for reader in self._readers.values())
+        for reader in self._readers.values():
+            while reader.ready and reader.ready[0].bootstrap_steps > self.bootstrap_steps:
+                log.info("n_step has fallen, so replay is asked again for batches that lack the observations now read")
+                reader.ready.popleft().acknowledge({}, 1)
+        return any(self._is_usable(reader) and reader.ready[0].turn <= turn for reader in self._readers.values())
 
     def take(self) -> Delivery:
         """Gives a message from the shard that is furthest behind its share, which is in proportion to its size."""
-        reader = min((each for each in self._readers.values() if each.ready), key=lambda each: each.served)
+        reader = min((each for each in self._readers.values() if self._is_usable(each)), key=lambda each: each.served)
         delivery = reader.ready.popleft()
         if delivery.ends_turn:
             self.turn = delivery.turn
@@ -100,6 +115,9 @@ class Prefetcher:
         """Stops reading."""
         self.follow([])
 
+    def _is_usable(self, reader: "_ShardReader") -> bool:
+        return bool(reader.ready) and reader.ready[0].bootstrap_steps <= self.bootstrap_steps
+
 
 class _ShardReader(PeerStream):
     def __init__(self, prefetcher: Prefetcher, server: evolver_pb2.Peer, request: replay_pb2.SampleRequest) -> None:
@@ -111,6 +129,7 @@ class _ShardReader(PeerStream):
         self._unacknowledged = 0
         self._lock = threading.Lock()
         self._round_trips = RoundTrips(prefetcher.evolver.counters)
+        self._distance = Distance(prefetcher.evolver.counters)
         super().__init__(prefetcher.life, prefetcher.evolver, server)
 
     def ask_again(self, feedback: list[replay_pb2.Feedback], batches: int) -> None:
@@ -124,6 +143,8 @@ class _ShardReader(PeerStream):
         reader = self._prefetcher
         request = replay_pb2.SampleRequest(batches=batches, feedback=feedback, update=reader.update, turn=reader.turn)
         request.MergeFrom(self._request)
+        request.bootstrap_steps = reader.bootstrap_steps
+        request.compression = choose_compression(reader.compress, self._distance.is_near(self._peer.address))
         return request
 
     def _run_stream(self, channel: grpc.Channel) -> None:
@@ -146,7 +167,16 @@ class _ShardReader(PeerStream):
                     self._unacknowledged += 1
                 batches = to_tensors(columns, self._prefetcher.pinned)
                 self.ready.append(
-                    Delivery(batches, keys, reply.instance, reply.size, self, reply.turn, reply.ends_turn)
+                    Delivery(
+                        batches,
+                        keys,
+                        reply.instance,
+                        reply.size,
+                        self,
+                        reply.turn,
+                        reply.ends_turn,
+                        reply.bootstrap_steps,
+                    )
                 )
                 self._life.wake()
         finally:
@@ -158,8 +188,9 @@ class _ShardReader(PeerStream):
 def _joined(replies: Iterable[replay_pb2.SampleReply]) -> Iterator[tuple[replay_pb2.SampleReply, Columns]]:
     """Gives each answer's last reply, with the windows of all its pieces."""
     pieces: list[Columns] = []
+    unpacker = Unpacker(MAX_MESSAGE_BYTES)
     for reply in replies:
-        pieces.append(codec.decode(reply.columns))
+        pieces.append(unpacker.decode(reply.columns, reply.packed))
         if reply.more:
             continue
         columns = pieces[0]

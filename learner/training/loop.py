@@ -19,6 +19,7 @@ from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 from learner.assembly import UserCode
 from learner.data.prefetcher import Delivery, Prefetcher
+from learner.data.rows_read import bootstrap_steps
 from learner.export.central import CentralInference
 from learner.export.graph import ActingStep
 from learner.service import LearnerService
@@ -187,6 +188,7 @@ class TrainingLoop:
             if orders.HasField("learner") and not self._begin_term(work):
                 return False
         if self._member and self._prefetcher:
+            self._prefetcher.bootstrap_steps = bootstrap_steps(self._config, {**work.settings, **work.current})
             self._prefetcher.follow(list(work.shards))
             self._retune(self._member, work)
             if orders.turn.number > self._newest_turn:

@@ -3,29 +3,49 @@
 A row is one observation, with the action and reward that led to it. So rows are written once, no observation is
 stored twice, and an episode of n steps takes n + 1 rows. A row's `id` counts all rows ever written, and its slot is
 that modulo the capacity. Rows after a held row are newer, so they are held too; rows before it may be gone.
+
+Images that could be frame stacks are held as their distinct frames. If those outgrow their room, the oldest rows go
+before the ring is full.
 """
 
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from common.data.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
 from common.data.codec import Array, Columns
+from common.data.frames import Cut, Stacks
 from common.data.layout import Column, Layout, check_shapes
+from common.data.sizes import frame_room
 from common.data.window import Window
+from common.errors import MessageError
+from replay.buffer.frame_column import Addition, FrameColumn
 
 NO_ROW = -1
+
+_LEAST_SKIPPED_BYTES = 256  # a smaller observation costs less to send than to leave out
 
 
 class Appended(NamedTuple):
     """What one call of `Storage.append` changed."""
 
     slots: Array
-    """The slots that were written."""
+    """The slots that were written, or emptied to make room for frames."""
     tails: Array
     """The id of each chunk's last row."""
     ready: Array
     """The slots at which a whole window now starts."""
+
+
+class Episodes(NamedTuple):
+    """All that is held, as one chunk for each episode."""
+
+    chunks: Chunks
+    """These have no columns."""
+    slots: dict[str, Array]
+    """For each column, these are the slots of its rows, in the chunks' order."""
 
 
 class _Placement(NamedTuple):
@@ -52,13 +72,19 @@ class Storage:
     returns, so callers never hold a view of the ring.
     """
 
-    def __init__(self, layout: Layout, window: Window, capacity: int) -> None:
+    def __init__(
+        self, layout: Layout, window: Window, capacity: int, on_overflow: Callable[[str], None] = lambda _: None
+    ) -> None:
+        """`on_overflow` is told a column's name whenever its frames do not fit. It may make the column grow."""
         self.capacity = capacity
         self.written = 0
         self._first_id = 0
         self._layout = layout
         self._window = window
-        self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items()}
+        self._on_overflow = on_overflow
+        room = frame_room(layout, capacity)
+        self.framed = {name: FrameColumn(cut, capacity, room[name]) for name, cut in layout.cuts.items()}
+        self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items() if name not in room}
         self._next_slot = np.zeros(capacity, np.int64)  # the row's own slot, if none follows yet
         self._previous_id = np.zeros(capacity, np.int64)
         self._step = np.zeros(capacity, np.int64)
@@ -96,8 +122,12 @@ class Storage:
         A2 came twice but is stored once, and A4 overwrites A0. B's window is short, but is ready because B has
         ended. The cost is one copy of the chunks, and `window.steps` look-ups for each step.
         """
-        placed = self._place(chunks, tails)
+        oldest = self.oldest_id
+        placed = self._place_with_frames(chunks, tails) if self.framed else self._place(chunks, tails)
         new_slots = placed.slots[placed.is_new]
+        changed = new_slots
+        if self._first_id > oldest:
+            changed = np.union1d(new_slots, np.arange(oldest, self._first_id) % self.capacity)
         self.written += len(new_slots)
         self._write_columns(chunks, placed, new_slots)
         self._link_rows(chunks, placed, new_slots)
@@ -106,13 +136,13 @@ class Storage:
         new_tails = placed.ids[placed.lasts]
         completed = self._starts_among(self._ancestors(placed.ids[placed.follows_step], self._window.steps)[-1])
         cut_short = self.close(new_tails[chunks.ending != RUNNING])
-        return Appended(new_slots, new_tails, np.concatenate([completed, cut_short]))
+        return Appended(changed, new_tails, np.concatenate([completed, cut_short]))
 
     def close(self, tails: Array) -> Array:
         """Returns the slots of the windows that become whole, though short, when episodes end at these rows."""
         return self._starts_among(np.concatenate([tails[:0], *self._ancestors(tails, self._window.steps - 1)]))
 
-    def windows(self, starts: Array) -> Columns:
+    def windows(self, starts: Array, packed: bool = False, bootstrap_steps: int = 0) -> Columns:
         """Returns the windows whose first trained rows are at these slots, with each column as [window, row, ...].
 
         Rows outside the episode repeat the nearest one, and are not `valid`. `terminal` says whether a window's last
@@ -125,6 +155,9 @@ class Storage:
             2       1 2 5 0    A1 A2 A3 A4    yes yes yes yes    no
             3       3 3 4 4    B0 B0 B1 B1    no  yes yes no     yes
 
+        With `packed`, large observations may come as Stacks. Those between the trained steps and the one that is
+        `bootstrap_steps` after the start are then replaced by that one, so that they need not be copied or sent.
+
         All windows follow their links together, a row at a time. Each column is then copied once.
         """
         burn_in = self._window.burn_in
@@ -134,11 +167,23 @@ class Storage:
         self._walk_forwards(slots, valid)
         self._walk_backwards(slots, valid)
         by_window = np.ascontiguousarray(slots.T)
-        windows = {
-            name: column.take(by_window[:, : burn_in + 1] if name == "state" else by_window, axis=0)
-            for name, column in self.columns.items()
-        }
+        read = self._rows_read(bootstrap_steps) if packed and bootstrap_steps else None
+        windows = {}
+        for name in self._layout.columns:
+            if name == "state":
+                windows[name] = self.take(name, by_window[:, : burn_in + 1])
+            elif read is not None and self._is_worth_skipping(name):
+                windows[name] = self._take_some(name, by_window, *read).as_column()
+            else:
+                windows[name] = self.take(name, by_window, packed)
         return windows | {"valid": valid.T, "terminal": self._terminal[slots[-1]]}
+
+    def take(self, name: str, slots: Array, packed: bool = False) -> Array:
+        """Returns a copy of a column's rows at these slots. With `packed`, one that is held as frames gives Stacks."""
+        if name not in self.framed:
+            return self.columns[name].take(slots, axis=0)
+        stacks = self.framed[name].take(slots)
+        return stacks.as_column() if packed else np.asarray(stacks)
 
     def refresh_states(self, starts: Array, states: Array) -> None:
         """Stores each recurrent state at the row where the window after `starts` begins its burn-in."""
@@ -161,6 +206,11 @@ class Storage:
 
     def episodes(self) -> Chunks:
         """Returns a copy of all that is held, as one chunk for each episode. Those under way count as truncated."""
+        chunks, slots = self.find_episodes()
+        return replace(chunks, columns={name: self.take(name, slots[name]) for name in slots})
+
+    def find_episodes(self) -> Episodes:
+        """Returns where the rows of `episodes` are, without copying them."""
         ids = np.arange(self.oldest_id, self.written)
         previous = self._ancestors(ids, 1)[0]
         # Each row finds its episode's first row by pointer jumping, which doubles its reach with each pass.
@@ -174,32 +224,52 @@ class Storage:
         slots = ids[order] % self.capacity
         ends = np.cumsum(counts)
         step_slots = np.delete(slots, ends - counts)
-        columns = {name: self.columns[name][slots] for name in self._layout.per_observation}
-        columns |= {name: self.columns[name][step_slots] for name in self._layout.per_step}
+        by_column = dict.fromkeys(self._layout.per_observation, slots)
+        by_column |= dict.fromkeys(self._layout.per_step, step_slots)
         endings = np.where(self._terminal[slots[ends - 1]], TERMINATED, TRUNCATED).astype(np.int8)
         first_steps = self._step[slots[ends - counts]]
-        return Chunks(np.arange(len(counts)), first_steps, (counts - 1).astype(np.int32), endings, columns)
+        lengths = (counts - 1).astype(np.int32)
+        return Episodes(Chunks(np.arange(len(counts)), first_steps, lengths, endings, {}), by_column)
 
     def copy_rows(self, first: int, end: int) -> Columns:
-        """Returns a copy of the rows with ids from `first` up to `end`, with their links, for a snapshot."""
+        """Returns a copy of the rows with ids from `first` up to `end`, with their links, for a snapshot.
+
+        A column that is held as frames gives Stacks.
+        """
         slots = np.arange(first, end) % self.capacity
-        return {name: column.take(slots, axis=0) for name, column in self._saved_columns().items()}
+        rows = {name: column.take(slots, axis=0) for name, column in self._saved_columns().items()}
+        return rows | {name: self.take(name, slots, packed=True) for name in self.framed}
 
     def load_rows(self, first: int, end: int, rows: Columns) -> None:
-        """Puts back what `copy_rows` gave. Call `relink` once all rows are loaded."""
+        """Puts back what `copy_rows` gave, the oldest first. Call `relink` once all rows are loaded."""
         columns = self._saved_columns()
         slots = np.arange(first, end) % self.capacity
-        check_shapes(
-            rows, {name: Column(each.shape[1:], each.dtype.name) for name, each in columns.items()}, len(slots)
-        )
+        types = {name: Column(each.shape[1:], each.dtype.name) for name, each in columns.items()}
+        check_shapes(rows, types | self._layout.columns, len(slots))
+        self._check_frames_fit(len(slots))
+        if not self.rows:
+            self._first_id = first
+        self.written = first
+        previous = rows["previous_id"][rows["previous_id"] < first]
+        stacks = {name: rows[name] for name in self.framed}
+        while not self._write_frames(stacks, slots, previous[previous >= self.oldest_id]):
+            continue
         for name, column in columns.items():
             column[slots] = rows[name]
+        self.written = end
+
+    def unlink(self, first: int, end: int) -> None:
+        """Takes the rows with ids from `first` up to `end` out of their episodes, which end before and start after."""
+        self._previous_id[(first <= self._previous_id) & (self._previous_id < end)] = NO_ROW
+        self._previous_id[np.arange(first, end) % self.capacity] = NO_ROW
 
     def relink(self, first: int, written: int, open_tails: Array) -> Array:
         """Rebuilds the forward links of loaded rows, and returns the slots at which a whole window starts."""
-        self._first_id = first
+        if self.rows:
+            self._drop_before(min(first, self.written))
+        self._first_id = max(first, self._first_id)
         self.written = written
-        ids = np.arange(first, written)
+        ids = np.arange(self._first_id, written)
         slots = ids % self.capacity
         previous = self._ancestors(ids, 1)[0]
         self._next_slot[slots] = slots
@@ -223,11 +293,74 @@ class Storage:
         ids[repeats] = tails[continues]
         return _Placement(ids, ids % self.capacity, is_new, follows_step, firsts, ends - 1, continues)
 
+    def _place_with_frames(self, chunks: Chunks, tails: Array) -> _Placement:
+        """Places the chunks and writes their frames. If the room for those costs a tail, it places them anew."""
+        self._check_frames_fit(chunks.steps + len(chunks.length))
+        stacks = {name: Stacks.of(chunks.columns[name], column.cut) for name, column in self.framed.items()}
+        while True:
+            placed = self._place(chunks, tails)
+            new_rows = {name: each[placed.is_new] for name, each in stacks.items()}
+            if self._write_frames(new_rows, placed.slots[placed.is_new], tails[placed.continues]):
+                return placed
+
+    def _check_frames_fit(self, rows: int) -> None:
+        for name, column in self.framed.items():
+            if rows * column.cut.frames > column.size:
+                raise MessageError(f"{rows:,} rows of {name} do not fit in a table of {column.size:,} frames")
+
+    def _write_frames(self, rows: Mapping[str, Array], slots: Array, related: Array) -> bool:
+        """Writes rows that may share frames with the held rows whose ids are `related`.
+
+        It drops the oldest rows until the frames fit. If a related row is among those, it writes nothing, and says so.
+        """
+        additions: dict[str, Addition] = {}
+        for name, column in self.framed.items():
+            column.release(slots)
+            additions[name] = column.prepare(rows[name], related % self.capacity)
+            needed = len(additions[name].frames)
+            if needed > column.room:
+                self._on_overflow(name)
+            while needed > column.room:
+                self._drop_before(self.oldest_id + -(-(needed - column.room) // column.cut.frames))
+        if (related < self._first_id).any():
+            return False
+        for name, addition in additions.items():
+            self.framed[name].write(slots, addition)
+        return True
+
+    def _drop_before(self, first: int) -> None:
+        slots = np.arange(self.oldest_id, first) % self.capacity
+        for column in self.framed.values():
+            column.release(slots)
+        self._first_id = max(first, self._first_id)
+
+    def _rows_read(self, bootstrap_steps: int) -> tuple[Array, Array] | None:
+        """Returns the rows of a window that are read, and which of them stands for each row. None means all."""
+        burn_in, trained, lookahead = self._window
+        bootstrap = burn_in + min(bootstrap_steps, lookahead)
+        rows = np.arange(self._window.rows)
+        rows[burn_in + trained : bootstrap] = bootstrap  # where the episode ends sooner, it is that end
+        read, positions = np.unique(rows, return_inverse=True)
+        return (read, positions) if len(read) < len(rows) else None
+
+    def _is_worth_skipping(self, name: str) -> bool:
+        is_observed = name in self._layout.spec.observations
+        return is_observed and self._layout.per_observation[name].nbytes >= _LEAST_SKIPPED_BYTES
+
+    def _take_some(self, name: str, by_window: Array, read: Array, positions: Array) -> Stacks:
+        """Copies only the rows of each window that are `read`."""
+        slots = by_window[:, read]
+        if name in self.framed:
+            stacks = self.framed[name].take(slots)
+        else:
+            stacks = Stacks.of(self.take(name, slots), Cut(*self._layout.per_observation[name]))
+        return Stacks(stacks.cut, stacks.frames, stacks.index[:, positions])
+
     def _write_columns(self, chunks: Chunks, placed: _Placement, new_slots: Array) -> None:
         """Copies each new observation to its row, with the step that led to it."""
         step_slots = placed.slots[placed.follows_step]
         opening_slots = placed.slots[placed.firsts[~placed.continues]]  # no step led to these
-        for name in self._layout.per_observation:
+        for name in self._layout.per_observation.keys() - self.framed.keys():
             self.columns[name][new_slots] = chunks.columns[name][placed.is_new]
         for name in self._layout.per_step:
             self.columns[name][step_slots] = chunks.columns[name]

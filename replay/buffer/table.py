@@ -1,7 +1,10 @@
 """The replay buffer as the service sees it: storage, a sampler and a rate limiter, joined."""
 
+import logging
 import math
-from collections.abc import Iterable
+import weakref
+from collections.abc import Callable, Iterable
+from itertools import chain, repeat
 
 import numpy as np
 
@@ -9,11 +12,15 @@ from common.config import Config
 from common.data.chunks import RUNNING, Chunks
 from common.data.codec import Array, Columns
 from common.data.layout import Column, Layout, check_shapes, find_bad_value
+from common.data.sizes import buffer_bytes, frame_room, show_bytes
 from common.errors import MessageError
+from common.process.resources import available_memory
 from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin, Writer
 from replay.buffer.limiter import RateLimiter
 from replay.buffer.samplers import make_sampler
 from replay.buffer.storage import NO_ROW, Storage
+
+log = logging.getLogger(__name__)
 
 
 class Table(BaseTable):
@@ -21,7 +28,15 @@ class Table(BaseTable):
 
     def __init__(self, config: Config, layout: Layout, seed: int) -> None:
         super().__init__(config, layout)
-        self.storage = Storage(layout, self._window, self.capacity)
+        self.warn: Callable[[str], None] = log.warning
+        self.spare_memory: Callable[[], int] = available_memory
+        """Gives the free memory that is not promised to another table."""
+        self.promised_bytes = buffer_bytes(layout, self.capacity)
+        self.compress = config.replay.compress
+        self._may_grow = config.replay.capacity is not None
+        self._has_overflowed = False
+        table = weakref.proxy(self)  # a cycle would keep a closed table's memory
+        self.storage = Storage(layout, self._window, self.capacity, lambda name: table.note_overflow(name))
         self.sampler = make_sampler(config.replay, self.capacity, np.random.default_rng(seed))
         self.limiter = RateLimiter(config.replay.samples_per_insert, config.replay.min_size, config.replay.slack)
 
@@ -34,6 +49,37 @@ class Table(BaseTable):
     def size(self) -> int:
         """Returns how many windows can be sampled."""
         return self.sampler.size
+
+    @property
+    def unfilled_bytes(self) -> int:
+        """Returns about how much of the promised memory has yet to be touched."""
+        framed = self.storage.framed.values()
+        frame_bytes = sum(column.size * column.cut.frame_bytes for column in framed)
+        untouched = sum((column.size - column.touched) * column.cut.frame_bytes for column in framed)
+        return untouched + int((self.promised_bytes - frame_bytes) * (1 - self.rows / self.capacity))
+
+    def note_overflow(self, name: str) -> None:
+        """Decides, once, what becomes of a table whose images share fewer frames than stacks do, and tells the user.
+
+        It grows if `replay.capacity` was given and memory allows. Otherwise it holds fewer steps.
+        """
+        if self._has_overflowed:
+            return
+        self._has_overflowed = True
+        promised = show_bytes(self.promised_bytes)
+        needed = buffer_bytes(self.layout, self.capacity, stacked=False)
+        cause = f"{name} repeats fewer frames from step to step than a frame stack does"
+        if self._may_grow and needed - self.promised_bytes + self.unfilled_bytes <= self.spare_memory():
+            for each, frames in frame_room(self.layout, self.capacity, stacked=False).items():
+                self.storage.framed[each].grow(frames)
+            self.promised_bytes = needed
+            self.warn(f"{cause}, so the replay table may take {show_bytes(needed)} of memory in place of {promised}")
+            return
+        remedy = "free that much" if self._may_grow else "set replay.capacity"
+        self.warn(
+            f"{cause}, so in its {promised} the replay table holds about {self.rows:,} steps in place of "
+            f"{self.capacity:,}; all of them may take {show_bytes(needed)}, so to keep more, {remedy}"
+        )
 
     def set_readers(self, readers: Iterable[int]) -> None:
         """Tells the rate limiter which members read from this table."""
@@ -66,20 +112,18 @@ class Table(BaseTable):
         writer = self.writers.setdefault(name, Writer())
         if len(writer.open_episodes) > MAX_OPEN_EPISODES:
             raise MessageError(f"a writer may have at most {MAX_OPEN_EPISODES:,} episodes under way")
-        episodes = chunks.episode.tolist()
-        first_steps = chunks.first_step.tolist()
-        known = [writer.open_episodes.pop(episode, (NO_ROW, 0)) for episode in episodes]
-        tails, expected_steps = np.array(known).T
-        follows = expected_steps == first_steps
+        known = map(writer.open_episodes.pop, chunks.episode.tolist(), repeat((NO_ROW, 0)))
+        tails, expected_steps = np.fromiter(chain.from_iterable(known), np.int64).reshape(-1, 2).T
+        follows = expected_steps == chunks.first_step
         if not follows.all():  # steps went missing in between, so what came before them ends there
             self._admit(self.storage.close(tails[~follows]))
 
         appended = self.storage.append(chunks, np.where(follows, tails, NO_ROW))
         self.sampler.remove(appended.slots)
         self._admit(appended.ready)
-        next_steps = (chunks.first_step + chunks.length).tolist()
-        for index in np.flatnonzero(chunks.ending == RUNNING).tolist():
-            writer.open_episodes[episodes[index]] = (int(appended.tails[index]), next_steps[index])
+        running = chunks.ending == RUNNING
+        ends = zip(appended.tails[running].tolist(), (chunks.first_step + chunks.length)[running].tolist(), strict=True)
+        writer.open_episodes.update(zip(chunks.episode[running].tolist(), ends, strict=True))
         self.limiter.count_insert(chunks.steps)
 
     def close_episodes(self, name: str) -> None:
@@ -89,14 +133,14 @@ class Table(BaseTable):
             self._admit(self.storage.close(tails))
             writer.open_episodes.clear()
 
-    def sample(self, reader: int, batches: int) -> Columns:
+    def sample(self, reader: int, batches: int, packed: bool = False, bootstrap_steps: int = 0) -> Columns:
         """Draws batches of windows, with each column as [batches, windows, ...].
 
         The column `key` names each window for a later priority update. A prioritised sampler adds `odds`, which is each
-        window's sampling probability divided by the uniform one.
+        window's sampling probability divided by the uniform one. `Storage.windows` explains the last two arguments.
         """
         slots, relative_probabilities = self.sampler.draw(batches, self._batch_size)
-        windows = self.storage.windows(slots.ravel())
+        windows = self.storage.windows(slots.ravel(), packed, bootstrap_steps)
         first = self._window.burn_in + 1
         trained = int(np.count_nonzero(windows["valid"][:, first : first + self._window.trained]))
         self.limiter.count_sample(reader, trained)

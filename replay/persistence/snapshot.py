@@ -17,20 +17,26 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import safetensors.numpy
+from google.protobuf.message import DecodeError
 from pydantic import BaseModel, ValidationError
 
 from common.checksums import BLANK, DamagedError, check_tensors, checked_json, sealed, sealed_json
 from common.data.codec import Columns
+from common.data.packing import Packer, Unpacker, choose_compression, is_packable
+from common.data.sizes import MAX_MESSAGE_BYTES
 from common.errors import MessageError
 from common.files import check_format, remove_partial_files, write_atomically
+from common.v1.data_pb2 import PackedArray
 from replay.base_table import Writer
-from replay.buffer.storage import NO_ROW
 from replay.buffer.table import Table
 
-FORMAT = 1
+FORMAT = 2
+_PLAIN_FORMAT = 1  # a table without images is still written in this one
+_PACKED = "packed:"
 MANIFESTS = ("manifest.json", "manifest-copy.json")
 _SEGMENTS = f"rows-{'[0-9]' * 12}.safetensors"
 _SEGMENT_BYTES = 8 << 20  # copying this much holds up the event loop for a few milliseconds
+_MOST_SEGMENT_BYTES = 64 << 20  # if its rows should share no frames
 _SEGMENT_ROWS = 8192  # damage to a file costs all of its rows
 
 log = logging.getLogger(__name__)
@@ -39,7 +45,7 @@ log = logging.getLogger(__name__)
 class Manifest(BaseModel):
     """Says which of the rows on disk count, and which of each writer's messages they came from."""
 
-    format: int = FORMAT
+    format: int = _PLAIN_FORMAT
     segment_rows: int
     written: int
     inserted: int
@@ -83,6 +89,15 @@ def segment_path(folder: Path, segment: int) -> Path:
     return folder / f"rows-{segment:012}.safetensors"
 
 
+def _read_segment(path: Path) -> Columns:
+    check_tensors(path)
+    rows = safetensors.numpy.load_file(path)
+    packed = {}
+    for name in [name for name, tensor in rows.items() if name.startswith(_PACKED) and tensor.dtype == np.uint8]:
+        packed[name.removeprefix(_PACKED)] = PackedArray.FromString(rows.pop(name).tobytes())
+    return rows | Unpacker(MAX_MESSAGE_BYTES).decode({}, packed)
+
+
 class Snapshot:
     """Keeps a copy of one table in a folder, from which a restarted server goes on."""
 
@@ -90,7 +105,12 @@ class Snapshot:
         self._warn = warn
         self._table = table
         self._folder = folder
-        self._segment_rows = max(1, min(_SEGMENT_BYTES // table.layout.step_bytes, _SEGMENT_ROWS))
+        layout = table.layout
+        repeated = sum((cut.frames - cut.likely_new_frames) * cut.frame_bytes for cut in layout.cuts.values())
+        rows = min(_SEGMENT_BYTES // (layout.step_bytes - repeated), _MOST_SEGMENT_BYTES // layout.step_bytes)
+        self._segment_rows = max(1, min(rows, _SEGMENT_ROWS))
+        self._packed = [name for name, column in layout.per_observation.items() if is_packable(name, column.shape)]
+        self._packer = Packer(choose_compression(table.compress, is_near=False))  # a disk is no faster than a network
         self._saved: Manifest | None = None
         self._lost: list[tuple[int, int]] = []
         self._checks = 0
@@ -107,6 +127,7 @@ class Snapshot:
         oldest = storage.oldest_id
         self._lost = [(first, end) for first, end in self._lost if end > oldest]
         manifest = Manifest(
+            format=FORMAT if self._packed else _PLAIN_FORMAT,
             segment_rows=size,
             written=storage.written,
             inserted=table.limiter.inserted,
@@ -146,7 +167,7 @@ class Snapshot:
         first, problems = self._load_rows(manifest)
         self._blank_lost_rows(manifest, first)
         self._table.resume(first, manifest.written, manifest.inserted, manifest.writers)
-        log.info("restored %d rows from %s", manifest.written - first, self._folder)
+        log.info("restored %d rows from %s", self._table.rows, self._folder)
         return warnings + problems
 
     def _read_manifest(self) -> tuple[Manifest | None, list[str]]:
@@ -163,28 +184,28 @@ class Snapshot:
     def _load_rows(self, manifest: Manifest) -> tuple[int, list[str]]:
         """Loads the newest rows that fit, and adds those that it cannot to `lost`. Returns the oldest id."""
         storage = self._table.storage
-        loaded = manifest.written
+        loaded: int | None = None
         problems = []
         rows_lost = 0
-        for segment, ids in reversed(manifest.segments(manifest.written - storage.capacity).items()):
+        for segment, ids in manifest.segments(manifest.written - storage.capacity).items():
             path = segment_path(self._folder, segment)
             try:
-                check_tensors(path)
-                rows = safetensors.numpy.load_file(path)
+                rows = _read_segment(path)
                 start = int(rows.pop("first_id"))
                 first = max(start, ids.start)
+                if start > ids.start:  # the ring had overwritten all before it
+                    loaded = None
                 if first < ids.stop:
                     wanted = slice(first - start, ids.stop - start)
                     storage.load_rows(first, ids.stop, {name: column[wanted] for name, column in rows.items()})
-                    loaded = first
-                if start > ids.start:  # the ring had overwritten all before it
-                    break
-            except (DamagedError, OSError, safetensors.SafetensorError, KeyError, MessageError) as error:
+                    loaded = first if loaded is None else loaded
+            except (DamagedError, OSError, safetensors.SafetensorError, KeyError, MessageError, DecodeError) as error:
                 problems.append(str(error) if isinstance(error, DamagedError) else f"{path} cannot be used ({error})")
                 rows_lost += len(ids)
                 manifest.lost.append((ids.start, ids.stop))
                 with suppress(FileNotFoundError):
                     path.replace(path.with_suffix(".damaged"))
+        loaded = manifest.written if loaded is None else loaded
         if not problems:
             return loaded, []
         others = f", and so are {len(problems) - 1} more segments" if len(problems) > 1 else ""
@@ -194,20 +215,11 @@ class Snapshot:
         """Unlinks the lost rows, so that an episode ends before them and starts again after them."""
         storage = self._table.storage
         self._lost = [(first, end) for first, end in manifest.lost if end > oldest]
-        if not self._lost:
-            return
-
-        def is_lost(ids: np.ndarray) -> np.ndarray:
-            return np.any([(first <= ids) & (ids < end) for first, end in self._lost], axis=0)
-
-        for first in range(max(oldest, min(self._lost)[0]), manifest.written, self._segment_rows):
-            end = min(first + self._segment_rows, manifest.written)
-            rows = storage.copy_rows(first, end)
-            rows["previous_id"][is_lost(rows["previous_id"]) | is_lost(np.arange(first, end))] = NO_ROW
-            storage.load_rows(first, end, rows)
+        for first, end in self._lost:
+            storage.unlink(max(first, oldest), end)
         for writer in manifest.writers.values():
             for episode, (tail, _) in list(writer.open_episodes.items()):
-                if is_lost(np.array(tail)):
+                if any(first <= tail < end for first, end in self._lost):
                     del writer.open_episodes[episode]
 
     async def _mend_a_segment(self, manifest: Manifest) -> None:
@@ -233,6 +245,10 @@ class Snapshot:
         return await asyncio.to_thread(self._write_segment, segment, first, storage.copy_rows(first, end))
 
     def _write_segment(self, segment: int, first: int, rows: Columns) -> int:
+        for name in self._packed:
+            message = PackedArray()
+            self._packer.pack(name, rows.pop(name), message)
+            rows[_PACKED + name] = np.frombuffer(message.SerializeToString(), np.uint8)
         content = safetensors.numpy.save(rows | {"first_id": np.array(first)}, BLANK)
         write_atomically(segment_path(self._folder, segment), sealed(content))
         return len(content)
