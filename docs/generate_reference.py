@@ -10,6 +10,7 @@ from common.config import Config
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import PolicyConfig, QLearningConfig, SoftConfig
 from common.config.algorithms.on_policy import OnPolicyConfig
+from common.config.algorithms.rollouts import RolloutsConfig
 from common.config.curriculum import Lesson, Until
 from common.config.foreign_names import ADVICE
 from common.config.keys import Key, keys_of
@@ -24,7 +25,8 @@ _FAMILIES: list[tuple[str, type[Section], type[Section] | None]] = [
     ("Those that use replay", QLearningConfig, AlgorithmConfig),
     ("Those of them that have a policy network: all but `dqn`", PolicyConfig, QLearningConfig),
     ("`sac`, `tqc` and `apex_sac`", SoftConfig, PolicyConfig),
-    ("`a2c`, `impala` and `ppo`", OnPolicyConfig, AlgorithmConfig),
+    ("Those that read rollouts", RolloutsConfig, AlgorithmConfig),
+    ("Those of them that have a policy network: all but `pqn`", OnPolicyConfig, RolloutsConfig),
 ]
 
 

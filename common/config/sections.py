@@ -34,6 +34,8 @@ class NetworkConfig(Section):
     """Normalise the hidden layers of critics and value networks, which steadies high learning rates."""
     normalize: Annotated[bool, _ARCHITECTURE] = True
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
+    center_images: Annotated[bool, replace(_ARCHITECTURE, after_first_release=True)] = False
+    """Subtract each pixel's running mean, so that small objects stand out from a fixed background."""
     cnn: Annotated[Literal["auto", "small", "nature", "light", "minatar"], _ARCHITECTURE] = "auto"
     """The image encoder. `auto` takes `nature` from 64 pixels a side. On a CPU, `light` trains far faster."""
     memory: Annotated[Literal["none", "gru", "lstm"], _ARCHITECTURE] = "none"
@@ -113,6 +115,8 @@ class ActorConfig(Section):
     """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 on-policy or if unusable."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
+    pipeline: Annotated[Literal["auto", "always", "never"], _NEW] = "auto"
+    """With central inference, whether one half of the copies steps while the other waits for its actions."""
     threads: Annotated[Count, Field(le=1024), _NEW] = 1
     """Threads with which each actor runs its policy. More help only with large networks and cores to spare."""
     device: Annotated[Literal["cpu", "cuda"], _NEW] = "cpu"

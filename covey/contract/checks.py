@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from common.config import Config
-from common.config.algorithms.on_policy import OnPolicyConfig
 from common.config.algorithms.rollouts import RolloutsConfig
 from common.config.layers import Layer
 from common.config.loading import OwnAlgorithm, validate
@@ -56,7 +55,7 @@ class Subject:
     def bench(self, task: str = MATCH, memory: str = "none", terminates: bool | None = None, **keys: Any) -> Bench:
         """Sets the algorithm up on a task. `keys` are set where it has them, unless the user's overrides do that."""
         config_class = self._own.config_class
-        keys = _QUICK | (_QUICK_ON_POLICY if issubclass(config_class, OnPolicyConfig | RolloutsConfig) else {}) | keys
+        keys = _QUICK | (_QUICK_ON_POLICY if issubclass(config_class, RolloutsConfig) else {}) | keys
         kwargs = {"actions": config_class.actions} | ({} if terminates is None else {"terminates": terminates})
         suited = _SMALL | {f"algorithm.{key}": value for key, value in keys.items() if key in config_class.model_fields}
         fixed = {"env": {"id": task, "kwargs": kwargs}, "network.memory": memory}

@@ -12,8 +12,8 @@ from learner.data.batch import Batch, Tensors
 
 # A CPU is fastest on pieces that stay in its cache. A GPU needs far larger ones to be kept busy.
 _NUMBERS_AT_ONCE = 1 << 20
-_NUMBERS_AT_ONCE_ON_A_GPU = 1 << 25
-_MOST_ROWS_AT_ONCE = 2048
+_MOST_ROWS_AT_ONCE = 512
+_TIMES_MORE_ON_A_GPU = 32
 
 
 def values_of_observations(batch: Batch, spec: EnvSpec, value: Callable[[Tensors], Tensor]) -> Tensor:
@@ -23,10 +23,12 @@ def values_of_observations(batch: Batch, spec: EnvSpec, value: Callable[[Tensors
     """
     valid = batch.observations("valid")
     columns = {name: batch.observations(name).flatten(0, 1) for name in observed_columns(spec)}
-    numbers = _NUMBERS_AT_ONCE_ON_A_GPU if valid.is_cuda else _NUMBERS_AT_ONCE
-    rows_at_once = math.ceil(numbers / sum(column[0].numel() for column in columns.values()))
+    row_size = sum(column[0].numel() for column in columns.values())
+    rows_at_once = min(math.ceil(_NUMBERS_AT_ONCE / row_size), _MOST_ROWS_AT_ONCE)
+    if valid.is_cuda:
+        rows_at_once *= _TIMES_MORE_ON_A_GPU
     values = torch.zeros(valid.numel(), device=valid.device)
-    for rows in valid.flatten().nonzero()[:, 0].split(min(rows_at_once, _MOST_ROWS_AT_ONCE)):
+    for rows in valid.flatten().nonzero()[:, 0].split(rows_at_once):
         values[rows] = value({name: column.index_select(0, rows) for name, column in columns.items()})
     return values.view(valid.shape)
 

@@ -40,13 +40,32 @@ class ImageEncoder(nn.Sequential):
             layers += [nn.Conv2d(channels, width, kernel, stride, padding), nn.ReLU(inplace=True)]
             channels = width
             sides = [(side + 2 * padding - kernel) // stride + 1 for side in sides]
-        layers += [nn.Flatten(), nn.Linear(channels * sides[0] * sides[1], features), nn.LayerNorm(features)]
-        super().__init__(*layers, nn.Tanh() if plan.is_bounded else nn.ReLU())
+        dense = [nn.Linear(channels * sides[0] * sides[1], features), nn.LayerNorm(features)]
+        if plan.is_bounded:
+            super().__init__(*layers, nn.Flatten(), *dense, nn.Tanh())
+        else:
+            super().__init__(*layers, _FlattenByPixel(), *dense, nn.ReLU())
+            _initialize_for_relu(self)
 
     def forward(self, input: Tensor) -> Tensor:
         """Encodes N images. With a pixel's channels side by side in memory, a CPU trains on them much faster."""
         features: Tensor = super().forward(input.contiguous(memory_format=torch.channels_last))
         return features
+
+
+class _FlattenByPixel(nn.Module):
+    """Flattens [N, channels, height, width] in the order in which the convolutions store it, which copies nothing."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        return images.permute(0, 2, 3, 1).flatten(1)
+
+
+def _initialize_for_relu(layers: nn.Sequential) -> None:
+    """Torch's default biases would drown a small object in an empty image. He et al. 2015."""
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+            nn.init.zeros_(layer.bias)
 
 
 def _plan_for(sides: list[int], cnn: str) -> _Plan:

@@ -13,6 +13,7 @@ from learner.networks.layers import OneHot
 
 _NOTHING_SEEN = 1e18  # no observation is this large
 _LEAST_SPAN = 1e-15
+_IMAGES_FOR_THE_MEAN = 128  # of each batch or round; reading them all would cost a share of the update
 _WIDE_DTYPES = ("float64", "int32", "int64", "uint32", "uint64")
 
 
@@ -84,6 +85,27 @@ class RangeScaler(nn.Module):
         return ((images - self.shift) * self.scale).clamp(-5, 5)
 
 
+class MeanImage(nn.Module):
+    """Subtracts the mean of the images that it has observed, so that a background that never moves becomes zero."""
+
+    mean: Tensor
+    count: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+
+    def observe(self, images: Tensor) -> None:
+        """Merges in [N, channels, height, width] more images."""
+        self.count += len(images)
+        self.mean.lerp_(images.mean(0), (len(images) / self.count).float())
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Centres [N, channels, height, width] in place."""
+        return images.sub_(self.mean)
+
+
 class _Codes(nn.Module):
     """Encodes [N, channels, height, width] whole numbers one-hot, along the channels.
 
@@ -106,7 +128,7 @@ class _Codes(nn.Module):
 
 
 class _Part(nn.Module):
-    def __init__(self, space: Space, normalize: bool) -> None:
+    def __init__(self, space: Space, normalize: bool, center_images: bool) -> None:
         super().__init__()
         self._space = space
         self._grid = space.grid if space.is_image else (space.size, 1, 1)
@@ -123,14 +145,21 @@ class _Part(nn.Module):
             self.shape = (channels * (1 + space.codes), height, width)
         elif space.layout == "rays":
             self.shape = (space.shape[-1], math.prod(space.shape[:-1]))
+        self.mean_image = MeanImage(self.shape) if center_images and space.is_image else None
 
     def observe(self, raw: Tensor) -> None:
         if isinstance(self.normalizer, RangeScaler):
             self.normalizer.observe(self._as_grid(raw).float())
         elif self.normalizer:
             self.normalizer.observe(raw.reshape(-1, self._space.size))
+        if self.mean_image:
+            self.mean_image.observe(self._scaled(raw[:: math.ceil(len(raw) / _IMAGES_FOR_THE_MEAN)]))
 
     def forward(self, raw: Tensor) -> Tensor:
+        values = self._scaled(raw)
+        return self.mean_image(values) if self.mean_image else values
+
+    def _scaled(self, raw: Tensor) -> Tensor:
         space = self._space
         if self.one_hot:
             encoded: Tensor = self.one_hot(raw.long().reshape(-1, space.size))
@@ -163,21 +192,21 @@ class Inputs(nn.Module):
     """Prepares each part of an observation.
 
     Vectors and one-hot categories become [N, size], images [N, channels, height, width] in 0..1, and rays
-    [N, channels, length]. Codes become one-hot, as a vector or as the channels of an image.
+    [N, channels, length]. Codes become one-hot, as a vector or as the channels of an image. With `center_images`, each
+    pixel's mean is then subtracted.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool) -> None:
+    def __init__(self, spec: EnvSpec, normalize: bool, center_images: bool = False) -> None:
         super().__init__()
-        self._parts = {name: _Part(leaf.space, normalize) for name, leaf in spec.observations.items()}
+        self._parts = {name: _Part(leaf.space, normalize, center_images) for name, leaf in spec.observations.items()}
         self.parts = nn.ModuleList(self._parts.values())
         self.shapes = {name: part.shape for name, part in self._parts.items()}
-        self.normalized = [name for name, part in self._parts.items() if part.normalizer]
+        self.normalized = [name for name, part in self._parts.items() if part.normalizer or part.mean_image]
 
     def observe(self, observed: Mapping[str, Tensor]) -> None:
         """Adds observations to the normalisers' statistics."""
-        for name, part in self._parts.items():
-            if part.normalizer:
-                part.observe(observed[name])
+        for name in self.normalized:
+            self._parts[name].observe(observed[name])
 
     def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
         """Prepares N raw observations."""
