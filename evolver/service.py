@@ -11,6 +11,7 @@ from common.data.spec import EnvSpec
 from common.errors import MessageError
 from common.policy.transfer import to_pieces
 from common.rpc.handlers import Context, answering_errors
+from common.rpc.open_files import open_file_limit
 from common.runs.user_files import Part
 from common.v1 import data_pb2, evolver_pb2_grpc
 from common.v1 import evolver_pb2 as pb
@@ -20,6 +21,8 @@ from evolver.storage.state import Process
 from evolver.transfers import Transfers
 
 _WATCH_SECONDS = 0.5
+_CONNECTIONS_EACH = 2
+_SPARE_FILES = 128
 
 
 @dataclass(eq=False)
@@ -42,6 +45,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self._transfers = Transfers(run)
         self._news = asyncio.Event()  # for watchers; it is replaced each time that it is set
         self._told = (run.state.last_milestone, False)
+        self._has_warned_of_files = False
 
     def send_orders(self) -> None:
         """Works out every connected process's orders, and sends those that have changed. It also wakes watchers."""
@@ -59,6 +63,17 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             self._told = latest
             self._news.set()
             self._news = asyncio.Event()
+
+    def _warn_if_short_of_files(self) -> None:
+        """Past the limit, a new worker would only see connections that are never answered."""
+        limit = open_file_limit()
+        if not self._has_warned_of_files and _CONNECTIONS_EACH * len(self._attendees) + _SPARE_FILES > limit:
+            self._has_warned_of_files = True
+            self._run.metrics.event(
+                f"the evolver may have only {limit:,.0f} files open, and each process takes {_CONNECTIONS_EACH}; "
+                "for more actors, raise the hard limit (ulimit -Hn) and resume the run",
+                level="warning",
+            )
 
     @answering_errors
     async def Register(self, request: pb.RegisterRequest, context: Context) -> pb.RegisterReply:
@@ -103,6 +118,7 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         listener = asyncio.create_task(listen())
         listener.add_done_callback(lambda _: attendee.changed.set())
         self._attendees.add(attendee)
+        self._warn_if_short_of_files()
         self._wake()
         try:
             while not listener.done():

@@ -1,4 +1,4 @@
-"""How often, and in what precision, an actor pulls its policy, so that pulls never fill a slow link."""
+"""How often, and in what precision, an actor pulls its policy, so that pulls never fill a slow link or a learner."""
 
 from collections import deque
 
@@ -12,6 +12,8 @@ class PullPace:
     """Follows how long pulls take. It goes by the faster of the last two, so that one outage changes nothing."""
 
     def __init__(self, config: Config) -> None:
+        self.slowdown = 1
+        """What the least pause is multiplied by. The evolver raises it as more actors share a learner."""
         needs = config.needs
         self._is_awaited = needs.table == "rounds" or config.deterministic  # the actor cannot go on without it
         needs_exact_weights = needs.on_policy or config.deterministic
@@ -35,7 +37,7 @@ class PullPace:
         """How long to leave the link alone after a pull."""
         if self._is_awaited:
             return 0
-        return max(self._least_seconds, self.seconds * (1 / _LINK_SHARE - 1))
+        return max(self._least_seconds * max(1, self.slowdown), self.seconds * (1 / _LINK_SHARE - 1))
 
     def note(self, download: Download) -> str | None:
         """Takes in a finished pull. The first time that pulls are slow, it returns the words for that."""

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import MutableMapping
 
 _NOTICEABLE_SECONDS = 0.05  # a shorter delay may be only a busy processor
+_MEMORY = 0.75  # how much the earlier replies still count after each new one
 
 
 class RoundTrips:
@@ -16,6 +17,15 @@ class RoundTrips:
         self._counters = counters
         self._sent_at: deque[float] = deque()
         self._answered_at = 0.0
+        self._link_lead = 0.0  # the link's seconds less the peer's, over the last few replies
+
+    @property
+    def is_mostly_link(self) -> bool:
+        """Whether recent requests spent longer on their way than the peer held them.
+
+        The way includes any wait for a processor, on either side.
+        """
+        return self._link_lead > 0
 
     def restart(self) -> None:
         """Forgets the requests of a stream that has broken."""
@@ -31,5 +41,6 @@ class RoundTrips:
         started = max(self._sent_at.popleft(), self._answered_at)
         self._answered_at = now
         self.last_seconds = max(0, now - started - held_seconds) if held_seconds else 0
+        self._link_lead = _MEMORY * self._link_lead + self.last_seconds - held_seconds
         if self.last_seconds > _NOTICEABLE_SECONDS:
             self._counters["link_seconds"] += self.last_seconds

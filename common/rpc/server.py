@@ -13,6 +13,7 @@ from common.errors import InputError
 from common.rpc.auth import Security
 from common.rpc.channels import PATIENT_PINGS, SHARED_OPTIONS, join_address
 from common.rpc.gate import Gate, Screen
+from common.rpc.open_files import raise_open_file_limit
 
 _SERVER_OPTIONS = [
     *SHARED_OPTIONS,
@@ -39,6 +40,7 @@ async def serving(
     `other_services` are any further ones that `add_service` adds.
     """
     security.check_host(host)
+    raise_open_file_limit()
     server = grpc.aio.server(options=_SERVER_OPTIONS, interceptors=[Gate(security, screen), *interceptors])
     add_service(server)
     checks = health.aio.HealthServicer()

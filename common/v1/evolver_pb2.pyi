@@ -74,6 +74,7 @@ class RegisterRequest(_message.Message):
     """1 if it can read the config keys that came after release 0.1. Workers of that release send 0.
     2 if it also follows changes to hyperparameters within a term.
     3 if it also sends its incarnation with checkpoints and inserts, and takes invited workers.
+    4 if it also sends and takes rollouts and rounds in pieces.
     """
     certificate: _builtins.str
     """The certificate that a learner or replay server serves TLS with, as PEM. It is passed on in Peer."""
@@ -645,12 +646,15 @@ class ActorWork(_message.Message):
     NOISE_FIELD_NUMBER: _builtins.int
     EVALUATION_FIELD_NUMBER: _builtins.int
     LESSON_FIELD_NUMBER: _builtins.int
+    PULL_SLOWDOWN_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     """Unset for an actor that only evaluates."""
     noise: _builtins.float
     """This actor's rung of the noise ladder."""
     lesson: _builtins.int
     """The lesson of the curriculum to train in, counted from 0."""
+    pull_slowdown: _builtins.int
+    """What to multiply `actor.pull_seconds` by, so that a crowd does not keep its learner from training. 0 stands for 1."""
     @_builtins.property
     def learner(self) -> Global___Peer: ...
     @_builtins.property
@@ -666,10 +670,11 @@ class ActorWork(_message.Message):
         noise: _builtins.float = ...,
         evaluation: Global___EvaluationJob | None = ...,
         lesson: _builtins.int = ...,
+        pull_slowdown: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "lesson", b"lesson", "member", b"member", "noise", b"noise", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "lesson", b"lesson", "member", b"member", "noise", b"noise", "pull_slowdown", b"pull_slowdown", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
     _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015

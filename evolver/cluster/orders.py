@@ -14,6 +14,8 @@ from evolver.storage.state import Member, Process, Role, RunState
 
 Mode: TypeAlias = "pb.Orders.Mode.ValueType"
 
+_PULLERS = 32  # the most actors of one learner that pull as often as `actor.pull_seconds` allows
+
 
 class OrderWriter:
     """A writer of orders for the run's state at one moment. It works out once what several orders share."""
@@ -42,9 +44,20 @@ class OrderWriter:
         }
         self._noise = _noise_by_actor(state, config)
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
+        self._team_sizes = Counter(actor.member for actor in state.live("actor"))
+        self._shared: dict[tuple[int | None, str | None, float | None], pb.Orders] = {}
 
     def for_process(self, process: Process) -> pb.Orders:
-        """Writes one process's orders. They hold no work until the environment's spec is known."""
+        """Gives one process's orders. Actors with the same work get the same object, so do not change it."""
+        if process.role != "actor" or self._turns or process.incarnation in self._jobs:
+            return self._write(process)
+        work = (process.member, process.writes_to, self._noise.get(process.incarnation))
+        if work not in self._shared:
+            self._shared[work] = self._write(process)
+        return self._shared[work]
+
+    def _write(self, process: Process) -> pb.Orders:
+        """The orders hold no work until the environment's spec is known."""
         orders = pb.Orders(mode=self._modes[process.role], spec_json=self._state.spec_json)
         if process.role != "actor":
             orders.invitations.update(self._state.invitations)
@@ -71,6 +84,8 @@ class OrderWriter:
             learner = self._state.learner_of(member)
             shard = self._shards[member.number].get(actor.writes_to or "")
             work.MergeFrom(pb.ActorWork(member=member.number, learner=_peer(learner) if learner else None, shard=shard))
+            # A power of two, so that a whole team's orders seldom change when one actor comes or goes.
+            work.pull_slowdown = 1 << (max(0, self._team_sizes[member.number] - 1) // _PULLERS).bit_length()
         return work
 
     def _for_learner(self, learner: Process, member: Member) -> pb.LearnerWork:
