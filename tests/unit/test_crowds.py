@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from stage import Stage
 
+from actor.collection import crowding
 from actor.collection.pull_pace import PullPace
 from common.config.loading import load_config
 from common.rpc import round_trips
@@ -120,3 +121,26 @@ def test_the_evolver_warns_once_before_it_runs_out_of_files(monkeypatch):
         served._attendees = set(range(processes))
         served._warn_if_short_of_files()
         assert stage.events().count("ulimit") == warnings
+
+
+def test_an_actor_takes_longer_turns_only_while_it_mostly_waits_for_a_core(monkeypatch):
+    clock, slices = SimpleNamespace(now=0.0, ran=0.0, waited=0.0), []
+    monkeypatch.setattr(crowding, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(crowding, "_scheduler_times", lambda: (clock.ran, clock.waited))
+    monkeypatch.setattr(crowding, "ask_for_slice", slices.append)
+    usual, watch, states = sys.getswitchinterval(), crowding.Crowding(), []
+    for ran, waited in ((5, 5), (0.1, 0.4), (1, 9), (4, 6), (0.1, 10), (9, 1)):
+        clock.now, clock.ran, clock.waited = clock.now + 10, clock.ran + ran, clock.waited + waited
+        watch.review()
+        states.append(sys.getswitchinterval() > usual)
+    assert states == [False, False, True, True, True, False]
+    assert slices == pytest.approx([0.02, 0.02, 0.004, 0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such slices")
+def test_asking_for_a_slice_keeps_a_lowered_priority():
+    code = (
+        "import os; from actor.collection.crowding import *; nice = os.nice(3);"
+        "ask_for_slice(0.02); ask_for_slice(0); assert os.nice(0) == nice"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
