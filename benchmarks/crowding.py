@@ -36,7 +36,7 @@ def _crowd() -> None:
             psutil.Process(actor.process.pid).suspend()
         servers = {each["role"]: each["address"] for each in status["processes"] if each["address"]}
         for role, address in ({"evolver": running.address} | servers).items():
-            with _checking_health(address) as waits:
+            with checking_health(address) as waits:
                 updates = running.rate(lambda status: status["run"]["updates"], _SECONDS)
             show(f"{role}, at {updates:,.0f} updates a second", waits, "ms")
 
@@ -45,7 +45,7 @@ def _relay() -> None:
     rates: dict[bool, tuple[float, float]] = {}
     for relayed in (False, True):
         print(f"Steps a second to and from replay, {'through the relay' if relayed else 'directly'}")
-        with filled_table(10**6, relayed) as table, _checking_health(table.evolver) as waits:
+        with filled_table(10**6, relayed) as table, checking_health(table.evolver) as waits:
             inserts = show("inserts", [table.insert(500_000) for _ in range(REPEATS)], "/s")
             samples = show("samples with updates", table.sample_rates(), "/s")
             rates[relayed] = (inserts, samples)
@@ -59,7 +59,7 @@ def _all_have_sent(status: dict[str, Any]) -> bool:
 
 
 @contextmanager
-def _checking_health(address: str) -> Iterator[list[float]]:
+def checking_health(address: str) -> Iterator[list[float]]:
     """Checks health ten times a second, and yields a growing list of milliseconds. A failure counts as infinite."""
     waits: list[float] = []
     done = threading.Event()

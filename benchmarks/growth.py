@@ -2,14 +2,17 @@
 
 import argparse
 import time
-from functools import partial
-from typing import Any
 
 import psutil
 
 from benchmarks.harness import cluster, show, show_ratio
 from benchmarks.replay_speed import filled_table
+from benchmarks.scaling import add_actors, rate_and_busy_share
 from covey.local.child import Child
+
+# Actors play the policy, and not the random actions of a warm-up, at both counts. Replay never holds them back.
+_BARELY_LEARNING = {"replay.min_size": 1000, "replay.samples_per_insert": 1e-6}
+_SECONDS = 8
 
 
 def main(_: argparse.Namespace) -> None:
@@ -23,19 +26,25 @@ def main(_: argparse.Namespace) -> None:
             show_ratio("of the rate at a tenth of the size", rate / smaller, round(1 / 1.5, 3))
         smaller = rate
 
+    more_actors()
+
+
+def more_actors() -> None:
+    """Measures 4 actors before and after 40, since a shared machine's speed drifts."""
     print("Steps stored a second, by the number of actors: Pendulum-v1")
-    with cluster("Pendulum-v1", {"replay.min_size": 10**6, "replay.samples_per_insert": 1e-6}) as running:
+    with cluster("Pendulum-v1", _BARELY_LEARNING) as running:
         running.start("replay")
         running.start("learner")
         actors: list[Child] = []
-        rates = []
-        for count in (4, 40):
-            actors += [running.start("actor") for _ in range(count - len(actors))]
-            running.until(partial(_are_acting, count))
-            readings = [running.rate(lambda status: status["run"]["env_steps"], 4) for _ in range(3)]
-            rates.append(show(f"{count} actors", readings, "/s"))
-        show_ratio("of the rate with 4", rates[1] / rates[0], 1)
+        add_actors(running, actors, 4)
+        before, _ = rate_and_busy_share(running, _SECONDS)
+        add_actors(running, actors, 40)
+        many = show("40 actors", [rate_and_busy_share(running, _SECONDS)[0] for _ in range(2)], "/s")
         show("an actor's resident memory", [_megabytes(actor) for actor in actors], "MB")
+        for actor in actors[4:]:
+            psutil.Process(actor.process.pid).suspend()
+        after, _ = rate_and_busy_share(running, _SECONDS)
+        show_ratio("of the rate with 4", many / show("4 actors", [before, after], "/s"), 0.8)
 
 
 def soak(arguments: argparse.Namespace) -> None:
@@ -57,10 +66,6 @@ def soak(arguments: argparse.Namespace) -> None:
         print(f"  {running.client.status()['run']['updates']:,} updates")
         for child, series in zip(running.launcher.children, zip(*readings, strict=True), strict=True):
             print(f"  {child.name:<12}" + " ".join(f"{value:7.1f}" for value in (*series[::6], series[-1])) + " MB")
-
-
-def _are_acting(count: int, status: dict[str, Any]) -> bool:
-    return sum(process["counters"].get("steps", 0) > 3000 for process in status["processes"]) == count
 
 
 def _megabytes(child: Child) -> float:

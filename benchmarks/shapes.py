@@ -1,5 +1,6 @@
-"""An environment that costs nearly nothing and has any task's shapes."""
+"""An environment that costs the processor nearly nothing and has any task's shapes."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -7,9 +8,13 @@ import numpy as np
 
 
 class Shapes(gymnasium.Env[Any, Any]):
-    """Gives random observations of a chosen size, so that a benchmark measures Covey and not a simulator."""
+    """Gives random observations of a chosen size, so that a benchmark measures Covey and not a simulator.
 
-    def __init__(self, observations: int = 17, actions: int = 6) -> None:
+    With `step_seconds` it sleeps in each step, as if it waited for a simulator on another machine.
+    """
+
+    def __init__(self, observations: int = 17, actions: int = 6, step_seconds: float = 0) -> None:
+        self._step_seconds = step_seconds
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (observations,))
         self.action_space = gymnasium.spaces.Box(-1, 1, (actions,))
         self._size = observations
@@ -21,6 +26,8 @@ class Shapes(gymnasium.Env[Any, Any]):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """Returns a random observation, with the action's first value as the reward."""
+        if self._step_seconds:
+            time.sleep(self._step_seconds)
         return self.np_random.standard_normal(self._size, np.float32), float(action[0]), False, False, {}
 
 
