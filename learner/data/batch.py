@@ -58,13 +58,12 @@ class Batch:
                 f"batch.mean takes one value for each of the {steps} trained steps, but got the shape "
                 f"{list(values.shape)}; combining [N] with [N, 1] gives [N, N]"
             )
-        values = values.reshape(len(self.terminal), self.window.trained)
+        values = values.reshape(-1)
         if weighted and "weight" in self.columns:
-            values = values * self.columns["weight"][:, None]
+            values = (values.view(-1, self.window.trained) * self.columns["weight"][:, None]).view(-1)
         if self.window.trained == 1:  # a window's first step is always valid
             return values.mean()
-        valid = self.valid[:, : self.window.trained]
-        return (values * valid).sum() / valid.sum().clamp(min=1)
+        return (values * self._trained_validity).sum() / self._valid_count
 
     def variance(self, values: Tensor) -> Tensor:
         """Gives the variance of [N] over the valid steps."""
@@ -77,6 +76,15 @@ class Batch:
         valid = self.valid[:, : self.window.trained]
         errors = errors.view(valid.shape) * valid
         return 0.9 * errors.amax(1) + 0.1 * errors.sum(1) / valid.sum(1)
+
+    @cached_property
+    def _trained_validity(self) -> Tensor:
+        """1 or 0 for each trained step, as [N]. An eager update takes a dozen means, and pays for each operation."""
+        return self.trained(self.valid).float()
+
+    @cached_property
+    def _valid_count(self) -> Tensor:
+        return self._trained_validity.sum().clamp(min=1)
 
     def _column(self, name: str) -> Tensor:
         if name not in self.columns:

@@ -202,11 +202,14 @@ class Inputs(nn.Module):
         self.parts = nn.ModuleList(self._parts.values())
         self.shapes = {name: part.shape for name, part in self._parts.items()}
         self.normalized = [name for name, part in self._parts.items() if part.normalizer or part.mean_image]
+        self.sample_sizes = {name: _IMAGES_FOR_THE_MEAN for name in self.normalized if not self._parts[name].normalizer}
+        """For the parts of which a sample of each message is enough, how many observations that is."""
 
     def observe(self, observed: Mapping[str, Tensor]) -> None:
-        """Adds observations to the normalisers' statistics."""
+        """Adds observations, of any of the parts, to the normalisers' statistics."""
         for name in self.normalized:
-            self._parts[name].observe(observed[name])
+            if name in observed:
+                self._parts[name].observe(observed[name])
 
     def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
         """Prepares N raw observations."""

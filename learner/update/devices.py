@@ -1,5 +1,6 @@
 """Chooses the device that a learner trains on, and how many threads it takes."""
 
+import math
 import os
 
 import torch
@@ -10,7 +11,9 @@ from learner.algorithms.base import Algorithm
 
 # Below this many multiplications in an update, a second thread costs more than it saves.
 _WORK_FOR_A_THREAD = 30_000_000
-_THREADS_FOR_IMAGES = 16  # a convolution does far more work than it has weights
+# A convolution does far more work than it has weights: about this many multiplications for each value of its image.
+_WORK_FOR_A_PIXEL = 256
+_MOST_THREADS_FOR_IMAGES = 16
 
 
 def choose_device(name: str) -> torch.device:
@@ -36,15 +39,18 @@ def use_deterministic_kernels() -> None:
 
 def useful_threads(algorithm: Algorithm) -> int:
     """Gives the most threads that an update has enough work for."""
-    if any(leaf.space.is_image for leaf in algorithm.spec.observations.values()):
-        return _THREADS_FOR_IMAGES
+    steps = algorithm.needs.batch_size * algorithm.needs.window.trained
     weights = sum(parameter.numel() for parameter in algorithm.parameters())
-    return max(1, weights * algorithm.needs.batch_size * algorithm.needs.window.trained // _WORK_FOR_A_THREAD)
+    pixels = sum(math.prod(shape) for shape in algorithm.inputs.shapes.values() if len(shape) == 3)
+    useful = max(1, steps * (weights + _WORK_FOR_A_PIXEL * pixels) // _WORK_FOR_A_THREAD)
+    return min(useful, _MOST_THREADS_FOR_IMAGES) if pixels else useful
 
 
 def choose_threads(algorithm: Algorithm, actors_nearby: int, learners_nearby: int) -> int:
     """Gives `learner.threads`, or else as many of this learner's share of the free cores as its update can use."""
     if algorithm.config.deterministic:  # sums depend on the threads, and so these must not depend on who has joined
         actors_nearby, learners_nearby = algorithm.config.actor.count, 1
+    if algorithm.needs.table == "rounds" and not algorithm.needs.overlaps:
+        actors_nearby = 0  # they wait while it trains
     free = (available_cores() - actors_nearby) // max(1, learners_nearby)
     return algorithm.config.learner.threads or max(1, min(free, useful_threads(algorithm)))

@@ -14,11 +14,10 @@ from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import Batches
 from learner.networks.modes import in_mode, mode_dependent
+from learner.update.observing import observe
 from learner.update.step import Result, UpdateStep
 
 _BATCHES_FOR_STATISTICS = 4
-# The normalisers make wider copies of what they are shown, so they are shown only this many values at a time.
-_OBSERVED_VALUES = {"cpu": 1 << 18, "cuda": 1 << 24}
 _REWARD_SCALER = "networks/reward_scaler."
 
 
@@ -71,7 +70,7 @@ class Engine:
         delivered = {name: column[:most].to(self.device, non_blocking=True) for name, column in delivered.items()}
         metrics, replay_updates = self.run_steps(self.batches_of(delivered).first(most))
         if self.algorithm.needs.on_policy:
-            self._observe(delivered)
+            observe(self.algorithm, delivered)
             self._update_batch_norms(delivered)
         return Report(metrics, {name: each.flatten(0, 1).cpu().numpy() for name, each in replay_updates.items()})
 
@@ -84,7 +83,7 @@ class Engine:
         algorithm, columns = self.algorithm, dict(delivered)
         needs = algorithm.needs
         if not needs.on_policy:
-            self._observe(columns)
+            observe(algorithm, columns)
         algorithm.hyperparameters.anneal(self.updates)
         columns["reward"] = self._scaled_rewards(columns)
         self.untrained = False
@@ -195,26 +194,6 @@ class Engine:
         if must_calibrate:
             algorithm.calibrate(rewards[..., steps][valid], columns["terminal"].sum())
         return rewards
-
-    def _observe(self, columns: Tensors) -> None:
-        """Shows the normalisers the observation of each trained step."""
-        window, inputs = self.algorithm.needs.window, self.algorithm.inputs
-        trained = slice(window.burn_in, window.burn_in + window.trained)
-        # Row t + 1 holds the step that was taken at observation t. A window's first trained step is never padding.
-        real = columns["valid"][:, :, 1:][:, :, trained].flatten(0, 1) if window.trained > 1 else None
-        observed = {name: columns[name][:, :, trained].flatten(0, 1) for name in inputs.normalized}
-        if not observed:
-            return
-        window_values = sum(column[0].numel() for column in observed.values())
-        windows = max(1, _OBSERVED_VALUES[self.device.type] // window_values)
-        for start in range(0, columns["valid"].shape[:2].numel(), windows):
-            piece = {name: column[start : start + windows].flatten(0, 1) for name, column in observed.items()}
-            if real is not None:
-                rows = real[start : start + windows].flatten().nonzero()[:, 0]
-                if not len(rows):
-                    continue
-                piece = {name: column.index_select(0, rows) for name, column in piece.items()}
-            inputs.observe(piece)
 
     def _update_batch_norms(self, delivered: Tensors) -> None:
         """Runs some of the windows through the networks once more, only to move their running statistics."""

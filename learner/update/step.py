@@ -131,9 +131,12 @@ class UpdateStep:
     def _clipped(self, gradients: list[Tensor]) -> list[Tensor]:
         if self._longest_gradient is None:
             return gradients
-        norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+        if self._eager:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(gradients)))
+        else:
+            norm = torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
         scale = (self._longest_gradient / (norm + 1e-6)).clamp(max=1)
-        return [gradient * scale for gradient in gradients]
+        return list(torch._foreach_mul(gradients, scale)) if self._eager else [each * scale for each in gradients]
 
     def _precision(self) -> AbstractContextManager[object]:
         if self._algorithm.config.learner.precision == "float32":
