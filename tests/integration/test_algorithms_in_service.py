@@ -24,12 +24,22 @@ import covey as api
         ("a2c", "Recall", 0.95, {"network.memory": "gru", "actor.inference": "central"}),
         ("impala", "Masked", 0.8, {"actor.count": 2}),
         ("ppo", "Reach", -0.6, {"algorithm.gamma": 0.5}),
+        pytest.param("pqn", "Recall", 0.95, {"network.memory": "gru", "actor.count": 2}, marks=pytest.mark.long),
     ],
 )
 def test_it_learns(name, toy, target, overrides):
     limits = {"stop.return": target, "stop.env_steps": 150_000, "evaluation.every_steps": 1000}
     assert api.train(f"toys:{toy}-v0", "run", small(name) | limits | overrides).status == "solved"
     assert play(api.load_policy("run"), gymnasium.make(f"{toy}-v0"), 200) >= target - 0.1
+
+
+@pytest.mark.slow
+def test_pqn_learns_cartpole_while_its_epsilon_falls_by_default():
+    assert api.train("cartpole-pqn", "run", quiet=True).status == "solved"
+    assert play(api.load_policy("run"), gymnasium.make("CartPole-v1"), 10) > 400
+    epsilon = api.open_run("run").metrics().query("name == 'hyperparameters/actor.noise'")["value"]
+    assert epsilon.is_monotonic_decreasing
+    assert epsilon.iloc[0] > epsilon.iloc[-1] >= 0.05
 
 
 @pytest.mark.slow

@@ -37,6 +37,7 @@ def test_a_preset_solves_and_its_policy_scores_as_well_in_a_plain_loop(preset, t
         "cartpole-a2c",
         "cartpole-impala",
         "cartpole-ppo",
+        "cartpole-pqn",
         "mountain-car-continuous",
         "lunar-lander-continuous-apex",
         "lunar-lander-continuous-d4pg",

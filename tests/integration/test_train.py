@@ -23,6 +23,7 @@ import covey as api
 from common.runs.checkpoint import Checkpoint
 
 REACH = ["toys:Reach-v0", *sets(SMALL | {"evaluation.every_steps": 500})]
+HEADS = {"algorithm.name": "dqn", "algorithm.dueling": True, "algorithm.distributional": True}
 
 
 def summary(run):
@@ -126,8 +127,9 @@ class TestThePendulumPreset:
         ("Recall", 0.95, {"network.memory": "lstm", "actor.inference": "central", "actor.count": 2}),
         ("Recall", 0.95, {"algorithm.name": "dqn", "network.memory": "gru", "replay.refresh_states": True}),
         ("Offsets", 2, {"actor.noise": 0.3}),
+        ("Masked", 0.95, HEADS | {"env.kwargs.hybrid": False}),
     ],
-    ids=["hybrid-sac", "masked-dqn", "image-sac", "image-dqn", "memory-sac-central", "memory-dqn", "offsets"],
+    ids=["hybrid-sac", "masked-dqn", "image-sac", "image-dqn", "memory-sac-central", "memory-dqn", "offsets", "heads"],
 )
 def test_it_learns(toy, target, overrides):
     limits = {"stop.return": target, "stop.env_steps": 10_000, "evaluation.every_steps": 250}

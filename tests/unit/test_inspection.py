@@ -87,6 +87,7 @@ def recurrent():
         ({"name": "d4pg"}, "Reach", VALUE_AND_Q),
         ({"name": "a2c"}, "Reach", PROBABILITIES_AND_VALUE),
         ({"name": "impala"}, "Offsets", PROBABILITIES_AND_VALUE),
+        ({"name": "pqn"}, "Offsets", VALUE_AND_Q),
         ({"name": "ppo"}, "Masked", PROBABILITIES_AND_VALUE),
         pytest.param({"file": str(EXAMPLES / "td3.py")}, "Reach", VALUE_AND_Q, marks=pytest.mark.slow),
         pytest.param(
