@@ -21,10 +21,9 @@ def open_environment(
     if isinstance(config, UnityConfig):
         return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch)
     if config.subprocess:
-        from actor.environments.gymnasium.subprocess_copy import SubprocessCopy
+        from actor.environments.gymnasium.processes import open_in_processes
 
-        seeds = np.random.default_rng(launch.seed).integers(2**63, size=copies).tolist()
-        return Group([partial(Restarting, partial(SubprocessCopy, config, fallback_limit, seed)) for seed in seeds])
+        return open_in_processes(config, copies, fallback_limit, launch.seed)
     from actor.environments.vector.choice import open_copies
 
     return open_copies(config, copies, fallback_limit, seed=launch.seed)

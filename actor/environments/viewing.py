@@ -17,6 +17,8 @@ class RenderedEnvironment(Environment, Protocol):
 
     metadata: dict[str, Any]
     """Gymnasium's metadata, which may hold `render_fps`."""
+    copies: int
+    is_vector: bool
 
     def render(self) -> Any:
         """Returns the current frame, or None if there is none."""
@@ -29,10 +31,10 @@ class Camera:
     """
 
     def __init__(self, config: AnyEnvironment, fallback_limit: int | None) -> None:
-        from actor.environments.gymnasium.subprocess_copy import SubprocessCopy
+        from actor.environments.gymnasium.subprocess_copies import SubprocessCopies
 
         assert isinstance(config, GymnasiumConfig)
-        copy = SubprocessCopy(config, fallback_limit, renders=True)
+        copy = SubprocessCopies(config, 1, fallback_limit, renders=True)
         # These two each derive the copy's seed from the one that they are given.
         self.environment: Environment = Group([partial(Restarting, lambda: copy)]) if config.subprocess else copy
         self.render = copy.render

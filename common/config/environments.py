@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from common.config.keys import Key, keys_of
-from common.config.values import Copies, Count, Name, Number, OneOrMany, Positive, Section
+from common.config.values import MAX_COPIES, Copies, Count, Name, Number, OneOrMany, Positive, Section
 from common.errors import InputError
 
 BUILT_IN_PLAYERS = ("zero", "random")
@@ -132,7 +132,11 @@ class GymnasiumConfig(EnvConfig):
     autoreset: Annotated[Autoreset, _NEW] = "auto"
     """When a vector environment resets a copy, in place of what it declares: `next_step`, `same_step` or `disabled`."""
     subprocess: bool = False
-    """Step each copy in a process of its own, for slow simulators or those with global state."""
+    """Step the copies in child processes, for slow simulators or those with global state. `processes` says how many."""
+    processes: Annotated[Literal["auto", "each"] | Copies, Key(after_first_release=True, in_first_release="each")] = (
+        "auto"
+    )
+    """How many processes share the copies, or `each` for one a copy. `auto` shares only where that is safe."""
     observations: Annotated[dict[str, Reading], Key(fixed_on_resume=True, after_first_release=True)] = Field(
         default_factory=dict
     )
@@ -185,6 +189,22 @@ class GymnasiumConfig(EnvConfig):
         if value is None:
             return "auto"
         return ("always" if value else "never") if isinstance(value, bool) else value
+
+    @field_validator("processes", mode="before")
+    @classmethod
+    def _a_word_or_a_count(cls, value: Any) -> Any:
+        word = "auto" if value is None else str(value).strip().lower()
+        if word not in ("auto", "each") and not (word.isdecimal() and 1 <= int(word) <= MAX_COPIES):
+            raise ValueError(f"must be auto, each, or a whole number from 1 to {MAX_COPIES:,}")
+        return word
+
+    @model_validator(mode="after")
+    def _processes_need_subprocess(self) -> Self:
+        if self.processes != "auto" and "subprocess" not in self.model_fields_set:
+            self.subprocess = True
+        if isinstance(self.processes, int) and not self.subprocess:
+            raise ValueError(f"env.processes is {self.processes}, which needs env.subprocess: true")
+        return self
 
     @model_validator(mode="after")
     def _one_copy_by_default(self) -> Self:

@@ -35,13 +35,15 @@ def checked_flag(name: str, flag: Any) -> bool:
 
 def checked_info(info: Any) -> Mapping[str, Any]:
     """Gives an info as a mapping. None stands for an empty one."""
-    if info is not None and not isinstance(info, Mapping):
+    if type(info) is not dict and info is not None and not isinstance(info, Mapping):
         raise MisfitError(f"info is {_brief(info)}, but must be a dict")
     return info or {}
 
 
 def checked_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
     """Gives the observation and the info that a reset returned."""
+    if type(result) is tuple and len(result) == 2 and type(result[1]) is dict:
+        return result  # the checks below take longer than a simple environment's reset
     if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
         raise MisfitError(f"it returns {_brief(result)}, but must return a pair, as in `return observation, {{}}`")
     return result[0], result[1] or {}

@@ -33,9 +33,11 @@ _KEYS_THAT_BUILD = ("id", "kwargs", "wrappers", "max_steps")
 log = logging.getLogger(__name__)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Copy:
     instance: Instance | None
+    step: Any = None
+    """The instance's method, which is looked up once for each episode."""
     episode: int = -1
     total_reward: float = 0.0
     length: int = 0
@@ -55,6 +57,8 @@ class GymnasiumCopies:
     A copy that raises, hangs or gives a value that is not finite loses its episode and is rebuilt, while the others go
     on. A value that does not fit its space is a mistake in the environment's code, and raises MisfitError.
     """
+
+    is_vector = False
 
     def __init__(
         self,
@@ -119,41 +123,45 @@ class GymnasiumCopies:
         plain_type = np.ndarray if self._is_plain else None
         shape = self.spec.observation.shape
         dtypes = self._plain_dtypes
-        rewards = np.zeros(len(playing))
-        total_size = 0.0
+        awaits_masks = self._awaits_masks
+        rewards = []
         endings: dict[int, _Ending | Exception] = {}  # by row: how its episode ended, or why it is lost
         translated = self._translate(actions) if playing else ()
+        dog.calls += 1
         for row, action in enumerate(translated):
             copy = playing[row]
             try:
-                dog.calls += 1
-                observation, reward, terminated, truncated, info = copy.instance.env.step(action)  # type: ignore[union-attr]
-                dog.calls += 1
-                reward = float(reward) if type(reward) in PLAIN_REWARDS else checks.checked_reward(reward)
-                if type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS:
-                    terminated = checks.checked_flag("terminated", terminated)
-                    truncated = checks.checked_flag("truncated", truncated)
+                dog.calls += 2  # one call has ended, and the next begins
+                observation, reward, terminated, truncated, info = copy.step(action)
+                if type(reward) is not float:
+                    reward = float(reward) if type(reward) in PLAIN_REWARDS else checks.checked_reward(reward)
                 if type(info) is not dict:
                     info = checks.checked_info(info)
+                goes_on = terminated is False and truncated is False
+                if not goes_on and (type(terminated) not in PLAIN_FLAGS or type(truncated) not in PLAIN_FLAGS):
+                    terminated = checks.checked_flag("terminated", terminated)
+                    truncated = checks.checked_flag("truncated", truncated)
                 if type(observation) is plain_type and observation.shape == shape and observation.dtype in dtypes:
                     whole[row] = observation
                 else:
                     self._write(copy, observed, row, observation, info, terminated, truncated)
                 if terminated or truncated:
                     endings[row] = _Ending(bool(terminated), dict(info))
-                elif self._awaits_masks and not copy.length and masks.find_in_info(info, self._mask_choice):
+                elif info and awaits_masks and not copy.length and masks.find_in_info(info, self._mask_choice):
                     raise MisfitError('it gives info["action_mask"] but reset() does not; it must give one too')
             except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
                 dog.leave_call()
                 endings[row] = self._unless_fatal(error, copy, "step")
+                rewards.append(0.0)
+                dog.calls += 1
                 continue
-            rewards[row] = reward
-            total_size += abs(reward)
+            rewards.append(reward)
             copy.total_reward += reward
             copy.length += 1
-        rows = Rows(self._episodes, observed, rewards)
-        if not total_size < LARGEST_VALUE or find_bad_value(observed, self.spec):
-            bad = self._bad_rows(rows)
+        dog.calls += 1
+        rows = Rows(self._episodes, observed, np.array(rewards))
+        if not sum(map(abs, rewards)) < LARGEST_VALUE or find_bad_value(observed, self.spec):
+            bad = self._bad_rows(rows, playing, "step")
             endings |= {row: error for row, error in bad.items() if not isinstance(endings.get(row), Exception)}
         if endings:
             return self._start_idle(self._end(rows, endings))
@@ -220,66 +228,81 @@ class GymnasiumCopies:
                 copy.backoff.failures = 0
                 self._proven = True
             self._idle.append(copy)
-        going_on = [row for row in range(len(self._playing)) if row not in endings]
-        self._playing = [self._playing[row] for row in going_on]
+        going_on = np.ones(len(self._playing), bool)
+        for row in sorted(endings, reverse=True):
+            going_on[row] = False
+            del self._playing[row]
         final = rows.select(np.array(ended)) if ended else None
         for name in self._float_codes:
             if final and (final.observed[name] % 1).any():
                 self._doubt(f"{name} is read as codes, but holds fractions; make it a vector in env.observations")
         doubts, self._new_doubts = self._new_doubts, []
-        return Tick(rows.select(np.array(going_on, int)), final, outcomes, lost, problems, doubts=doubts)
+        return Tick(rows.select(going_on.nonzero()[0]), final, outcomes, lost, problems, doubts=doubts)
 
     def _start_idle(self, tick: Tick) -> Tick:
         """Starts an episode in each idle copy that may start one, and adds its row to the tick."""
         if not self._playing and self._starts_left and any(copy.backoff.failures for copy in self._idle):
             time.sleep(min(0.1, *(copy.backoff.seconds_left() for copy in self._idle)))
-        started = []
+        started: list[_Copy] = []
+        waiting = []
         problems = list(tick.problems)
-        for copy in list(self._idle):
+        rows = Rows.blank(self.spec, int(min(len(self._idle), self._starts_left)))
+        for copy in self._idle:
             if not self._starts_left or copy.backoff.seconds_left():
+                waiting.append(copy)
                 continue
             self._starts_left -= 1
             try:
-                started.append(self._start(copy))
+                self._start(copy, rows, len(started))
+                started.append(copy)
             except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
+                watchdog.leave_call()
                 problems.append(self._fail(copy, self._unless_fatal(error, copy, "reset")))
-                continue
-            self._idle.remove(copy)
-            self._playing.append(copy)
-        deciding = Rows.joined([tick.deciding, *started])
+                waiting.append(copy)
+        if len(started) < len(rows.episodes):
+            rows = rows.select(slice(len(started)))
+        if started and find_bad_value(rows.observed, self.spec):
+            bad = self._bad_rows(rows, started, "reset")
+            problems += [self._fail(started[row], error) for row, error in bad.items()]
+            waiting += [started[row] for row in bad]
+            good = [row for row in range(len(started)) if row not in bad]
+            started = [started[row] for row in good]
+            rows = rows.select(np.array(good, int))
+        self._idle = waiting
+        self._playing += started
+        deciding = Rows.joined([tick.deciding, rows]) if started else tick.deciding
         self._episodes: Array = deciding.episodes
         return tick._replace(deciding=deciding, problems=problems)
 
-    def _start(self, copy: _Copy) -> Rows:
+    def _start(self, copy: _Copy, rows: Rows, row: int) -> None:
+        """Resets a copy, and writes its first observation into that row."""
         copy.episode = self.next_episode
         self.next_episode += 1
         copy.total_reward = 0.0
         copy.length = 0
-        config = self._task.draw(self._seeds)
-        assert isinstance(config, GymnasiumConfig)
+        config: Any = self._task.draw(self._seeds)
         if copy.instance and not builds_the_same(copy.instance.config, config):
             self._discard(copy)
-        with watchdog.watching():
-            copy.instance = copy.instance or self._instances.make(config)
-            env = copy.instance.env
-            if copy.seed is not None:
-                _seed_spaces(env.unwrapped, copy.seed)
-            options = deepcopy(config.reset_options)  # the environment may take entries out of them
-            observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=options))
+        watchdog.calls += 1
+        copy.instance = copy.instance or self._instances.make(config)
+        env = copy.instance.env
+        if copy.seed is not None:
+            _seed_spaces(env.unwrapped, copy.seed)
+        options = config.reset_options
+        options = options if options is None else deepcopy(options)  # the environment may take entries out of them
+        observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=options))
+        watchdog.calls += 1
+        copy.step = env.step
         copy.seed = None
-        row = Rows.blank(self.spec, 1)
-        row.episodes[0] = copy.episode
-        self._write(copy, row.observed, 0, observation, info)
-        if problem := find_bad_value(row.observed, self.spec):
-            raise BadValueError(f"{_named(copy, 'reset')}{problem}")
-        return row
+        rows.episodes[row] = copy.episode
+        self._write(copy, rows.observed, row, observation, info)
 
-    def _bad_rows(self, rows: Rows) -> dict[int, BadValueError]:
+    def _bad_rows(self, rows: Rows, copies: list[_Copy], method: str) -> dict[int, BadValueError]:
         errors = {}
-        for row, copy in enumerate(self._playing):
+        for row, copy in enumerate(copies):
             single = rows.select(slice(row, row + 1))
             if problem := find_bad_value(single.observed | {"reward": single.reward}, self.spec):
-                errors[row] = BadValueError(f"{_named(copy, 'step')}{problem}")
+                errors[row] = BadValueError(f"{_named(copy, method)}{problem}")
         return errors
 
     def _unless_fatal(self, error: BaseException, copy: _Copy, method: str) -> Exception:
@@ -299,6 +322,7 @@ class GymnasiumCopies:
     def _discard(self, copy: _Copy) -> None:
         instance = copy.instance
         copy.instance = None
+        copy.step = None
         copy.seed = self._new_seed()
         try:
             if instance is not None:
@@ -328,6 +352,8 @@ def _named(copy: _Copy, method: str) -> str:
 
 
 def _outcome(copy: _Copy, ending: _Ending) -> Outcome:
+    if not ending.info:
+        return Outcome(copy.episode, ending.terminated, copy.total_reward, copy.length)
     success = ending.info.get("is_success")
     metrics = episode_metrics(ending.info)
     if success is None and metrics.get("success") in (0, 1):

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import gymnasium
@@ -65,7 +66,7 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
     # Covey checks every step itself, and the checker's warnings would repeat for each copy.
     kwargs = {"disable_env_checker": True, "max_episode_steps": config.max_steps} | kwargs
     with explaining_failure(config):
-        env = gymnasium.make(found, **kwargs)
+        env = gymnasium.make(replace(found, order_enforce=False), **kwargs)  # Covey always resets first
     if is_vector(env):
         raise GaveVectorError(env.unwrapped)
     if config.max_steps and not is_registered:

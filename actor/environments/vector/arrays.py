@@ -32,7 +32,7 @@ def as_column(name: str, space: Space, value: Any, rows: int) -> Array:
     value = on_host(value)
     shape = (rows, *space.shape)
     if type(value) is np.ndarray and value.shape == shape and value.dtype == space.dtype:
-        return value
+        return np.ascontiguousarray(value)  # rows are then several times quicker to take
     if space.size == 1 and np.size(value) == rows:
         value = np.reshape(value, shape)
     with np.errstate(over="ignore"):  # an infinity is reported as a bad value
@@ -49,6 +49,8 @@ def as_numbers(name: str, value: Any, rows: int) -> Array:
 
 def as_flags(name: str, value: Any, rows: int) -> Array:
     """Gives `terminated` or `truncated` as booleans. Zeros and ones pass."""
+    if type(value) is np.ndarray and value.shape == (rows,) and value.dtype.kind == "b":
+        return value
     array = as_numbers(name, value, rows)
     if array.dtype == bool:
         return array

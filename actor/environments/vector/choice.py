@@ -44,6 +44,7 @@ class Chosen:
         self.opened = opened
         self.spec = opened.spec
         self.copies = opened.copies
+        self.is_vector = opened.is_vector
         self.metadata = opened.metadata
         self._task = Task(env=config)
         self._settings = (copies, fallback_limit, render_mode)
@@ -57,6 +58,8 @@ class Chosen:
             self.opened = _open(task, *self._settings, seed)
             self.opened.next_episode = next_episode
             self.spec.require_same(self.opened.spec, "the environment differs from one task to the next")
+            if self.opened.copies > self.copies:
+                raise InputError(f"a later task has {self.opened.copies:,} copies, but the first had {self.copies:,}")
         self._task = task or self._task
         tick = self.opened.reset(seed, episodes, self._task)
         notes = [note for note in tick.notes if note not in self._said]
@@ -156,6 +159,8 @@ def _by_declaration(form: making.Form, config: GymnasiumConfig) -> str | None:
     """Names a difference between the two forms that shows in how they are declared."""
     if suites.package_of(form.maker) == suites.ALE:
         return "its vector form is another task: 84x84 grey frames, stacked by 4; env.vector: always plays that"
+    if config.subprocess and not isinstance(config.processes, int):
+        return "env.subprocess is on, and env.processes names no number"
     kwargs = form.kwargs(config)
     if kwargs.get("render_mode"):
         return "it is given a render_mode"

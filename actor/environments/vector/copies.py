@@ -41,6 +41,8 @@ class VectorCopies:
     A bad value loses that copy's episode. An exception or a hang loses them all, and the environment is rebuilt.
     """
 
+    is_vector = True
+
     def __init__(
         self,
         made: Any,
@@ -69,6 +71,7 @@ class VectorCopies:
         self._metrics = infos.Metrics(config.metrics, self.copies)
         self._backoff = Backoff()
         self._proven = False
+        self._has_checked_final = False
         self._good_steps = 0
         self._doubted: set[str] = set()
         self._new_doubts: list[str] = []
@@ -186,6 +189,7 @@ class VectorCopies:
         simulator = self._simulator
         observed = stepped.observed
         reward = stepped.reward.astype(np.float64)
+        is_clean = not find_bad_value(observed | {"reward": reward}, self.spec)
         done = stepped.terminated | stepped.truncated
         if simulator.is_mode_assumed:
             self._check_mode(stepped, done)
@@ -201,10 +205,10 @@ class VectorCopies:
             self._metrics.add(stepped.info, done)
         over = done | (self._lengths >= self._limit) if self._limit else done
         ending = (over & self._playing).nonzero()[0]
-        tick = self._end(stepped, reward, done, ending) if len(ending) else Tick(self._deciding)
+        tick = self._end(stepped, reward, done, ending, is_clean) if len(ending) else Tick(self._deciding)
         if simulator.resets_some:
             observed, fresh = self._reset_some(observed, done, fresh)
-        return self._go_on(observed, reward, fresh, tick)
+        return self._go_on(observed, reward, fresh, tick, is_clean and observed is stepped.observed)
 
     def _check_mode(self, stepped: Stepped, done: Array) -> None:
         """Tells next-step from same-step resets, in an environment that does not say which it makes."""
@@ -218,17 +222,18 @@ class VectorCopies:
                 'declare metadata["autoreset_mode"], or set env.autoreset to same_step, disabled or next_step'
             )
 
-    def _end(self, stepped: Stepped, reward: Array, done: Array, rows: Array) -> Tick:
-        """Gives a tick with the episodes that end in these rows."""
+    def _end(self, stepped: Stepped, reward: Array, done: Array, rows: Array, is_clean: bool) -> Tick:
+        """Gives a tick with the episodes that end in these rows. `is_clean` says that the step has no bad value."""
         terminated = stepped.terminated[rows]
         final = Rows(self._episodes[rows], _taken(stepped.observed, rows), reward[rows])
         if self._simulator.mode == "same_step":
             self._restore_final(final, stepped.info, rows, done[rows], terminated)
+            is_clean = False
         if self.spec.masked:  # with nothing left to choose, an empty mask is no fault
             legal = final.observed["mask"]
             legal[terminated | masks.allows_nothing(self.spec, legal)] = True
         tick = Tick(self._deciding)
-        if bad := self._find_bad(final):
+        if not is_clean and (bad := self._find_bad(final)):
             good = np.delete(np.arange(len(rows)), list(bad))
             tick = self._lose(rows[list(bad)], next(iter(bad.values())), tick)
             rows = rows[good]
@@ -265,11 +270,13 @@ class VectorCopies:
                     f'{name} resets in the same step without info["final_obs"], so a truncated episode bootstraps from '
                     "the observation before its last"
                 )
-        elif truncated and not self._proven and self._is_overwritten(final, last, rows, done):
-            self._doubt(
-                f'info["final_obs"] of {name} equals the next episode\'s first observation; if the reset overwrites '
-                "it, truncated episodes bootstrap from the wrong one, so give a copy"
-            )
+        elif truncated and not self._has_checked_final:
+            self._has_checked_final = True
+            if self._is_overwritten(final, last, rows, done):
+                self._doubt(
+                    f'info["final_obs"] of {name} equals the next episode\'s first observation; if the reset '
+                    "overwrites it, truncated episodes bootstrap from the wrong one, so give a copy"
+                )
         for key, column in final.observed.items():
             column[done] = last[key]
 
@@ -282,7 +289,8 @@ class VectorCopies:
     def _reset_some(self, observed: Columns, done: Array, fresh: Array) -> tuple[Columns, Array]:
         """Resets the copies that will not do so by themselves, or not with the options."""
         mode = self._simulator.mode
-        chosen = done if mode == "disabled" or self._task.env.reset_options else np.zeros_like(done)  # type: ignore[union-attr]
+        config: Any = self._task.env
+        chosen = done if mode == "disabled" or config.reset_options else np.zeros_like(done)
         if self._starts_left:
             chosen = chosen | (self._wanted & ~(self._playing | done | fresh))
         if not chosen.any():
@@ -293,7 +301,7 @@ class VectorCopies:
         self._resetting &= ~chosen
         return observed, fresh | chosen
 
-    def _go_on(self, observed: Columns, reward: Array, fresh: Array, tick: Tick) -> Tick:
+    def _go_on(self, observed: Columns, reward: Array, fresh: Array, tick: Tick, is_clean: bool = False) -> Tick:
         """Starts an episode in each fresh copy that may start one, and gives the tick its deciding rows."""
         starting = (fresh & self._wanted).nonzero()[0]
         if len(starting) and not self._is_draining(fresh):
@@ -309,7 +317,7 @@ class VectorCopies:
         self._legal = observed.get("mask", _NO_ROWS)
         rows = self._playing.nonzero()[0]
         deciding = Rows(self._episodes[rows], _taken(observed, rows), reward[rows])
-        if bad := self._find_bad(deciding):
+        if not is_clean and (bad := self._find_bad(deciding)):
             tick = self._lose(rows[list(bad)], next(iter(bad.values())), tick)
             good = np.delete(np.arange(len(rows)), list(bad))
             rows = rows[good]
@@ -325,10 +333,9 @@ class VectorCopies:
 
     def _is_draining(self, fresh: Array) -> bool:
         """Says whether most copies are idle. The rest then play to their ends, so that all can be reset."""
-        if self._simulator.resets_some or self._render_mode:
+        if self._simulator.resets_some or self._render_mode or self._starts_left < math.inf:
             return False
-        busy = np.count_nonzero(self._playing | self._resetting | fresh)
-        return bool(2 * busy < self.copies and self._starts_left == math.inf)
+        return bool(2 * np.count_nonzero(self._playing | self._resetting | fresh) < self.copies)
 
     def _find_bad(self, rows: Rows) -> dict[int, str]:
         return dict(_bad_rows(rows.observed | {"reward": rows.reward}, self.spec))

@@ -118,7 +118,7 @@ class Simulator:
         terminated = arrays.as_flags("terminated", terminated, self.copies)
         truncated = arrays.as_flags("truncated", truncated, self.copies)
         info = checks.checked_info(info)
-        if self._awaits_masks and find_in_info(info, self._config.mask):
+        if info and self._awaits_masks and find_in_info(info, self._config.mask):
             raise MisfitError('it gives info["action_mask"] but reset() does not; it must give one too')
         among = ~(terminated | truncated) if self._masks else None
         observed = self._observed(observation, info, among=among)
