@@ -13,6 +13,7 @@ from covey.events import EvaluationEvent
 
 _PRUNERS = ("median", "halving", "hyperband", "none")
 _STARTUP_TRIALS = 3
+_MOST_REPORTS = 200
 _MOST_REPORTS_AT_ONCE = 20
 _MOST_CARRIED_FORWARD = 500
 _STALE_INTERVALS = 3
@@ -24,8 +25,14 @@ def score_of(name: str, mean_return: float, success_rate: float | None, metrics:
 
 
 def report_interval(config: Config) -> int:
-    """Gives the environment steps between evaluations, counted over a whole population."""
-    return config.evaluation.every_steps * config.evolution.tables
+    """Gives the environment steps between reports, counted over a whole population.
+
+    Evaluations that are spaced by their cost may be far apart, so a long run then reports at fewer steps.
+    """
+    interval = config.evaluation.every_steps * config.evolution.tables
+    if "every_steps" in config.evaluation.model_fields_set or not config.stop.env_steps:
+        return interval
+    return interval * math.ceil(config.stop.env_steps / (_MOST_REPORTS * interval))
 
 
 def why_not_prunable(config: Config) -> str | None:

@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 from stage import Stage
 
+from common.config.loading import load_config
 from common.v1 import evolver_pb2 as pb
+from covey.sweeps.pruning import report_interval
 from replay import saving
 
 
@@ -140,3 +142,15 @@ def test_slow_snapshots_are_spaced_unless_the_interval_was_chosen(monkeypatch, i
     assert pauses == [10, pause, pause]
     assert len(notes) == 1
     assert "replay.snapshot_seconds" in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("overrides", "interval"),
+    [
+        ({}, 5000),
+        ({"stop.env_steps": 10**8}, 500_000),
+        ({"stop.env_steps": 10**8, "evaluation.every_steps": 5000}, 5000),
+    ],
+)
+def test_a_sweep_compares_trials_at_steps_that_sparse_evaluations_still_cover(overrides, interval):
+    assert report_interval(load_config("CartPole-v1", overrides)) == interval
