@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from actor.collection.collector import Collector
+from actor.collection.crowding import Crowding
+from actor.collection.halves import open_halves
 from actor.collection.pace import InTurns, RealTime, Rollouts, Stream
 from actor.collection.pieces import rollout_pieces
+from actor.collection.pipeline import PipelinedCollector
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
 from actor.collection.pull_pace import PullPace
 from actor.collection.statistics import Statistics
 from actor.collection.writer import Writer
 from actor.declaring import Declaration
-from actor.environments import fingerprint, open_environment
+from actor.environments import fingerprint
 from actor.environments.gymnasium import handover
 from actor.environments.interface import Environment, Launch, StoppedError, Tick
 from actor.environments.watchdog import watchdog
@@ -24,7 +27,8 @@ from common.data.layout import Layout
 from common.data.sizes import check_batch_fits, table_capacity
 from common.errors import InputError
 from common.policy.exported import Version
-from common.policy.runtime import LearnerAwayError, import_onnxruntime
+from common.policy.runtime import LearnerAwayError, PolicyLoader
+from common.policy.sessions import Hardware, import_onnxruntime
 from common.process.lifecycle import Lifecycle
 from common.rpc.evolver_client import EvolverClient
 from common.rpc.options import WorkerOptions
@@ -46,6 +50,8 @@ class ActorOptions:
     editor: bool = False
     player_logs: Path | None = None
     allow: tuple[str, ...] = ()
+    threads: int | None = None
+    device: str | None = None
 
 
 def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
@@ -62,9 +68,12 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         config.env = for_this_machine(config.env, own.unity_path, own.editor)
         if own.noise and config.needs.table == "rounds" and config.needs.log_probs:
             raise InputError(f"{config.algorithm.name} cannot correct for --noise")
+        hardware = Hardware(own.threads or config.actor.threads, own.device or config.actor.device)
+        hardware.check()
         abilities = config.env.abilities
         copies = own.copies or config.env.copies
-        if abilities.admits_one_actor and copies > 1:
+        holds_all_copies = getattr(config.env, "vector", None) == "always"
+        if abilities.admits_one_actor and copies > 1 and not holds_all_copies:
             raise InputError(f"this run has env.one_instance, so --copies cannot be {copies}")
         if abilities.steps_in_process:
             watchdog.start(config.env.step_timeout)
@@ -75,13 +84,14 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
             evolver.running,
             evolver.report,
         )
-        with closing(open_environment(config.training_task().env, copies, _step_limit(config), launch)) as environment:
+        with open_halves(config, copies, _step_limit(config), launch) as environments:
+            environment = environments[0]
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
             declaration = Declaration(evolver, environment.spec, fingerprint(config.training_task().env))
             declaration.wait_until_accepted(life)
             import_onnxruntime()  # now, while the learner is still starting
-            with closing(Actor(life, evolver, config, environment, copies, own.noise)) as actor:
+            with closing(Actor(life, evolver, config, environments, copies, own.noise, hardware)) as actor:
                 actor.work(declaration)
 
 
@@ -100,20 +110,28 @@ class Actor:
         life: Lifecycle,
         evolver: EvolverClient,
         config: Config,
-        environment: Environment,
+        environments: list[Environment],
         copies: int,
         noise: float | None,
+        hardware: Hardware,
     ) -> None:
+        """`environments` are the two halves of the training copies, or one that has them all."""
+        environment = environments[0]
         self._life = life
         self._evolver = evolver
         self._config = config
         self._own_noise = noise
         self._layout = Layout.of(config, environment.spec)
         self._window = config.needs.window
-        self._collector = Collector(environment, config, evolver.welcome.seed, copies)
+        self._collector: Collector
+        if len(environments) > 1:
+            self._collector = PipelinedCollector(environments, config, evolver.welcome.seed)
+        else:
+            self._collector = Collector(environment, config, evolver.welcome.seed, copies)
         self._collector.begin_lesson(0)
         borrow = None if config.env.abilities.evaluates_apart else self._lend_environment
-        self._evaluator = Evaluator(life, evolver, config, environment.spec, borrow)
+        self._evaluator = Evaluator(life, evolver, config, environment.spec, borrow, hardware)
+        self._loader = PolicyLoader(hardware)
         self._environment = environment
         self._statistics = Statistics()
         self._on_policy = config.needs.on_policy
@@ -126,6 +144,7 @@ class Actor:
         self._old_writers: list[Writer] = []
         self._policy: PulledPolicy | CentralPolicy | None = None
         self._pull_pace = PullPace(config)
+        self._crowding = None if config.env.abilities.real_time else Crowding()
         self._is_flushing = False
         evolver.fill_heartbeat = self._fill_heartbeat
 
@@ -230,6 +249,7 @@ class Actor:
     def _follow(self, work: pb.ActorWork) -> bool:
         """Brings the noise, peers, lesson and evaluation in line with orders. Returns False to be tried again."""
         self._collector.agents.noise_scale = work.noise if self._own_noise is None else self._own_noise
+        self._pull_pace.slowdown = work.pull_slowdown
         member_changed = self._writer is not None and self._writer.member != work.member
         if not work.HasField("member") or (self._on_policy and member_changed):
             self._leave_shard()
@@ -256,7 +276,7 @@ class Actor:
         if self._config.actor.inference == "central":
             self._policy = CentralPolicy(self._life, self._evolver, learner)
         else:
-            self._policy = PulledPolicy(self._life, self._evolver, learner, self._pull_pace)
+            self._policy = PulledPolicy(self._life, self._evolver, learner, self._pull_pace, self._loader)
 
     def _leave_shard(self) -> None:
         """Stops writing to the current shard, which gets a while to take the last messages.
@@ -286,6 +306,8 @@ class Actor:
         beat.episodes.CopyFrom(episodes_message([outcome for _, outcome in ended], self._config))
         if self._config.curriculum:
             beat.episodes.lessons.extend(lesson for lesson, _ in ended)
+        if self._crowding:
+            self._crowding.review()
         beat.gauges.update(self._evaluator.progress())
         beat.gauges["unsent_steps"] = self._collector.chunker.steps
         if self._is_flushing:

@@ -3,12 +3,13 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from actor.collection.chunker import Chunker
-from actor.environments.interface import Environment, Outcome, Tick
+from actor.environments.interface import Environment, Outcome, Rows, Tick
 from common.config import Config
 from common.config.tasks import Task
 from common.data.chunks import Chunks
@@ -20,6 +21,20 @@ from common.policy.exported import Version
 from common.policy.runtime import LearnerAwayError, Runtime
 
 _REPORTED_EPISODES = 1000  # for curves, the newest of each heartbeat are enough
+
+
+@dataclass(eq=False)
+class Lane:
+    """One environment, with its agents and its last tick. There is no tick until it has been reset."""
+
+    environment: Environment
+    agents: Agents
+    tick: Tick | None = None
+
+    @property
+    def is_deciding(self) -> bool:
+        """Whether some agent is waiting for an action."""
+        return self.tick is not None and len(self.tick.deciding.episodes) > 0
 
 
 class Collector:
@@ -41,13 +56,12 @@ class Collector:
         self._task: Task | None = None  # until a lesson is begun, the environment is played as it was opened
         # Whole episodes are played in waves, so that none is started until the actor can see it through.
         self._wave = (copies or config.env.copies) if config.env.abilities.whole_episodes else None
-        self._environment = environment
-        self._tick: Tick | None = None
+        self._lanes = [Lane(environment, self.agents)]
 
     @property
     def in_episode(self) -> bool:
         """Whether some agent is waiting for an action."""
-        return self._tick is not None and len(self._tick.deciding.episodes) > 0
+        return any(lane.is_deciding for lane in self._lanes)
 
     def begin_lesson(self, lesson: int) -> None:
         """Plays this lesson from the next reset on. Call `cut_off` first, if episodes are under way."""
@@ -59,27 +73,7 @@ class Collector:
 
         The first call, and the first after `cut_off`, resets the environment instead.
         """
-        if self._tick is None or (self._wave and not self.in_episode):
-            self._tick = self._environment.reset(int(self._random.integers(2**63)), self._wave, self._task)
-            return self._tick
-        rows = self._tick.deciding
-        decisions = {}
-        if len(rows.episodes):
-            decisions = self.agents.act(policy, rows.episodes, rows.observed)
-            if not self.chunker.steps:
-                self.oldest_version = policy.version
-                self._check_extra_columns(decisions, len(rows.episodes))
-            self.chunker.add_decisions(rows, decisions)
-        self._tick = None  # if the step raises, these rows are already in the chunker
-        tick = self._environment.step(decisions)
-        self._tick = tick
-        if tick.ended or tick.lost:
-            self.chunker.add_endings(tick, self._final_values(policy, tick))
-            self.agents.forget(tick.lost)
-        if tick.ended:
-            self.agents.forget(tick.ended.episodes)
-            self._outcomes.append((self.lesson, tick.outcomes))
-        return tick
+        return self._advance(self._lanes[0], policy)
 
     def take_outcomes(self) -> list[tuple[int, Outcome]]:
         """Returns the newest episodes that have ended since the last call, each with its lesson.
@@ -92,15 +86,43 @@ class Collector:
 
     def take_rollout(self) -> Chunks | None:
         """Returns every step so far, the newest too, so that the next rollout has none of this policy's."""
-        return self.chunker.take(undecided=self._tick.deciding if self._tick else None)
+        undecided = [lane.tick.deciding for lane in self._lanes if lane.tick]
+        return self.chunker.take(undecided=Rows.joined(undecided) if undecided else None)
 
     def cut_off(self) -> Chunks | None:
         """Truncates the episodes under way and returns all unsent steps. The next `advance` starts new ones."""
-        if self._tick is not None:
-            self.chunker.add_last_observations(self._tick.deciding)
-        self._tick = None
-        self.agents.forget_all()
+        for lane in self._lanes:
+            if lane.tick is not None:
+                self.chunker.add_last_observations(lane.tick.deciding)
+            lane.tick = None
+            lane.agents.forget_all()
         return self.chunker.take(closing=True)
+
+    def _advance(self, lane: Lane, policy: Runtime) -> Tick:
+        if lane.tick is None or (self._wave and not lane.is_deciding):
+            lane.tick = lane.environment.reset(int(self._random.integers(2**63)), self._wave, self._task)
+            return lane.tick
+        rows = lane.tick.deciding
+        decisions = {}
+        if len(rows.episodes):
+            decisions = self._decide(lane, policy, rows)
+            if not self.chunker.steps:
+                self.oldest_version = policy.version
+                self._check_extra_columns(decisions, len(rows.episodes))
+            self.chunker.add_decisions(rows, decisions)
+        lane.tick = None  # if the step raises, these rows are already in the chunker
+        tick = lane.environment.step(decisions)
+        lane.tick = tick
+        if tick.ended or tick.lost:
+            self.chunker.add_endings(tick, self._final_values(lane.agents, policy, tick))
+            lane.agents.forget(tick.lost)
+        if tick.ended:
+            lane.agents.forget(tick.ended.episodes)
+            self._outcomes.append((self.lesson, tick.outcomes))
+        return tick
+
+    def _decide(self, lane: Lane, policy: Runtime, rows: Rows) -> Columns:
+        return lane.agents.act(policy, rows.episodes, rows.observed)
 
     def _check_extra_columns(self, decisions: Columns, rows: int) -> None:
         """Checks once for each message that the graph gives what its algorithm declared."""
@@ -109,9 +131,9 @@ class Collector:
         except MessageError as error:
             raise InputError(f"the policy's outputs do not match the algorithm's extra columns: {error}") from None
 
-    def _final_values(self, policy: Runtime, tick: Tick) -> Columns:
+    def _final_values(self, agents: Agents, policy: Runtime, tick: Tick) -> Columns:
         """Returns the value of each final observation, if a truncated episode's priorities must bootstrap from it."""
         if self._gives_priorities and tick.ended and not tick.terminated().all():
             with suppress(LearnerAwayError):  # they only set first priorities
-                return {"value": self.agents.act(policy, tick.ended.episodes, tick.ended.observed)["value"]}
+                return {"value": agents.act(policy, tick.ended.episodes, tick.ended.observed)["value"]}
         return {}

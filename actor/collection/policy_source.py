@@ -1,10 +1,11 @@
 """Where an actor's actions come from: variables pulled from its learner, or the learner itself."""
 
-import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
 
 import grpc
 
+from actor.collection.act_stream import ActStream, Call
 from actor.collection.pull_pace import PullPace
 from common.data import codec
 from common.data.codec import Array, Columns
@@ -12,12 +13,13 @@ from common.policy.exported import ExportedPolicy, Version
 from common.policy.runtime import LearnerAwayError, OnnxRuntime, PolicyLoader, Runtime
 from common.policy.transfer import Download
 from common.process.lifecycle import Lifecycle
-from common.rpc.channels import is_refusal
 from common.rpc.evolver_client import EvolverClient
-from common.rpc.handlers import is_handler_failure
-from common.rpc.streams import PeerStream, refusal_by
+from common.rpc.streams import PeerStream
 from common.v1 import data_pb2, evolver_pb2, learner_pb2
 from common.v1.learner_pb2_grpc import LearnerStub
+
+_SEND_SECONDS = 0.005
+_ANSWER_SECONDS = 5
 
 
 class PulledPolicy(PeerStream):
@@ -99,48 +101,73 @@ class PulledPolicy(PeerStream):
 
 
 class CentralPolicy(PeerStream):
-    """Runs the policy on its learner, with one call for each tick. This is `actor.inference: central`."""
+    """Runs the policy on its learner, over one lasting stream. This is `actor.inference: central`."""
 
     def __init__(self, life: Lifecycle, evolver: EvolverClient, learner: evolver_pb2.Peer) -> None:
         self.version = Version()
+        """The version that gave the outputs that were returned last."""
         self.warm_up = False
-        self._learner: LearnerStub | None = None
-        self._broken = threading.Event()
+        self._stream: ActStream | None = None
         super().__init__(life, evolver, learner)
 
     def current(self) -> Runtime | None:
         """Returns itself as the runtime, or None while it is not connected to the learner."""
-        return self if self._learner else None
+        return self if self._stream else None
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:
         """Returns the graph's outputs from the learner. Raises LearnerAwayError if no answer comes."""
-        request = learner_pb2.ActRequest()
-        codec.encode(inputs, request.inputs)
-        try:
-            if (learner := self._learner) is None:
-                raise LearnerAwayError
-            reply = learner.Act(request, timeout=5)
-        except grpc.RpcError as error:
-            if is_refusal(error):
-                raise refusal_by(self._peer, error) from None
-            if is_handler_failure(error):
-                self._note_failure(str(error.details()))
+        return self.wait(self._queue(inputs))
+
+    def ask(self, inputs: Mapping[str, Array]) -> Call:
+        """Is the first half of `run`, which sends the inputs on their way."""
+        call = self._queue(inputs)
+        # gRPC sends from a Python thread, which would have to wait for the GIL if the simulator began to step now.
+        call.sent.wait(_SEND_SECONDS)
+        return call
+
+    def wait(self, call: Call) -> Columns:
+        """Is the second half of `run`, which waits for the outputs."""
+        if not call.over.wait(_ANSWER_SECONDS):
             self._hang_up()
-            raise LearnerAwayError from error
-        self._failures = 0
-        self.version = Version.of(reply.version)
-        self.warm_up = reply.warm_up
-        return codec.decode(reply.outputs)
+        if call.reply is None:
+            raise LearnerAwayError
+        self.version = Version.of(call.reply.version)
+        self.warm_up = call.reply.warm_up
+        return codec.decode(call.reply.outputs)
+
+    def _queue(self, inputs: Mapping[str, Array]) -> Call:
+        if (stream := self._stream) is None:
+            raise LearnerAwayError
+        call = Call(learner_pb2.ActRequest())
+        codec.encode(inputs, call.request.inputs)
+        stream.add(call)
+        return call
 
     def _run_stream(self, channel: grpc.Channel) -> None:
-        """Only keeps the channel open, since the acting loop makes the calls."""
-        self._broken.clear()
-        self._learner = LearnerStub(channel)
-        self._life.wake()
-        if self._channel is channel:
-            self._broken.wait()
+        learner = LearnerStub(channel)
+        try:
+            self._pass_calls(channel, learner.StreamActions)
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNIMPLEMENTED:
+                raise
+            self._pass_calls(channel, lambda requests: map(learner.Act, requests))  # the learner is of release 0.1
+
+    def _pass_calls(
+        self,
+        channel: grpc.Channel,
+        answer: Callable[[Iterator[learner_pb2.ActRequest]], Iterable[learner_pb2.ActReply]],
+    ) -> None:
+        with closing(ActStream()) as stream:
+            self._stream = stream
+            self._life.wake()
+            if self._channel is channel:  # otherwise `_hang_up` came too early to close this stream
+                for reply in answer(stream.requests()):
+                    self._failures = 0
+                    stream.answer(reply)
 
     def _hang_up(self) -> None:
-        self._learner = None
         super()._hang_up()
-        self._broken.set()
+        stream = self._stream
+        self._stream = None
+        if stream:
+            stream.close()

@@ -13,7 +13,8 @@ from actor.evaluation.fetching import PolicyFetch
 from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import CoveyError, InputError
-from common.policy.runtime import OnnxRuntime
+from common.policy.runtime import PolicyLoader
+from common.policy.sessions import ONE_THREAD, Hardware
 from common.process.lifecycle import Lifecycle
 from common.process.user_modules import describe_error
 from common.rpc.evolver_client import EvolverClient
@@ -55,7 +56,9 @@ class Evaluator:
         config: Config,
         spec: EnvSpec,
         borrow: Callable[[], Environment] | None,
+        hardware: Hardware = ONE_THREAD,
     ) -> None:
+        self._loader = PolicyLoader(hardware, changes_often=False)
         self._finished: _Finished | None = None
         self._life = life
         self._evolver = evolver
@@ -128,7 +131,7 @@ class Evaluator:
         self._fetch = None
         environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
         started = time.monotonic()  # the copies are opened only once, so that is no part of what a job costs
-        runtime = OnnxRuntime(exported)
+        runtime = self._loader.load(exported)
         self._job = job.id
         self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, lesson=job.lesson)
         if self._recorder:

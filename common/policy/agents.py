@@ -30,6 +30,7 @@ class Agents:
         # The agents that acted last keep their columns whole, since the same ones usually act next.
         self._last_episodes: bytes | None = None
         self._carried: Columns = {}
+        self._drawn: Columns = {}  # the noise in the latest inputs
         self._set_aside = EpisodeRows()
 
     @classmethod
@@ -47,13 +48,21 @@ class Agents:
 
     def act(self, policy: Runtime, episodes: Array, observed: Columns) -> Columns:
         """Returns the graph's outputs for these agents, and the `state` that each held before this step."""
+        inputs = self.inputs(episodes, observed)
+        return self.take_outputs(inputs, policy.run(inputs), policy.warm_up)
+
+    def inputs(self, episodes: Array, observed: Columns) -> Columns:
+        """Returns the graph's inputs, which is the first half of `act`. Without the second, no step was taken."""
         if self._carries:
             self._arrange(episodes.astype(np.int64, copy=False))
-        noise = self._noise.draw(len(episodes), self._carried)
-        decisions = policy.run({**observed, **self._carried, **noise, **self._switch_inputs(len(episodes))})
-        if policy.warm_up and not self._deterministic:
-            decisions |= random_actions(self._spec, noise, observed.get("mask"))
-        carried = noise
+        self._drawn = self._noise.draw(len(episodes), self._carried)
+        return {**observed, **self._carried, **self._drawn, **self._switch_inputs(len(episodes))}
+
+    def take_outputs(self, inputs: Columns, decisions: Columns, warm_up: bool) -> Columns:
+        """Is the second half of `act`. It takes the graph's outputs for the latest `inputs`."""
+        if warm_up and not self._deterministic:
+            decisions |= random_actions(self._spec, self._drawn, inputs.get("mask"))
+        carried = self._drawn
         for name in self._memory_columns:
             carried[name] = decisions["next_state" if name == "state" else name.removeprefix("previous_")]
         if self._memory_columns:

@@ -41,10 +41,7 @@ class OnnxRuntime:
         session = self._session
         if session.variables is not self._variables:
             session.load(self._variables)
-        given = {name: inputs[name] for name in self._inputs}
-        if session.overrides:
-            given |= session.overrides
-        return dict(zip(session.outputs, session.run(session.outputs, given), strict=True))
+        return session.run(inputs)
 
 
 class PolicyLoader:

@@ -1,14 +1,17 @@
 """Builds onnxruntime sessions, with a policy's variables as constants or open to change."""
 
 import os
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from common.data.codec import Array, Columns
 from common.errors import InputError
+from common.policy.binding import Binding
 from common.policy.exported import ExportedPolicy
 
+_CALLS_BEFORE_BINDING = 16  # in a row, so that an odd call with other rows does not replace a binding that serves
 _CUDA = "CUDAExecutionProvider"
 _CUDA_OPTIONS = {
     "use_tf32": "0",  # with its 10-bit products, an on-policy learner's ratios would not start at 1
@@ -58,15 +61,16 @@ class Session:
     """One policy graph in onnxruntime.
 
     Variables that are constants get folded, packed and reordered, which makes calls faster, but another version then
-    needs another session. A `changeable` session takes one by `load`, for the price of a copy.
+    needs another session. A `changeable` session takes one by `load`, for the price of a copy. It is for one thread.
     """
 
     def __init__(self, policy: ExportedPolicy, hardware: Hardware, changeable: bool) -> None:
         self.graph = policy.graph
         self.variables = policy.variables
         """Those that were loaded last."""
-        self.overrides: dict[str, Any] = {}
-        """Variables that must be given with each call, as inputs. They are already on the device."""
+        self._overrides: dict[str, Any] = {}  # variables on the GPU, which are given with each call
+        self._binding: Binding | None = None
+        self._unbound_calls = 0
         self._device = hardware.device
         self._is_changeable = changeable
         ort = import_onnxruntime()
@@ -85,9 +89,21 @@ class Session:
                 for name, value in zip(self._arrays, self._values, strict=True):
                     options.add_initializer(name, value)
             self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
-        self.run = self._session.run
         self.inputs = [node.name for node in self._session.get_inputs()]
-        self.outputs = [node.name for node in self._session.get_outputs()]
+        self._outputs = [node.name for node in self._session.get_outputs()]
+
+    def run(self, inputs: Mapping[str, Array]) -> Columns:
+        """Returns the graph's outputs by name. Inputs that the graph does not take are ignored."""
+        if self._binding and (outputs := self._binding.run(inputs)):
+            self._unbound_calls = 0
+            return outputs
+        given = {name: inputs[name] for name in self.inputs}
+        outputs = dict(zip(self._outputs, self._session.run(self._outputs, given | self._overrides), strict=True))
+        self._unbound_calls += 1
+        if self._unbound_calls == _CALLS_BEFORE_BINDING and self._is_changeable and self._device == "cpu":
+            self._binding = Binding(self._session, given, outputs)
+            self._unbound_calls = 0
+        return outputs
 
     def load(self, variables: Columns) -> None:
         """Makes later calls use another version's variables."""
@@ -98,7 +114,7 @@ class Session:
         else:
             to_device = import_onnxruntime().OrtValue.ortvalue_from_numpy
             names = [node.name for node in self._session.get_overridable_initializers()]
-            self.overrides = {name: to_device(variables[name], self._device, 0) for name in names}
+            self._overrides = {name: to_device(variables[name], self._device, 0) for name in names}
         self.variables = variables
 
 

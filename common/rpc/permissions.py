@@ -12,6 +12,7 @@ _ALLOWED = {
         "/covey.v1.Learner/PullPolicy",
         "/covey.v1.Learner/StreamPolicy",
         "/covey.v1.Learner/Act",
+        "/covey.v1.Learner/StreamActions",
         "/covey.v1.Replay/Insert",
         "/grpc.health.v1.Health/Check",  # through the relay
     },

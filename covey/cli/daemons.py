@@ -198,10 +198,18 @@ def actor(
     evolver_port: flags.EvolverPort = flags.EVOLVER_PORT,
     state_dir: flags.StateDir = None,
     copies: Annotated[
-        int | None, option("--copies", "Copies of the environment, in place of env.copies.", min=1, max=4096)
+        int | None, option("--copies", "Copies of the environment, in place of env.copies.", min=1, max=65_536)
     ] = None,
     noise: Annotated[
         float | None, option("--noise", "Exploration noise, in place of actor.noise.", min=0, max=100)
+    ] = None,
+    threads: Annotated[
+        int | None, option("--threads", "Threads that run the policy, in place of actor.threads.", min=1, max=1024)
+    ] = None,
+    device: Annotated[
+        str | None,
+        # COVEY_DEVICE is the learner's, and the actors that start beside it inherit that variable.
+        typer.Option("--device", help="cpu or cuda, in place of actor.device.", envvar="COVEY_ACTOR_DEVICE"),
     ] = None,
     unity_path: flags.UnityPath = None,
     editor: flags.Editor = False,
@@ -219,13 +227,16 @@ def actor(
     """Run environments with the latest policy, and evaluate it when asked."""
     if noise is not None and math.isnan(noise):
         raise typer.BadParameter("--noise must be a number")
+    if device not in (None, "cpu", "cuda"):
+        raise InputError("--device must be cpu or cuda; CUDA_VISIBLE_DEVICES chooses among several GPUs")
     patterns = flags.allowed(allow)
     security = Security.load(token_file, tls_dir, create=create_token, tls=tls)
     with _worker("actor", evolver_host, evolver_port, state_dir, security) as (life, options):
         with _importing(life):
             from actor import daemon
 
-        daemon.run(life, options, daemon.ActorOptions(copies, noise, unity_path, editor, player_logs, allow=patterns))
+        own = daemon.ActorOptions(copies, noise, unity_path, editor, player_logs, patterns, threads, device)
+        daemon.run(life, options, own)
 
 
 def dashboard(

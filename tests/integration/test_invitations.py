@@ -73,7 +73,7 @@ def test_an_invited_worker_can_only_act_and_only_until_it_is_revoked(guarded):
     assert [echoes(learner, "PullPolicy"), echoes(replay, "Insert"), echoes(relayed, "Insert")] == [True] * 3
     acting = {"Register", "Attend", "DeclareSpec", "GetCheckpointPolicy", "StreamCheckpointPolicy"}
     for channel in (direct, learner, replay, relayed):
-        assert allowed(channel) == acting | {"PullPolicy", "StreamPolicy", "Act", "Insert"}
+        assert allowed(channel) == acting | {"PullPolicy", "StreamPolicy", "Act", "StreamActions", "Insert"}
 
     evolver = EvolverStub(direct)
     for role, name in ((pb.ROLE_LEARNER, "new"), (pb.ROLE_REPLAY, "new"), (pb.ROLE_ACTOR, "learner")):

@@ -2,14 +2,13 @@
 
 import asyncio
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from central import served
 from offline import toy_config
 
 from actor.collection.collector import Collector
-from actor.collection.policy_source import CentralPolicy
 from actor.environments import open_environment
 from common.data import codec
 from common.data.chunks import Chunks
@@ -18,7 +17,6 @@ from common.data.needs import DataNeeds
 from common.data.window import Window
 from common.errors import InputError, MessageError
 from common.policy.exported import Version
-from common.v1.learner_pb2 import ActReply
 from common.v1.replay_pb2 import InsertRequest
 from replay.base_table import Origin
 from replay.persistence.dump import load_dump, write_dump
@@ -35,7 +33,7 @@ class Declared:
     def __init__(self, needs, **overrides):
         config = toy_config("Tagged", env__copies=2, env__kwargs__lengths=[1, 3, 14], **overrides)
         self.needs = needs
-        for name in ("env", "actor", "network", "replay", "rnd", "least_capacity"):
+        for name in ("env", "actor", "network", "replay", "rnd", "evolution", "least_capacity"):
             setattr(self, name, getattr(config, name))
 
 
@@ -148,14 +146,8 @@ def test_a_dump_keeps_them_and_one_without_them_is_refused():
 
 
 def test_they_come_back_from_central_inference():
-    def act(request, timeout):
-        reply = ActReply()
-        codec.encode(Policy().run(codec.decode(request.inputs)), reply.outputs)
-        return reply
-
-    central = CentralPolicy.__new__(CentralPolicy)  # without the thread that would dial a learner
-    central._learner = SimpleNamespace(Act=act)
-    check_batch(filled_table(declared(priority_discount=0.5), central))
+    with served(Policy().run) as learner:
+        check_batch(filled_table(declared(priority_discount=0.5), learner.connect()))
 
 
 @pytest.mark.parametrize("priority_discount", [None, 0.5])

@@ -77,6 +77,24 @@ def test_versions_of_a_small_policy_share_one_session(recurrent, built):
     assert_each_acts_as_alone(runtimes, versions, inputs)
 
 
+def test_calls_that_repeat_their_shapes_are_still_right_and_keep_their_outputs(recurrent):
+    versions, inputs = recurrent
+    loader = PolicyLoader()
+    runtimes = [(loader.load(version), OnnxRuntime(version)) for version in versions]
+    random = np.random.default_rng(0)
+    results = []
+    for call, rows in enumerate([4] * 20 + [1, 4, 9] + [2] * 20):
+        chosen = random.permutation(9)[:rows]
+        given = {name: array[chosen] for name, array in inputs.items()}
+        results.append([runtime.run(given) for runtime in runtimes[call % 3]])
+    assert runtimes[0][0]._session._binding.run(given)
+    for shared, alone in results:
+        for name, array in alone.items():
+            np.testing.assert_allclose(shared[name], array, rtol=1e-4, atol=2e-5, strict=True)
+    with pytest.raises(Exception, match="Unexpected input data type"):
+        runtimes[0][0].run(given | {"state": given["state"].astype(np.float64)})
+
+
 def test_convolutions_keep_their_weights_as_constants(convolutional, built):
     versions, inputs = convolutional
     loader = PolicyLoader()
