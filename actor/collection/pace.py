@@ -22,7 +22,7 @@ class Stream:
     """Paces an off-policy actor, which sends its steps to replay as they come.
 
     Small messages keep experience fresh, and large ones cost less for each step. So messages grow from `least` steps
-    towards `most` while the actor is the bottleneck, and shrink as soon as replay holds it back.
+    towards `most` while the actor or its link is the bottleneck, and shrink as soon as replay holds it back.
     """
 
     def __init__(self, collector: Collector, send: Send, least: int, most: int) -> None:
@@ -40,7 +40,7 @@ class Stream:
         steps = self._collector.chunker.steps
         if steps >= self._steps or (steps and time.monotonic() > self._due_at):
             if writer.has_room():
-                self._resize()
+                self._resize(writer)
                 self._send(writer, self._collector.chunker.take())
             elif steps >= self._steps:
                 self._held_back = True
@@ -52,16 +52,16 @@ class Stream:
         steps = self._collector.chunker.steps
         is_due = steps >= self._steps or time.monotonic() > self._due_at
         if steps >= self._most or (is_due and writer.has_room()):
-            self._resize()
+            self._resize(writer)
             self._send(writer, self._collector.chunker.take())
         return not writer.is_far_behind()
 
-    def _resize(self) -> None:
+    def _resize(self, writer: Writer) -> None:
         self._due_at = time.monotonic() + _LONGEST_SECONDS
         self._unhindered = 0 if self._held_back else self._unhindered + 1
-        if self._held_back:
+        if self._held_back and not writer.waits_for_link():
             self._steps = max(self._least, self._steps // 2)
-        elif self._unhindered >= _SENDS_BEFORE_GROWING:
+        elif self._held_back or self._unhindered >= _SENDS_BEFORE_GROWING:
             self._steps = min(self._most, 2 * self._steps)
             self._unhindered = 0
         self._held_back = False

@@ -82,6 +82,10 @@ class Writer(PeerStream):
         """Says whether another message may be sent now."""
         return len(self._unacknowledged) < _MOST_UNACKNOWLEDGED
 
+    def waits_for_link(self) -> bool:
+        """Says whether acknowledgements are late because of the way there and back, and not because replay waits."""
+        return self._round_trips.is_mostly_link
+
     def is_far_behind(self) -> bool:
         """Says whether so many messages are waiting that even an actor that must not wait can send no more."""
         return len(self._unacknowledged) >= _LONGEST_BACKLOG

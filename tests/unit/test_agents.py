@@ -61,7 +61,7 @@ def test_warm_up_actions_are_legal_and_carry_their_true_probability():
     np.testing.assert_allclose(actions["log_prob"], density.numpy() - np.log(2), atol=1e-4)
 
 
-def test_messages_grow_only_while_the_actor_is_never_held_back():
+def test_messages_grow_unless_replay_holds_the_actor_back():
     chunker, sizes = SimpleNamespace(steps=0, take=lambda: None), []
 
     def send(*_):
@@ -69,8 +69,9 @@ def test_messages_grow_only_while_the_actor_is_never_held_back():
         chunker.steps = 0
 
     pace, source = Stream(SimpleNamespace(chunker=chunker), send, 64, 500), SimpleNamespace(current=lambda: "policy")
-    for room, size in ((itertools.repeat(True), 500), (itertools.cycle([False, True, True, True]), 64)):
-        writer, sizes[:] = SimpleNamespace(has_room=room.__next__), []
+    always, mostly = itertools.repeat(True), itertools.cycle([False, True, True, True])
+    for room, is_link, size in ((always, False, 500), (mostly, False, 64), (mostly, True, 500)):
+        writer, sizes[:] = SimpleNamespace(has_room=room.__next__, waits_for_link=lambda is_link=is_link: is_link), []
         while len(sizes) < 100:
             if pace.next_policy(writer, source):
                 chunker.steps += 1

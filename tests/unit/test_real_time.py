@@ -21,6 +21,9 @@ class BlockedWriter:
     def has_room(self):
         return len(self.sent) < 2
 
+    def waits_for_link(self):
+        return False
+
     def is_idle(self):
         return not self.sent
 
