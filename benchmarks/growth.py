@@ -13,6 +13,7 @@ from covey.local.child import Child
 # Actors play the policy, and not the random actions of a warm-up, at both counts. Replay never holds them back.
 _BARELY_LEARNING = {"replay.min_size": 1000, "replay.samples_per_insert": 1e-6}
 _SECONDS = 8
+_GROWING_SECONDS = 8  # until the new actors' messages have their full size, steps are taken faster than they are stored
 
 
 def main(_: argparse.Namespace) -> None:
@@ -39,6 +40,7 @@ def more_actors() -> None:
         add_actors(running, actors, 4)
         before, _ = rate_and_busy_share(running, _SECONDS)
         add_actors(running, actors, 40)
+        time.sleep(_GROWING_SECONDS)
         many = show("40 actors", [rate_and_busy_share(running, _SECONDS)[0] for _ in range(2)], "/s")
         show("an actor's resident memory", [_megabytes(actor) for actor in actors], "MB")
         for actor in actors[4:]:
