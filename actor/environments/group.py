@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 
@@ -187,8 +188,9 @@ def joined_outcomes(parts: Sequence[Sequence[Outcome]]) -> Sequence[Outcome]:
     if not parts or len(columns) < len(parts):
         return [outcome for part in parts for outcome in part]
     successes = [np.full(len(part), np.nan) if part.successes is None else part.successes for part in columns]
+    masked: Any = np.ma  # numpy does not annotate its functions
     metrics = {
-        name: np.ma.concatenate([part.metrics.get(name, np.ma.masked_all(len(part))) for part in columns])
+        name: masked.concatenate([part.metrics.get(name, masked.masked_all(len(part))) for part in columns])
         for name in dict.fromkeys(name for part in columns for name in part.metrics)
     }
     return Outcomes(

@@ -50,7 +50,7 @@ def test_ales_vector_form_plays_whole_games_with_unclipped_rewards():
 
 
 @needs_vector
-@pytest.mark.parametrize("mode", ["NextStep", pytest.param("SameStep", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("mode", ["NextStep", pytest.param("SameStep", marks=pytest.mark.long)])
 def test_ales_vector_form_is_truncated(mode):
     check_truncation("ALE/Pong-v5", vector="always", kwargs={"autoreset_mode": mode})
 

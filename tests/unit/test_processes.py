@@ -68,7 +68,7 @@ def test_a_process_that_dies_costs_only_its_own_episodes():
         assert len(set(tick.deciding.episodes)) == 5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(("fault", "named"), [("hang", "step_timeout"), ("exit", "status 3")])
 def test_a_vector_environment_in_a_process_is_started_again(fault, named):
     env = GymnasiumConfig(id="vectors:Trails", kwargs={"fault": fault}, processes=1, step_timeout=1)

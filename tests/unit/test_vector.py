@@ -138,7 +138,7 @@ def test_a_final_observation_that_the_reset_overwrites_is_noticed(monkeypatch):
     assert said(ticks, "doubts").count("equals the next episode's first observation") == 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_batch_in_processes_stores_the_same():
     assert_same(stored(section("batch", kwargs={"in_processes": True})), stored(section("single"), 50))
 

@@ -61,8 +61,8 @@ def legal_actions(spec: EnvSpec, batch: Any, info: Mapping[str, Any], copies: in
     if isinstance(batch, np.ndarray) and batch.dtype.kind in "biuf":
         rows = batch.reshape(copies, -1)
         if rows.shape != legal.shape or (rows.dtype != bool and (rows != (rows != 0)).any()):
-            for row in rows:
-                flat_mask(spec, row)  # it says what is wrong
+            for mask in rows:
+                flat_mask(spec, mask)  # it says what is wrong
         legal[given] = rows[given]
         return legal, given
     given = given & [mask is not None for mask in batch]
@@ -73,7 +73,8 @@ def legal_actions(spec: EnvSpec, batch: Any, info: Mapping[str, Any], copies: in
 
 def allows_nothing(spec: EnvSpec, legal: Array) -> Array:
     """Says which rows have a branch without a legal action."""
-    return ~np.logical_or.reduceat(legal, np.cumsum((0, *spec.branches[:-1])), axis=1).all(axis=1)
+    has_choice = np.logical_or.reduceat(legal, np.cumsum((0, *spec.branches[:-1])), axis=1)
+    return np.asarray(~has_choice.all(axis=1))
 
 
 def first_legal(spec: EnvSpec, legal: Array) -> Array:
