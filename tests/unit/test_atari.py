@@ -12,7 +12,7 @@ from common.config.environments import GymnasiumConfig
 from common.policy.noise import Noise, random_actions
 
 pytest.importorskip("ale_py")
-needs_vector = pytest.mark.skipif(not hasattr(gymnasium.vector, "AutoresetMode"), reason="it needs Gymnasium 1.1")
+needs_ale = pytest.mark.skipif(not hasattr(gymnasium.vector, "AutoresetMode"), reason="ALE needs Gymnasium 1.1")
 
 
 def play(ticks, copies=2, episodes=None, limit=None, seed=1, **keys):
@@ -44,18 +44,18 @@ def check_truncation(env_id, **keys):
     assert [(each.length, each.terminated) for tick in ticks for each in tick.outcomes] == [(10, False)] * 4
 
 
-@needs_vector
+@needs_ale
 def test_ales_vector_form_plays_whole_games_with_unclipped_rewards():
     check_whole_unclipped_game("ALE/SpaceInvaders-v5", vector="always")
 
 
-@needs_vector
+@needs_ale
 @pytest.mark.parametrize("mode", ["NextStep", pytest.param("SameStep", marks=pytest.mark.long)])
 def test_ales_vector_form_is_truncated(mode):
     check_truncation("ALE/Pong-v5", vector="always", kwargs={"autoreset_mode": mode})
 
 
-@needs_vector
+@needs_ale
 def test_ales_vector_form_is_filmed_and_says_what_changes_its_scores():
     env = GymnasiumConfig(id="ALE/Pong-v5", vector=True, kwargs={"reward_clipping": True, "episodic_life": True})
     with closing(open_for_video(env, None)) as environment:
@@ -64,6 +64,7 @@ def test_ales_vector_form_is_filmed_and_says_what_changes_its_scores():
     assert ["game's score" in tick.doubts[0], "whole games" in tick.doubts[1]] == [True, True]
 
 
+@needs_ale
 def test_an_atari_id_alone_is_the_task_that_gymnasium_makes():
     (tick,) = play(0, copies=1, id="ALE/Pong-v5", wrappers=[{"name": "ClipReward", "kwargs": {"max_reward": 1}}])
     assert tick.deciding.observed["observation"].shape == (1, 210, 160, 3)

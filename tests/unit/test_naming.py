@@ -78,6 +78,8 @@ def test_a_name_that_cannot_work_is_explained(name, message):
 
 
 def test_a_well_known_suite_is_imported_for_its_bare_id_or_named_if_it_is_missing(monkeypatch):
+    for env_id in [each for each in gymnasium.registry if each.startswith("MinAtar/")]:  # from other tests
+        monkeypatch.delitem(gymnasium.registry, env_id)
     suite = ModuleType("minatar.gym")
     suite.register_envs = lambda: gymnasium.register("MinAtar/Side-v1", quirks.Side)
     monkeypatch.setitem(sys.modules, "minatar.gym", suite)

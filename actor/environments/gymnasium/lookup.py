@@ -119,3 +119,8 @@ def _register(suite: _Suite, env_id: str) -> None:
             raise InputError(f"{env_id} needs {name}, but importing it failed: {describe_error(error)}") from error
     if not any(re.match(suite.ids, known) for known in gymnasium.registry) and hasattr(module, "register_envs"):
         module.register_envs()
+    if not any(re.match(suite.ids, known) for known in gymnasium.registry):  # as ale-py under Gymnasium 1.0
+        raise InputError(
+            f"{env_id} is unknown, since {name} registered nothing with Gymnasium {gymnasium.__version__}; "
+            f"run: pip install --upgrade {suite.requirement}"
+        )
