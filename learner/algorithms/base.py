@@ -48,7 +48,9 @@ class Algorithm(nn.Module, ABC):
         self.options = self._validated(config.algorithm)
         self.hyperparameters = Hyperparameters(config)
         self.register_buffer("update_count", torch.zeros((), dtype=torch.long), persistent=False)
-        self.inputs = Inputs(spec, config.network.normalize or spec.unnormalized, config.network.center_images)
+        network = config.network
+        is_built_in = not (network.file or config.algorithm.file)
+        self.inputs = Inputs(spec, network.normalize or spec.unnormalized, network.center_images, is_built_in)
         self.reward_scaler = RewardScaler() if config.env.normalize_rewards else None
         seen = {name: shape for name, shape in self.inputs.shapes.items() if name not in config.prediction.hidden_parts}
         self.trunk = Trunk(spec, seen, parts, recurrent=config.network.memory != "none")

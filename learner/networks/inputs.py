@@ -14,6 +14,7 @@ from learner.networks.layers import OneHot
 _NOTHING_SEEN = 1e18  # no observation is this large
 _LEAST_SPAN = 1e-15
 _IMAGES_FOR_THE_MEAN = 128  # of each batch or round; reading them all would cost a share of the update
+_MOST_INTERLEAVED_CHANNELS = 16  # each takes a pass of its own
 _WIDE_DTYPES = ("float64", "int32", "int64", "uint32", "uint64")
 
 
@@ -103,7 +104,9 @@ class MeanImage(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Centres [N, channels, height, width] in place."""
-        return images.sub_(self.mean)
+        if images.is_contiguous() or torch.jit.is_tracing():
+            return images.sub_(self.mean)
+        return images.sub_(self.mean[None].contiguous(memory_format=torch.channels_last))  # like layouts vectorise
 
 
 class _Codes(nn.Module):
@@ -128,8 +131,9 @@ class _Codes(nn.Module):
 
 
 class _Part(nn.Module):
-    def __init__(self, space: Space, normalize: bool, center_images: bool) -> None:
+    def __init__(self, space: Space, normalize: bool, center_images: bool, channels_last: bool) -> None:
         super().__init__()
+        self._interleaves = channels_last and space.layout != "channels_last" and space.dtype == "uint8"
         self._space = space
         self._grid = space.grid if space.is_image else (space.size, 1, 1)
         self.one_hot = OneHot(space.sizes, space.starts) if space.kind == "categories" else None
@@ -177,7 +181,11 @@ class _Part(nn.Module):
     def _in_unit_range(self, raw: Tensor) -> Tensor:
         """Images are large, so this makes one copy, and no pass over it that would change nothing."""
         (low,), (high,) = self._space.low, self._space.high
-        images = self._as_grid(raw.to(torch.float32, copy=True))
+        if self._interleaves and self._grid[0] <= _MOST_INTERLEAVED_CHANNELS and not torch.jit.is_tracing():
+            # Bytes are moved in half the time that floats take, and one large buffer is spared.
+            images = torch.stack(self._as_grid(raw).unbind(1), dim=3).permute(0, 3, 1, 2).float()
+        else:
+            images = self._as_grid(raw.to(torch.float32, copy=True))
         if low:
             images = images.sub_(low)
         return images if high - low in (0, 1) else images.mul_(1 / (high - low))
@@ -196,9 +204,14 @@ class Inputs(nn.Module):
     pixel's mean is then subtracted.
     """
 
-    def __init__(self, spec: EnvSpec, normalize: bool, center_images: bool = False) -> None:
+    def __init__(
+        self, spec: EnvSpec, normalize: bool, center_images: bool = False, channels_last: bool = False
+    ) -> None:
+        """`channels_last` allows images in that memory format of torch's, which a user's `view` may refuse."""
         super().__init__()
-        self._parts = {name: _Part(leaf.space, normalize, center_images) for name, leaf in spec.observations.items()}
+        self._parts = {
+            name: _Part(leaf.space, normalize, center_images, channels_last) for name, leaf in spec.observations.items()
+        }
         self.parts = nn.ModuleList(self._parts.values())
         self.shapes = {name: part.shape for name, part in self._parts.items()}
         self.normalized = [name for name, part in self._parts.items() if part.normalizer or part.mean_image]

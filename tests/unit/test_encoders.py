@@ -76,3 +76,13 @@ def test_centring_removes_a_fixed_background_and_leaves_the_raw_images_alone():
     expected[:, 0, 0, 0] = torch.tensor([0.75, -0.25, -0.25, -0.25])
     torch.testing.assert_close(inputs({"observation": images})["observation"], expected)
     assert torch.equal(images, before)
+
+
+def test_the_memory_format_of_prepared_images_does_not_change_their_values():
+    frames = {"observation": torch.randint(256, (3, 4, 84, 84), dtype=torch.uint8)}
+    plain, interleaved = (Inputs(FRAMES, True, center_images=True, channels_last=each) for each in (False, True))
+    for inputs in (plain, interleaved):
+        inputs.observe(frames)
+    assert plain(frames)["observation"].is_contiguous()
+    assert interleaved(frames)["observation"].is_contiguous(memory_format=torch.channels_last)
+    torch.testing.assert_close(interleaved(frames), plain(frames))
