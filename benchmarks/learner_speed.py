@@ -1,12 +1,24 @@
-"""SAC updates a second on one core or one GPU, fed by the real replay server, against Stable-Baselines3 and SBX."""
+"""The learner's speed: SAC against Stable-Baselines3 and SBX, and each compiled update against the eager one."""
 
 import argparse
 import time
+from contextlib import closing
 from itertools import pairwise
+from typing import Any
 
+import gymnasium
+import numpy as np
 import torch
 
+from actor.environments import open_environment
 from benchmarks.harness import FIRST_CORE, LAST_CORE, cluster, on_core, run_peer, show, show_ratio
+from common.config.loading import load_config
+from common.process.resources import keep_freed_memory
+from learner.assembly import UserCode, build_algorithm
+from learner.data.batch import Tensors
+from learner.data.dummy import dummy_batches
+from learner.update.compiling.compiler import Compiler
+from learner.update.engine import Engine
 
 _SECONDS = 3
 _REPEATS = 3
@@ -18,6 +30,43 @@ _GPU_CASES = {
     "CUDA graph": {"compile": "always"},
     "CUDA graph in bfloat16": {"compile": "always", "precision": "bfloat16"},
 }
+
+_TURNS = 9
+_IMAGES = "benchmarks.learner_speed:Images"
+_PPO = {
+    "algorithm": {"name": "ppo", "epochs": 1, "sequence_length": 16},
+    "network": {"hidden": [64, 64], "layer_norm": False},
+}
+_MINATAR = {"env.kwargs": {"shape": [10, 10, 4], "dtype": "bool"}}
+_ATARI = {"env.kwargs": {"shape": [4, 84, 84], "dtype": "uint8"}}
+_LONG_WINDOWS = {"algorithm": {"name": "dqn", "burn_in": 40, "sequence_length": 80, "batch_size": 16}}
+# Each has its environment, its settings, and the batches in a round or message.
+_UPDATES: dict[str, tuple[str, dict[str, Any], int]] = {
+    "PPO, 2x64, minibatches of 64": ("CartPole-v1", _PPO | {"algorithm.minibatch_size": 64}, 64),
+    "PPO, 2x64, minibatches of 256": ("CartPole-v1", _PPO | {"algorithm.minibatch_size": 256}, 64),
+    "PPO, 2x64, minibatches of 4,096": ("CartPole-v1", _PPO | {"algorithm.minibatch_size": 4096}, 16),
+    "PPO, LSTM, minibatches of 256": ("CartPole-v1", _PPO | {"algorithm.batch_size": 16, "network.memory": "lstm"}, 8),
+    "DQN, GRU, burn-in 40, 16 windows of 80": ("CartPole-v1", _LONG_WINDOWS | {"network.memory": "gru"}, 2),
+    "PPO, 10x10x4 images, minibatches of 1,024": (_IMAGES, _PPO | _MINATAR | {"algorithm.minibatch_size": 1024}, 8),
+    "PPO, 4x84x84 images, minibatches of 256": (_IMAGES, _PPO | _ATARI | {"algorithm.minibatch_size": 256}, 1),
+}
+
+
+class Images(gymnasium.Env[Any, Any]):
+    """Has the spaces of a game on a screen."""
+
+    def __init__(self, shape: list[int], dtype: str) -> None:
+        self.observation_space = gymnasium.spaces.Box(0, 1 if dtype == "bool" else 255, shape, np.dtype(dtype).type)
+        self.action_space = gymnasium.spaces.Discrete(6)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """Starts an episode with a random image."""
+        super().reset(seed=seed)
+        return self.observation_space.sample(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        """Ends the episode with a random image."""
+        return self.observation_space.sample(), 0.0, True, False, {}
 
 
 def main(_: argparse.Namespace) -> None:
@@ -47,6 +96,48 @@ def on_gpu(_: argparse.Namespace) -> None:
     for name, learner in _GPU_CASES.items():
         ours = show(f"Covey, {name}", _covey_rates(shapes, hidden, "cuda", learner), "/s")
         show_ratio("faster", ours / theirs)
+
+
+def updates(_: argparse.Namespace) -> None:
+    """Compares the forms of the update on made-up data, on one core. They take turns, so that noise hits all alike."""
+    keep_freed_memory()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    for title, (environment, overrides, count) in _UPDATES.items():
+        print(f"Steps trained on a second, padding included: {title}")
+        engine, message = _compiled_engine(environment, overrides, count)
+        needs = engine.algorithm.needs
+        steps = count * needs.batch_size * needs.window.trained
+        forms: dict[str, Any] = {"eager": (None, None), "compiled, a call for each batch": (engine.faster_step, None)}
+        if engine.faster_loop:
+            forms["compiled, one call for them all"] = (engine.faster_step, engine.faster_loop)
+        rates: dict[str, list[float]] = {name: [] for name in forms}
+        with on_core(FIRST_CORE):
+            for _turn in range(1 + _TURNS):
+                for name, form in forms.items():
+                    engine.faster_step, engine.faster_loop = form
+                    started = time.perf_counter()
+                    engine.update(message)
+                    rates[name].append(steps / (time.perf_counter() - started))
+        medians = [show(name, values[1:], "/s") for name, values in rates.items()]  # the first turn warms up
+        show_ratio("faster than eager", medians[-1] / medians[0], 1)
+
+
+def _compiled_engine(environment: str, overrides: dict[str, Any], count: int) -> tuple[Engine, Tensors]:
+    """Gives an engine, with a made-up message of this many batches."""
+    config = load_config(environment, overrides | {"learner.compile": "always"})
+    with closing(open_environment(config.env, 1)) as opened:
+        spec = opened.spec
+    engine = Engine(build_algorithm(config, spec), torch.device("cpu"))
+    with closing(Compiler(engine, UserCode(config))) as compiler:
+        while not compiler.poll(0):
+            time.sleep(0.5)
+    if engine.faster_step is None:
+        raise SystemExit("the update could not be compiled; train with learner.compile: always to see why")
+    message = dummy_batches(config, spec, count, np.random.default_rng(0))
+    if config.needs.table == "rounds":
+        message = {name: column.flatten(0, 1)[None] for name, column in message.items()}
+    return engine, message
 
 
 def _peer_rates(name: str, shapes: dict[str, int], hidden: list[int], device: str = "cpu") -> list[float]:

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from harness import wait_for
 from offline import EVERY_AUXILIARY, MODE_DEPENDENT_NETWORK, Offline, toy_config
 
+from common.errors import RunError
 from learner.assembly import UserCode
 from learner.update.compiling.compiler import Compiler
-from learner.update.compiling.library import library_path
+from learner.update.compiling.library import Signature, library_path
 
 
 @pytest.mark.slow
@@ -30,7 +32,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 
     eager, compiler = train(), Compiler(engine, offline.code)
     wait_for(lambda: compiler.poll(0), "the build", seconds=280)
-    assert engine.faster_step
+    assert engine.faster_loop
     compiled = train()
     for name, expected in eager.items():
         np.testing.assert_allclose(compiled[name], expected, rtol=1e-3, atol=1e-3, err_msg=name)
@@ -41,6 +43,57 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     )
     Compiler(another.engine, another.code)
     assert another.engine.faster_step, "other numbers should reuse the cached build"
+
+
+@pytest.mark.slow
+def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_updates_do(caplog):
+    settings = {"algorithm__batch_size": 5, "algorithm__epochs": 6, "algorithm__target_kl": 100}
+    offline = Offline("Masked", algorithm__name="ppo", learner__compile="always", **settings)
+    engine, algorithm, whole = offline.engine, offline.algorithm, offline.batches()
+    start = engine.state()
+
+    def train(windows=None, target_kl=100, most=None):
+        engine.load(start)
+        algorithm.hyperparameters["target_kl"].fill_(target_kl)
+        metrics = engine.update({name: column[:, :windows] for name, column in whole.items()}, most).metrics
+        return {name: metric.numpy() for name, metric in metrics.items()} | engine.state()
+
+    def assert_close(found, expected):
+        for name in expected:
+            np.testing.assert_allclose(found[name], expected[name], rtol=1e-2, atol=1e-2, err_msg=name)
+
+    cases = [{"windows": 1}, {"windows": 12}, {"windows": 12, "most": 4}, {"target_kl": 1e-3}]
+    eager = [train(**case) for case in cases]
+    assert [int(each["updates"]) for each in eager[:3]] == [6, 18, 4]
+    assert 1 < eager[3]["updates"] < len(algorithm.minibatches(whole["valid"].shape[1]))
+
+    compiler = Compiler(engine, offline.code)
+    wait_for(lambda: compiler.poll(0), "the build", seconds=280)
+    single_updates = []
+    step = engine.faster_step
+    engine.faster_step = lambda columns: single_updates.append(columns) or step(columns)
+    for case, expected in zip(cases, eager, strict=True):
+        found = train(**case)
+        assert found["updates"] == expected["updates"] == algorithm.update_count
+        assert_close(found, expected)
+    assert not single_updates
+
+    algorithm.ends_round = lambda metrics: algorithm.update_count == 4  # a rule that only Python can apply
+    assert_close(train(windows=12), eager[2])
+    assert len(single_updates) == 4
+
+    del algorithm.ends_round
+    with pytest.raises(RunError, match="compiled for log_prob"):
+        engine.update(whole | {"log_prob": whole["log_prob"].to(torch.float16)})
+
+    library = library_path(offline.config, offline.spec, offline.code)
+    Signature.read(library).model_copy(update={"speed_up": 0.8}).write(library)
+    caplog.set_level(logging.INFO, "learner")
+    for mode, is_used in (("auto", False), ("always", True)):
+        another = Offline("Masked", algorithm__name="ppo", learner__compile=mode, **settings)
+        Compiler(another.engine, another.code)
+        assert bool(another.engine.faster_step) == is_used
+    assert "only 0.80 of its speed" in caplog.text
 
 
 @pytest.mark.long
@@ -58,6 +111,11 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
         ("Masked", "impala", {}),
         ("Masked", "ppo", {}),
         ("Lamp", "sac", EVERY_AUXILIARY),
+        ("Masked", "ppo", {"network__memory": "lstm"}),
+        ("Recall", "impala", {"network__memory": "gru"}),
+        ("Recall", "dqn", {"network__memory": "gru", "algorithm__burn_in": 40, "algorithm__sequence_length": 80}),
+        ("Recall", "sac", {"network__memory": "lstm", "replay__sampler": "proportional"}),
+        ("Recall", "pqn", {"algorithm__sequence_length": 4, "algorithm__batch_size": 8}),
     ],
 )
 def test_every_other_update_compiles_too(toy, name, settings):

@@ -12,6 +12,7 @@ from learner.update.compiling.build import trace
 from learner.update.compiling.rewrites import WholeSequences
 from learner.update.compiling.self_check import check_step
 
+_LENGTH = "algorithm__sequence_length"
 OWN_MEMORY = """
 from torch import nn
 class Own(nn.GRU):
@@ -76,9 +77,9 @@ def test_a_warm_up_takes_only_the_active_steps(kind):
 @pytest.mark.parametrize(
     ("name", "memory", "short", "long"),
     [
-        ("ppo", "lstm", {"algorithm__sequence_length": 17}, {"algorithm__sequence_length": 32}),
         ("dqn", "gru", {"algorithm__burn_in": 2}, {"algorithm__burn_in": 6}),
-        ("dqn", "own", {"algorithm__sequence_length": 6}, {"algorithm__sequence_length": 12}),
+        pytest.param("ppo", "lstm", {_LENGTH: 17}, {_LENGTH: 32}, marks=pytest.mark.long),
+        pytest.param("dqn", "own", {_LENGTH: 6}, {_LENGTH: 12}, marks=pytest.mark.long),
     ],
 )
 def test_a_traced_update_equals_the_eager_one_and_does_not_grow_with_the_window(name, memory, short, long):
