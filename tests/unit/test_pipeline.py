@@ -15,7 +15,7 @@ from actor.collection import pipeline, policy_source
 from actor.collection.halves import open_halves
 from actor.collection.pipeline import CallSharing, PipelinedCollector
 from actor.environments.interface import Launch
-from common.data.chunks import TRUNCATED
+from common.data.chunks import TERMINATED, TRUNCATED
 from common.errors import InputError, MessageError, RunError
 from common.policy.exported import ExportedPolicy, Version
 from common.policy.runtime import LearnerAwayError
@@ -121,14 +121,14 @@ def test_the_learner_computes_for_one_half_while_the_other_steps(monkeypatch):
 
 
 def test_first_priorities_and_correlated_noise_and_a_cut_off_work_on_both_halves():
-    settings = {"replay__sampler": "proportional", "actor__noise_correlation": 0.5}
-    with pipelined("sac", **settings) as (learner, policy, collector):
+    settings = {"env__max_steps": 4, "actor__noise_correlation": 0.5}
+    with pipelined("apex_sac", **settings) as (learner, policy, collector):
         messages = []
         for _ in range(2):
             play(collector, policy, 2 + 20)
             messages.append(collector.cut_off())
             assert not collector.in_episode
-            assert (messages[-1].ending == TRUNCATED).all()
+            assert set(messages[-1].ending) == {TERMINATED, TRUNCATED}
             assert np.isfinite(messages[-1].columns["priority"]).all()
         assert assert_no_step_is_lost_or_mixed_up(messages) == 100
         noise = learner.noise
