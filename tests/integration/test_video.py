@@ -103,7 +103,11 @@ def test_the_video_shows_the_first_episode(evaluator, subprocess):
 def test_a_failure_to_render_costs_one_warning_and_no_score(evaluator, keys, cause):
     failing, plain = evaluator(**keys), evaluator(video=False, **keys)
     for number in (1, 2):
-        assert evaluate(failing, number) == evaluate(plain, number)
+        results = evaluate(failing, number), evaluate(plain, number)
+        for result in results:
+            assert result.seconds > 0
+            result.ClearField("seconds")
+        assert results[0] == results[1]
     (warning,) = failing.warnings
     assert warning.startswith("evaluations go on without a video: ")
     assert cause in warning
