@@ -8,7 +8,9 @@ from pathlib import Path
 
 from benchmarks import (
     actor_speed,
+    capacity,
     cartpole,
+    central_inference,
     crowding,
     equal_time,
     evolution,
@@ -16,8 +18,10 @@ from benchmarks import (
     learner_speed,
     lock_step,
     minatar,
+    pixels,
     pong,
     replay_speed,
+    scaling,
     watched,
     whole_job,
 )
@@ -43,8 +47,22 @@ SLOW = {
     "breakout": minatar.breakout,
     "minatar": minatar.games,
     "pong": pong.main,
+    "pixels": pixels.main,
+    "scaling": scaling.main,
+    "capacity": capacity.main,
+    "central": central_inference.main,
 }
-SIDES = ("covey", "sb3", "sb3-dummy", "sb3-native", "sb3-purejaxrl", "sb3-gymnax", "rllib", "sample-factory")
+SIDES = (
+    "covey",
+    "sb3",
+    "sb3-dummy",
+    "sb3-native",
+    "sb3-wide",
+    "sb3-purejaxrl",
+    "sb3-gymnax",
+    "rllib",
+    "sample-factory",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("names", nargs="*", help=f"Default: {' '.join(QUICK)}. Only when named: {' '.join(SLOW)}.")

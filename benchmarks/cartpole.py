@@ -19,7 +19,7 @@ _PRESET = "cartpole-ppo-fast"
 _SEEDS = range(5)
 _SOLVING_SECONDS = 60
 _STEADY_SECONDS = 10
-_FLOORS = {"sb3-dummy": 5, "sb3-native": 5, "rllib": 1, "sample-factory": 1}
+_FLOORS = {"sb3-dummy": 5, "sb3-native": 5, "sb3-wide": 5, "rllib": 1, "sample-factory": 1}
 
 
 def main(arguments: argparse.Namespace) -> None:
@@ -77,7 +77,8 @@ def _peers(config: Config) -> list[Peer]:
 
     def sb3(name: str, title: str, vector: str, copies: int, **ppo: Any) -> Peer:
         settings = {"network": "mlp", "vector": vector, "copies": copies, "threads": cores}
-        return Peer(name, title, "sb3", "sb3_ppo.py", network | settings | {"ppo": ppo | {"n_epochs": 1}})
+        ppo |= {"n_epochs": 1, "learning_rate": 5e-3}
+        return Peer(name, title, "sb3", "sb3_ppo.py", network | settings | {"ppo": ppo})
 
     rllib_ppo = {
         "train_batch_size_per_learner": 16_384,
@@ -111,8 +112,10 @@ def _peers(config: Config) -> list[Peer]:
     }
     factory = {"copies": 4096, "threads": 1, "settings": factory_settings}
     return [
-        sb3("sb3-dummy", "SB3, its own DummyVecEnv", "dummy", 1024, n_steps=32, batch_size=4096, learning_rate=5e-3),
-        sb3("sb3-native", "SB3, native vector", "cartpole", 8192, n_steps=16, batch_size=8192, learning_rate=5e-3),
+        sb3("sb3-dummy", "SB3, 1,024 copies in its DummyVecEnv", "dummy", 1024, n_steps=32, batch_size=4096),
+        sb3("sb3-native", "SB3, 1,024 native copies", "cartpole", 1024, n_steps=32, batch_size=4096),
+        # This one takes more steps a second, but needs many times more steps.
+        sb3("sb3-wide", "SB3, 8,192 native copies", "cartpole", 8192, n_steps=16, batch_size=8192),
         Peer("rllib", "RLlib", "rllib", "rllib_ppo.py", network | rllib, ONLY_LOOPBACK),
         Peer("sample-factory", "Sample Factory", "sample-factory", "sample_factory_ppo.py", network | factory),
     ]

@@ -52,7 +52,6 @@ def _sb3() -> Peer:
         "vector": "atari",
         "copies": 8,
         "threads": len(allowed_cores()),
-        "channels_last": True,
         "most_steps": 10_000_000,
         "annealed": ["learning_rate", "clip_range"],
         "ppo": ppo,

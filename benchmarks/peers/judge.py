@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium
 import numpy as np
+import torch
 
 
 class Judge:
@@ -71,6 +72,12 @@ class Judge:
             stopped = time.time()
             yield
             self._uncounted += time.time() - stopped
+
+
+def speed_up_torch():
+    """Gives a peer two savings that Covey's learner has. Call it before torch starts its threads."""
+    torch.set_flush_denormal(True)
+    torch.distributions.Distribution.set_default_validate_args(False)
 
 
 def make_env(env):

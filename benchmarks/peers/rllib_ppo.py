@@ -1,4 +1,4 @@
-"""Trains RLlib's PPO, and writes its curve. Ray listens on every interface, so this runs only beside loopback alone."""
+"""Trains RLlib's PPO, and writes its curve. Ray listens on every interface, so this needs a network namespace."""
 
 import json
 import os
@@ -15,14 +15,13 @@ from ray._private.node import Node
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from benchmarks.peers.judge import Judge, player
+from benchmarks.peers.judge import Judge, player, speed_up_torch
 
 
 def start_ray(folder, cores):
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise SystemExit("Ray listens on every interface, so run this in a network namespace that has only loopback")
-    # Even with the dashboard and usage statistics off, this process would ask cloud metadata servers where it runs.
-    assert hasattr(Node, "start_api_server")
+    # Even with the dashboard and usage statistics off, its API server would ask cloud metadata servers where it runs.
     Node.start_api_server = lambda node, **_: setattr(node, "_webui_url", "")
     ray.init(address="local", num_cpus=cores, num_gpus=0, include_dashboard=False, _temp_dir=folder)
 
@@ -42,7 +41,7 @@ def make_algorithm(job):
 
 def train(job):
     torch.set_num_threads(job["threads"])
-    torch.distributions.Distribution.set_default_validate_args(False)
+    speed_up_torch()
     algorithm = make_algorithm(job)
 
     def act(observations):

@@ -20,9 +20,9 @@ from sample_factory.model.actor_critic import create_actor_critic
 from sample_factory.train import make_runner
 from signal_slot.signal_slot import EventLoopObject
 
-from benchmarks.peers.judge import Judge, player
+from benchmarks.peers.judge import Judge, player, speed_up_torch
 
-torch.distributions.Distribution.set_default_validate_args(False)  # here, so that the workers run it too
+speed_up_torch()  # here, so that the workers run it too
 
 
 class Carts(gymnasium.Env):

@@ -13,7 +13,7 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 from torch import nn
 
-from benchmarks.peers.judge import Judge, make_env, player
+from benchmarks.peers.judge import Judge, make_env, player, speed_up_torch
 from benchmarks.peers.sb3_vectors import Native, NativeCartPole, atari_vector, play_whole_games
 
 
@@ -70,15 +70,12 @@ def make_model(job):
     annealed = {name: LinearSchedule(job["ppo"][name], 0, 1) for name in job.get("annealed", ())}
     policy = "CnnPolicy" if job["network"] == "nature" else "MlpPolicy"
     hyperparameters = job["ppo"] | annealed
-    model = PPO(policy, make_vector(job), seed=job["seed"], device="cpu", policy_kwargs=network, **hyperparameters)
-    if job.get("channels_last"):
-        model.policy.to(memory_format=torch.channels_last)
-    return model
+    return PPO(policy, make_vector(job), seed=job["seed"], device="cpu", policy_kwargs=network, **hyperparameters)
 
 
 def main(job):
     torch.set_num_threads(job["threads"])
-    torch.distributions.Distribution.set_default_validate_args(False)
+    speed_up_torch()
     model = make_model(job)
 
     def act(observations, greedy=True):
