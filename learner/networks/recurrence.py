@@ -22,7 +22,8 @@ def gru(
     given: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor, active: Tensor | None = None
 ) -> tuple[Tensor, ...]:
     """Gives the outputs, [T, B, H], and the last state. `weight` and `bias` are those that apply to the state."""
-    states: Tensor = _Gru.apply(given.float(), hidden.float(), weight, bias, _mask(active, given))
+    inputs = (given.float(), hidden.float(), weight, bias, _mask(active, given))
+    states: Tensor = _Gru.apply(*inputs)  # type: ignore[no-untyped-call]
     return states[1:], states[-1]
 
 
@@ -30,7 +31,8 @@ def lstm(
     given: Tensor, hidden: Tensor, cell: Tensor, weight: Tensor, bias: Tensor, active: Tensor | None = None
 ) -> tuple[Tensor, ...]:
     """Gives the outputs, [T, B, H], and the last hidden state and cell."""
-    states, cell = _Lstm.apply(given.float() + bias, hidden.float(), cell.float(), weight, _mask(active, given))
+    inputs = (given.float() + bias, hidden.float(), cell.float(), weight, _mask(active, given))
+    states, cell = _Lstm.apply(*inputs)  # type: ignore[no-untyped-call]
     return states[1:], states[-1], cell
 
 

@@ -99,7 +99,8 @@ class CompiledLoop:
         self._check(windows, batches.batch_size)
         columns = (_Column * len(self._batch))()
         for index, (name, batch) in enumerate(self._batch.items()):
-            columns[index] = (windows[name].data_ptr(), batch.data_ptr(), batch.nbytes // len(batch), name == "valid")
+            window_bytes = batch.nbytes // len(batch)
+            columns[index] = _Column(windows[name].data_ptr(), batch.data_ptr(), window_bytes, name == "valid")
 
         count = len(batches)
         metric_count = len(self._signature.metrics)
@@ -107,7 +108,7 @@ class CompiledLoop:
         outputs = (_Output * len(tables))()
         for index, ((name, _), table) in enumerate(zip(self._outputs, tables, strict=True)):
             limit = limits.get(name, math.inf) if index < metric_count else math.inf
-            outputs[index] = (table.data_ptr(), table.nbytes // count, float(limit))
+            outputs[index] = _Output(table.data_ptr(), table.nbytes // count, float(limit))
 
         chosen = None if order is None else order.data_ptr()
         made = self._run_updates(ctypes.byref(self._update), columns, outputs, chosen, len(windows["valid"]), count)
