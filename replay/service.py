@@ -23,7 +23,7 @@ from replay.base_table import BaseTable, Origin, Writer
 from replay.buffer.table import Table
 from replay.departed import DepartedWriters
 from replay.turns import TurnOrder
-from replay.waiting import WaitClock, Waiters
+from replay.waiting import Onlookers, WaitClock, Waiters
 
 Orders = evolver_pb2.Orders
 
@@ -64,6 +64,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._reading_in_turns = 0  # the learner's newest stream
         self._counters: list[Counter[str]] = []  # of every table so far, since the totals must never fall
         self._waiters = Waiters()
+        self._unacknowledged = Onlookers()  # rollouts that are stored, until their round is over
         self._waits = {"inserts": WaitClock(), "samples": WaitClock()}
 
     def add_table(self, number: int, table: BaseTable) -> None:
@@ -79,6 +80,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         for name in {*table.writers, *(name for each, name in self._gone_at if each == number)}:
             self._forget(number, name)
         del self.tables[number]
+        self._unacknowledged.release()
         self._waiters.admit()
 
     @contextmanager
@@ -106,6 +108,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         self._waits["inserts"].count(is_training)
         self._waits["samples"].count(is_training and any(table.connected for table in self.tables.values()))
         self._forget_departed()
+        self._unacknowledged.release()
         self._note_change()
 
     def fill_heartbeat(self, beat: evolver_pb2.Heartbeat) -> None:
@@ -176,11 +179,14 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         def is_removed() -> bool:
             return self.tables.get(request.table) is not table
 
+        def is_stored() -> bool:
+            return table.has_stored(request.writer, request.sequence)
+
+        is_special = request.leaving or self.turns or table.is_mid_rollout(request.writer) or is_stored()
         await self._waiters.until(
-            lambda: (
-                self._may_insert(table, request) or table.has_stored(request.writer, request.sequence) or is_removed()
-            ),
+            lambda: self._may_insert(table, request) or is_stored() or is_removed(),
             self._waits["inserts"],
+            line=None if is_special else table,
         )
         self._check_served(request.table, table)
         origin = Origin(request.member, request.version.epoch, request.version.update)
@@ -189,7 +195,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             self.turns.note_insert(request)
         self._note_change()
         if not (request.more or request.leaving or self.turns or table.may_acknowledge(request.writer)):
-            await self._waiters.until(
+            await self._unacknowledged.until(
                 lambda: table.may_acknowledge(request.writer) or self._orders.mode == Orders.MODE_DRAIN or is_removed()
             )
 
@@ -217,6 +223,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             for update in request.feedback:
                 table.apply_priority_update(update.instance, codec.decode(update.columns))
             table.hear_reader(Origin(request.member, request.epoch, request.update))
+            self._unacknowledged.release()
             if self.turns:
                 self._reading_in_turns = stream
                 self.turns.note_request(request)
