@@ -117,15 +117,22 @@ class ActionTranslator:
         self._high = np.array([high for box in self._boxes for high in box.high], dtype)
         self._centre = self._high / 2 + self._low / 2
         self._radius = self._high / 2 - self._low / 2
+        self._tiled: list[Array] = [np.zeros(0)] * 4
         self._is_flat = space.kind == "box" and len(space.shape) == 1 and space.dtype != "float16"
 
     def __call__(self, actions: Mapping[str, Array]) -> Sequence[Any] | Array:
         """Returns one action for each row, in the form that the environment takes."""
         columns = {}
         if self._boxes:
-            scaled = actions["continuous"] * self._radius + self._centre
+            continuous = actions["continuous"]
+            tiled = self._tiled  # another thread may replace it
+            if tiled[0].shape != continuous.shape:  # on a few rows, broadcasting costs more than the arithmetic
+                bounds = (self._radius, self._centre, self._low, self._high)
+                tiled = [np.tile(each, (len(continuous), 1)) for each in bounds]
+                self._tiled = tiled
+            radius, centre, low, high = tiled
             # Rounding can carry an edge just past its bound.
-            columns["box"] = np.minimum(np.maximum(scaled, self._low), self._high)
+            columns["box"] = np.minimum(np.maximum(continuous * radius + centre, low), high)
             if self._is_flat:
                 return columns["box"]
         if len(self._starts):
