@@ -71,7 +71,7 @@ class Chunks:
             raise MessageError("first_step is out of range")
         if ending.min() < RUNNING or ending.max() > TRUNCATED or (ending[length == 0] != TRUNCATED).any():
             raise MessageError("ending must be 0, 1 or 2, and 2 in a chunk of no steps")
-        if len(np.unique(episode)) < count:
+        if len(set(episode.tolist())) < count:  # quicker than np.unique on a few chunks
             raise MessageError("two chunks in one message are of the same episode")
         columns = {name: array for name, array in arrays.items() if name not in PER_CHUNK}
         if unknown := columns.keys() - layout.columns.keys():

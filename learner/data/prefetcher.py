@@ -165,7 +165,8 @@ class _ShardReader(PeerStream):
                 with self._lock:
                     self._round_trips.note_reply(reply.held_seconds)
                     self._unacknowledged += 1
-                batches = to_tensors(columns, self._prefetcher.pinned)
+                arrays = {name: np.asarray(column) for name, column in columns.items()}  # stacks are built here
+                batches = to_tensors(arrays, self._prefetcher.pinned, copy=False)
                 self.ready.append(
                     Delivery(
                         batches,

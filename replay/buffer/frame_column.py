@@ -17,7 +17,7 @@ class Addition(NamedTuple):
     """The numbers of the held frames that they were compared with."""
     frames: Array
     """The frames that they need besides."""
-    index: Array
+    positions: Array
     """For each row, the positions of its frames among the known and then the new."""
 
 
@@ -64,7 +64,7 @@ class FrameColumn:
         numbers = self._allocate(len(addition.frames))
         for block, part, positions in self._by_block(numbers):
             block[positions] = addition.frames[part]
-        index = np.concatenate([addition.known, numbers])[addition.index]
+        index = np.concatenate([addition.known, numbers])[addition.positions]
         self.index[slots] = index
         used, counts = np.unique(index, return_counts=True)
         self._users[used] += counts

@@ -82,6 +82,8 @@ class Storage:
         self._layout = layout
         self._window = window
         self._on_overflow = on_overflow
+        observed = layout.spec.observations
+        self._large = {name for name in observed if layout.per_observation[name].nbytes >= _LEAST_SKIPPED_BYTES}
         room = frame_room(layout, capacity)
         self.framed = {name: FrameColumn(cut, capacity, room[name]) for name, cut in layout.cuts.items()}
         self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items() if name not in room}
@@ -167,12 +169,12 @@ class Storage:
         self._walk_forwards(slots, valid)
         self._walk_backwards(slots, valid)
         by_window = np.ascontiguousarray(slots.T)
-        read = self._rows_read(bootstrap_steps) if packed and bootstrap_steps else None
+        read = self._rows_read(bootstrap_steps) if packed and bootstrap_steps and self._large else None
         windows = {}
         for name in self._layout.columns:
             if name == "state":
                 windows[name] = self.take(name, by_window[:, : burn_in + 1])
-            elif read is not None and self._is_worth_skipping(name):
+            elif read is not None and name in self._large:
                 windows[name] = self._take_some(name, by_window, *read).as_column()
             else:
                 windows[name] = self.take(name, by_window, packed)
@@ -342,10 +344,6 @@ class Storage:
         rows[burn_in + trained : bootstrap] = bootstrap  # where the episode ends sooner, it is that end
         read, positions = np.unique(rows, return_inverse=True)
         return (read, positions) if len(read) < len(rows) else None
-
-    def _is_worth_skipping(self, name: str) -> bool:
-        is_observed = name in self._layout.spec.observations
-        return is_observed and self._layout.per_observation[name].nbytes >= _LEAST_SKIPPED_BYTES
 
     def _take_some(self, name: str, by_window: Array, read: Array, positions: Array) -> Stacks:
         """Copies only the rows of each window that are `read`."""
