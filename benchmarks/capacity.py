@@ -20,6 +20,7 @@ from common.rpc.open_files import raise_open_file_limit
 _ENVIRONMENT = "benchmarks.shapes:Shapes-v0"
 _CROWDS = (100, 1000)
 _JOINS_A_SECOND = 200
+_JOINS_AT_ONCE = 100  # this one process must also keep up the heartbeats of those that have joined
 _CALLS = 2000  # of each kind, for its cost
 _CALLS_A_SECOND = 500
 _BEATING_SECONDS = 5
@@ -74,7 +75,7 @@ class _Crowd:
         print(f"Processor time with {count:,} simulated actors: SAC, 2x128, {MESSAGE_STEPS} steps of 17 + 6 floats")
         new = [SimulatedActor(self._running.address, self._spec, tasks) for _ in range(count - len(self._actors))]
         self._actors += new
-        _, joining = await self._cost(_at_rate([actor.join for actor in new], _JOINS_A_SECOND))
+        _, joining = await self._cost(_at_rate([actor.join for actor in new], _JOINS_A_SECOND, _JOINS_AT_ONCE))
         seconds, beating = await self._cost(asyncio.sleep(_BEATING_SECONDS))
         standing = {role: spent / seconds for role, spent in beating.items()}
         callers = self._actors * (_CALLS // count)

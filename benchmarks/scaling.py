@@ -6,14 +6,18 @@ from functools import partial
 from statistics import linear_regression
 from typing import Any
 
+import psutil
+
 from benchmarks.harness import Cluster, cluster, show, show_ratio
 from covey.local.child import Child
 
 _COUNTS = (1, 8, 64)
 _SETTLING_SECONDS = 3
 _SECONDS = 15
-_SIMULATOR = {"env.kwargs": {"step_seconds": 0.01}, "env.copies": 1, "learner.compile": "never"}
-_PPO = {"algorithm": {"name": "ppo", "rollout_steps": 128, "minibatch_size": 1024}}
+# An actor steps its copies in turn, so it makes up to 100 steps a second however many it has. With one copy each, 64
+# actors would call their policies 6,400 times a second, each time with cold caches, and that fills two cores.
+_SIMULATOR = {"env.kwargs": {"step_seconds": 0.01}, "env.copies": 8, "learner.compile": "never"}
+_PPO = {"algorithm": {"name": "ppo", "rollout_steps": 128, "sequence_length": 16, "minibatch_size": 1024}}
 _RUNS: dict[str, dict[str, Any]] = {
     "SAC": {"replay": {"min_size": 100, "samples_per_insert": 4}},
     "PPO": _PPO,
@@ -40,8 +44,9 @@ def measure(name: str) -> None:
         alone = 0.0
         for count in _COUNTS:
             add_actors(running, actors, count)
+            psutil.cpu_percent()
             rate, busy = rate_and_busy_share(running, _SECONDS)
-            show(f"{count} at once, with the learner {busy:.0%} busy", [rate], "/s")
+            show(f"{count} at once: learner {busy:.0%} busy, cores {psutil.cpu_percent():.0f}%", [rate], "/s")
             alone = alone or rate
             if count > 1:
                 show_ratio("of linear", rate / (count * alone), _FLOOR if busy < bottleneck_share else None)
