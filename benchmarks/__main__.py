@@ -22,6 +22,7 @@ from benchmarks import (
     pong,
     replay_speed,
     scaling,
+    stepping,
     watched,
     whole_job,
 )
@@ -51,6 +52,8 @@ SLOW = {
     "scaling": scaling.main,
     "capacity": capacity.main,
     "central": central_inference.main,
+    "stepping": stepping.main,
+    "updates": learner_speed.updates,
 }
 SIDES = (
     "covey",

@@ -125,7 +125,7 @@ def train_covey(
 def train_peer(label: str, peer: Peer, config: Config, seed: int, seconds: float, **changes: Any) -> Curve:
     """Trains a peer on a config's task until it is solved or `seconds` are up. Prints its result, returns its curve."""
     job = {
-        "env": {"id": config.env.id, "kwargs": config.env.kwargs, "max_steps": config.env.max_steps},
+        "env": config.env.model_dump(include={"id", "kwargs", "max_steps"}),
         "seed": seed,
         "training_seconds": seconds,
         "most_steps": 10**12,

@@ -14,6 +14,7 @@ import torch
 from ray._private.node import Node
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.tune.trainable import trainable
 
 from benchmarks.peers.judge import Judge, player, speed_up_torch
 
@@ -60,7 +61,7 @@ def train(job):
 
 def main(job):
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
-        os.environ["HOME"] = folder  # RLlib makes ~/ray_results
+        trainable.DEFAULT_STORAGE_PATH = folder  # or each run would leave a folder in ~/ray_results
         start_ray(folder, job["runners"] + 1)  # Ray's CPUs are only slots, and the driver takes none
         try:
             train(job)
