@@ -77,8 +77,8 @@ def _describe(problem: ErrorDetails, key: str) -> str:
             return f"{'env.id' if key == 'env' else key} is required"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", problem["ctx"]["expected"])
-            advice = FOREIGN_VALUES.get((key.rpartition(".")[2], str(given))) or suggest(shorten(str(given)), choices)
-            return f"unknown {key} {_shown(given)}; {advice}"
+            fix = FOREIGN_VALUES.get((key.rpartition(".")[2], str(given))) or suggest(shorten(str(given)), choices)
+            return f"unknown {key} {_shown(given)}; {fix}"
         case "model_type" | "dict_type":
             message = f"{key} must hold keys and values, not {_shown(given)}"
             if key.startswith("schedules."):

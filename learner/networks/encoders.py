@@ -49,8 +49,10 @@ class ImageEncoder(nn.Sequential):
 
     def forward(self, input: Tensor) -> Tensor:
         """Encodes N images. With a pixel's channels side by side in memory, a CPU trains on them much faster."""
-        features: Tensor = super().forward(input.contiguous(memory_format=torch.channels_last))
-        return features
+        values = input.contiguous(memory_format=torch.channels_last)
+        for layer in self:
+            values = layer(values)
+        return values
 
 
 class _FlattenByPixel(nn.Module):

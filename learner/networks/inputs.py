@@ -104,7 +104,7 @@ class MeanImage(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Centres [N, channels, height, width] in place."""
-        if images.is_contiguous() or torch.jit.is_tracing():
+        if images.is_contiguous() or torch.onnx.is_in_onnx_export():
             return images.sub_(self.mean)
         return images.sub_(self.mean[None].contiguous(memory_format=torch.channels_last))  # like layouts vectorise
 
@@ -181,7 +181,7 @@ class _Part(nn.Module):
     def _in_unit_range(self, raw: Tensor) -> Tensor:
         """Images are large, so this makes one copy, and no pass over it that would change nothing."""
         (low,), (high,) = self._space.low, self._space.high
-        if self._interleaves and self._grid[0] <= _MOST_INTERLEAVED_CHANNELS and not torch.jit.is_tracing():
+        if self._interleaves and self._grid[0] <= _MOST_INTERLEAVED_CHANNELS and not torch.onnx.is_in_onnx_export():
             # Bytes are moved in half the time that floats take, and one large buffer is spared.
             images = torch.stack(self._as_grid(raw).unbind(1), dim=3).permute(0, 3, 1, 2).float()
         else:
