@@ -5,8 +5,9 @@ import asyncio
 import random
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 import psutil
 
@@ -79,7 +80,7 @@ class _Crowd:
         seconds, beating = await self._cost(asyncio.sleep(_BEATING_SECONDS))
         standing = {role: spent / seconds for role, spent in beating.items()}
         callers = self._actors * (_CALLS // count)
-        inserts = [lambda actor=actor: actor.insert(self._template) for actor in callers]
+        inserts = [partial(actor.insert, self._template) for actor in callers]
         insert_seconds, inserting = await self._cost(_at_rate(inserts, _CALLS_A_SECOND, count))
         pull_seconds, pulling = await self._cost(_at_rate([actor.pull for actor in callers], _CALLS_A_SECOND))
         insert = (inserting["replay"] - standing["replay"] * insert_seconds) / _CALLS
@@ -135,7 +136,7 @@ class _Crowd:
         return time.monotonic() - started, {role: after - before[role] for role, after in spent().items()}
 
 
-async def _at_rate(calls: list[Callable[[], Awaitable[None]]], rate: float, wave: int | None = None) -> None:
+async def _at_rate(calls: Sequence[Callable[[], Awaitable[None]]], rate: float, wave: int | None = None) -> None:
     """Makes the calls at random moments, about `rate` a second. Each `wave` of them ends before the next begins."""
 
     async def call_within(call: Callable[[], Awaitable[None]], seconds: float) -> None:
