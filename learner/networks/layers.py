@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
@@ -14,7 +15,7 @@ from common.config.sections import Activation
 Network = TypeVar("Network", bound=nn.Module)
 
 _ACTIVATIONS: dict[Activation, Callable[[], nn.Module]] = {
-    "relu": nn.ReLU,
+    "relu": partial(nn.ReLU, inplace=True),  # large batches are bound by memory, and this saves a pass over it
     "tanh": nn.Tanh,
     "elu": nn.ELU,
     "gelu": nn.GELU,
@@ -62,14 +63,18 @@ class StackedMlp(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Runs every network on the same inputs."""
-        values = inputs.expand(self._count, -1, -1)
+        is_single = self._count == 1  # plain matrix products are faster than a batch of one
+        values = inputs if is_single else inputs.expand(self._count, -1, -1)
         for depth, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
             if depth:
                 if self._layer_norm:
                     values = functional.layer_norm(values, (self._hidden[depth - 1],))
                 values = self.activation(values)
-            values = torch.baddbmm(bias, values, weight)
-        return values
+            if is_single:
+                values = torch.addmm(bias.squeeze(0), values, weight.squeeze(0))
+            else:
+                values = torch.baddbmm(bias, values, weight)
+        return values[None] if is_single else values
 
 
 class Ensemble(nn.Module):
