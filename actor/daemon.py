@@ -7,7 +7,7 @@ from pathlib import Path
 from actor.collection.collector import Collector
 from actor.collection.crowding import Crowding
 from actor.collection.halves import open_halves
-from actor.collection.pace import InTurns, RealTime, Rollouts, Stream
+from actor.collection.pace import InTurns, RealTime, Rollouts, Stream, rollout_threshold
 from actor.collection.pieces import rollout_pieces
 from actor.collection.pipeline import PipelinedCollector
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
@@ -137,7 +137,7 @@ class Actor:
         self._on_policy = config.needs.on_policy
         # In turns, an evaluation cannot wait for an episode's end, since the episode waits for the evaluation.
         self._whole_episodes = config.env.abilities.whole_episodes and not config.deterministic
-        self._pace = self._choose_pace(self._layout)
+        self._pace = self._choose_pace(copies // len(environments))
         self._member: int | None = None
         self._version = Version()
         self._writer: Writer | None = None
@@ -177,8 +177,9 @@ class Actor:
         self._is_flushing = False
         self._evaluator.close()
 
-    def _choose_pace(self, layout: Layout) -> Stream | Rollouts | InTurns | RealTime:
+    def _choose_pace(self, copies_in_a_tick: int) -> Stream | Rollouts | InTurns | RealTime:
         config = self._config
+        layout = self._layout
         needs = config.needs
         most_steps = table_capacity(config, layout) // 4
         pace: Stream | Rollouts
@@ -189,7 +190,7 @@ class Actor:
             return InTurns(self._collector, self._send, max(1, steps), needs.on_policy, self._evolver.beat_now)
         if needs.on_policy:
             in_rounds = needs.table == "rounds"
-            steps = max(1, needs.rollout_steps)
+            steps = rollout_threshold(needs.rollout_steps, copies_in_a_tick)
             pace = Rollouts(self._collector, self._send, steps, in_rounds, most_steps, needs.overlaps)
         else:
             pace = Stream(self._collector, self._send, config.actor.send_steps, most_steps)

@@ -119,14 +119,14 @@ class CentralPolicy(PeerStream):
         return self.wait(self._queue(inputs))
 
     def ask(self, inputs: Mapping[str, Array]) -> Call:
-        """Is the first half of `run`, which sends the inputs on their way."""
+        """Sends the inputs on their way, and returns the call to `wait` for."""
         call = self._queue(inputs)
         # gRPC sends from a Python thread, which would have to wait for the GIL if the simulator began to step now.
         call.sent.wait(_SEND_SECONDS)
         return call
 
     def wait(self, call: Call) -> Columns:
-        """Is the second half of `run`, which waits for the outputs."""
+        """Returns a call's outputs once they have come. Raises LearnerAwayError if they do not."""
         if not call.over.wait(_ANSWER_SECONDS):
             self._hang_up()
         if call.reply is None:

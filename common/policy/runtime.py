@@ -32,7 +32,6 @@ class OnnxRuntime:
         """`session` is a changeable one to share with other versions. Without it, the variables are constants."""
         self._session = session or Session(policy, hardware, changeable=False)
         self._variables = policy.variables
-        self._inputs = self._session.inputs
         self.version = policy.version
         self.warm_up = policy.warm_up
 

@@ -175,7 +175,7 @@ def test_a_part_hidden_from_the_policy_is_reconstructed_from_the_image_and_pictu
     settings = {"prediction": {"observation": True, "hidden_parts": "lit", "gate": False}}
     offline = Offline("Lamp", env__kwargs__labelled=True, **settings).collect()
     offline.train(200)
-    assert "observation/lit" not in OnnxRuntime(offline.member.policy())._inputs
+    assert "observation/lit" not in OnnxRuntime(offline.member.policy())._session.inputs
     batch, algorithm = offline.first_batch(), offline.algorithm
     real, made = algorithm.auxiliaries.parts["prediction"].reconstruct(algorithm, batch, algorithm.features(batch))[
         "observation/lit"

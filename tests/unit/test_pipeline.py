@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager, suppress
+from types import SimpleNamespace
 
 import grpc
 import gymnasium
@@ -14,11 +15,13 @@ from offline import toy_config
 from actor.collection import pipeline, policy_source
 from actor.collection.halves import open_halves
 from actor.collection.pipeline import CallSharing, PipelinedCollector
+from actor.daemon import Actor
 from actor.environments.interface import Launch
 from common.data.chunks import TERMINATED, TRUNCATED
 from common.errors import InputError, MessageError, RunError
 from common.policy.exported import ExportedPolicy, Version
 from common.policy.runtime import LearnerAwayError
+from common.policy.sessions import ONE_THREAD
 from common.policy.transfer import Download
 from common.rpc.handlers import RefusalError, answering_errors
 from common.v1.learner_pb2 import PullPolicyRequest
@@ -239,6 +242,20 @@ def test_copies_are_split_only_where_that_is_safe(toy, copies, overrides, sizes)
     assert len({episode for tick in ticks for episode in tick.deciding.episodes.tolist()}) == sum(sizes)
     notes = [note for tick in ticks for note in tick.notes]
     assert len(notes) == len(set(notes))
+
+
+@pytest.mark.parametrize(("choice", "copies", "least"), [("never", 8, 37), ("auto", 8, 39), ("auto", 5, 40)])
+def test_an_actor_ends_a_rollout_at_the_nearest_tick_of_all_its_copies(choice, copies, least):
+    config = central_config(algorithm__name="ppo", algorithm__rollout_steps=40, actor__pipeline=choice)
+    evolver = SimpleNamespace(welcome=SimpleNamespace(seed=0))
+    full = SimpleNamespace(has_room=lambda: False)  # so a rollout that is over makes the actor wait
+    source = SimpleNamespace(version=Version())
+    with open_halves(config, copies, None, Launch()) as halves:
+        actor = Actor(None, evolver, config, halves, copies, None, ONE_THREAD)
+        actor._pace._policy = "playing"
+        for steps, policy in ((least - 1, "playing"), (least, None)):
+            actor._collector.chunker.steps = steps
+            assert actor._pace.next_policy(full, source) == policy
 
 
 def test_what_exists_only_once_cannot_be_pipelined():
