@@ -16,23 +16,15 @@ RETRY_SECONDS = 0.1
 SHARED_OPTIONS = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.keepalive_time_ms", 2000),
     ("grpc.http2.max_pings_without_data", 0),
     ("grpc.keepalive_permit_without_calls", 1),
 ]
-# The first of each is the time between pings. The second is how long TCP waits for an acknowledgement, which tells of a
-# broken link. The third is how long a ping may go unanswered, which tells of a frozen peer. A full link loses packets,
-# and a ping waits behind the data that was sent before it. So connections that carry much are patient, and rely on the
-# evolver's leases. They ping less too, since each actor has three of them.
-PATIENT_PINGS = [
-    ("grpc.keepalive_time_ms", 5000),
-    ("grpc.keepalive_timeout_ms", 30_000),
-    ("grpc.http2.ping_timeout_ms", 300_000),
-]
-_PROMPT_PINGS = [
-    ("grpc.keepalive_time_ms", 2000),
-    ("grpc.keepalive_timeout_ms", 6000),
-    ("grpc.http2.ping_timeout_ms", 6000),
-]
+# The first of each pair is how long TCP waits for an acknowledgement, which tells of a broken link. The second is how
+# long a ping may go unanswered, which tells of a frozen peer. A full link loses packets, and a ping waits behind the
+# data that was sent before it. So connections that carry much are patient, and rely on the evolver's leases.
+PATIENT_PINGS = [("grpc.keepalive_timeout_ms", 30_000), ("grpc.http2.ping_timeout_ms", 300_000)]
+_PROMPT_PINGS = [("grpc.keepalive_timeout_ms", 6000), ("grpc.http2.ping_timeout_ms", 6000)]
 _CHANNEL_OPTIONS = [
     *SHARED_OPTIONS,
     ("grpc.enable_http_proxy", 0),
