@@ -23,7 +23,7 @@ class Rounds(Queue):
     Rollouts are kept, unacknowledged, until the reader has moved on, so that no lost message leaves both sides waiting.
 
     With overlap, a round may also be of the reader's previous policy, and a writer may have two rollouts here: one for
-    this round and one for the next. The newer is acknowledged once the older has gone, and its actor then plays again:
+    this round and one for the next. Each is acknowledged as soon as it is in its round, and its actor then plays again:
 
         the learner has      v0                v1                v2
         and trains on        A, played by v0   B, played by v0   C, played by v1
@@ -39,7 +39,8 @@ class Rounds(Queue):
         self._opened_at = 0.0
         self._begun_at = 0.0  # when the actors could begin this round's rollouts
         self._round: dict[str, list[Rollout]] = {}  # by writer, the rollouts that this round takes
-        self._held: Counter[str] = Counter()  # by writer, the rollouts in the table
+        self._ahead: set[str] = set()  # the writers that have a rollout waiting for a later round
+        self._was_read = False
         self._closes_at: float | None = None
         self._patience = round_seconds  # how long the latest round waited after its first rollout, at most
         self._live: set[str] = set()
@@ -64,8 +65,8 @@ class Rounds(Queue):
         return self.rows < self.capacity
 
     def may_acknowledge(self, writer: str) -> bool:
-        """Says whether the reader has moved on from all of this writer's rollouts or, with overlap, all but one."""
-        return self._held[writer] <= (1 if self._overlap else 0)
+        """Says whether the reader has moved on from this writer's rollouts or, with overlap, has reached them."""
+        return writer not in self._ahead and (self._overlap or writer not in self._round)
 
     def may_sample(self, reader: int) -> bool:
         """Says whether the round is over: every actor has delivered, the table is full, or time is up."""
@@ -104,7 +105,8 @@ class Rounds(Queue):
         self._rollouts = deque()
         self._size = 0
         self._round = {}
-        self._held = Counter()
+        self._ahead = set()
+        self._was_read = False
         for rollout in unread:
             self._add(rollout)
         self._set_deadline()
@@ -115,20 +117,22 @@ class Rounds(Queue):
         self.counters["missed_rounds"] += len(missing)
         self._misses.update(missing)
         self._excused_until |= dict.fromkeys(missing, math.inf)
+        self._was_read = True
         taken = self._current()
         for rollout in taken:
             rollout.was_read = True
         return self._as_batch([rollout.windows for rollout in taken])
 
     def _add(self, rollout: Rollout) -> None:
-        if rollout.origin < self._previous:
+        is_too_late = self._overlap and (self._was_read or rollout.writer in self._round)  # for this round
+        if rollout.origin < (self.reader if is_too_late else self._previous):
             self.counters["stale_steps"] += count_steps(rollout.windows)
             return
         self._rollouts.append(rollout)
         self._size += len(rollout)
-        self._held[rollout.writer] += 1
-        is_for_the_next = rollout.origin > self.reader or (self._overlap and rollout.writer in self._round)
-        if not is_for_the_next:
+        if is_too_late or rollout.origin > self.reader:
+            self._ahead.add(rollout.writer)
+        else:
             self._round.setdefault(rollout.writer, []).append(rollout)
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from offline import toy_config
+from test_pieces import rollouts
 from test_queue import Bench, Counting
 
 from actor.collection.collector import Collector
@@ -108,6 +109,37 @@ def test_what_is_two_versions_old_or_of_an_earlier_term_is_discarded_and_counted
     assert (bench.table.counters["stale_steps"], bench.ask(14)) == (old, True)
     bench.table.hear_reader(Origin(0, 2, 14))
     assert (bench.table.counters["stale_steps"], bench.table.size) == (old + recent, 0)
+
+
+def test_an_actor_that_joins_during_an_update_plays_no_rollout_in_vain():
+    bench = Bench("a2c", algorithm__overlap=True)
+    bench.ask(0)
+    bench.deliver("early")
+    bench.read()
+    late = bench.deliver("late")
+    assert not bench.table.may_acknowledge("late")  # another by this version would be two old when its round came
+    bench.ask(1)
+    assert bench.table.may_acknowledge("late")
+    assert (bench.read()["valid"][:, 1:].sum(), bench.table.counters["stale_steps"]) == (late, 0)
+
+
+def test_an_actor_whose_rollout_is_too_old_for_the_next_round_need_not_wait_for_it():
+    bench = Bench("a2c", algorithm__overlap=True)
+    bench.ask(0)
+    bench.ask(1)
+    bench.deliver("quick")
+    bench.read()
+    steps = bench.deliver("slow")
+    assert (bench.table.may_acknowledge("slow"), bench.table.counters["stale_steps"]) == (True, steps)
+
+
+def test_a_new_members_actor_is_not_told_to_wait_for_the_version_of_the_tables_last_member():
+    bench = Bench("a2c", algorithm__overlap=True)
+    bench.ask(900)
+    bench.table.insert("a", 1, next(rollouts(bench)), Origin(1, 1, 0))
+    assert not bench.table.may_acknowledge("a")  # the acknowledgement would carry the reader's version
+    bench.table.hear_reader(Origin(1, 1, 0))
+    assert bench.table.may_acknowledge("a")
 
 
 def test_a_deterministic_run_cannot_overlap():
