@@ -71,6 +71,8 @@ class BaseTable(ABC):
         if self.has_stored(name, sequence):
             self.counters["duplicate_messages"] += 1
             return 0
+        if self.is_mid_rollout(name) and sequence > self.writers[name].sequence + 1:
+            self.close_episodes(name)  # the writer has given up the rest of that rollout
         if more:
             self._store_piece(name, chunks)
         else:

@@ -153,12 +153,17 @@ class Writer(PeerStream):
         return (_CONNECTED_SECONDS if self._outbox else _DISCONNECTED_SECONDS) + 4 * self._round_trips.last_seconds
 
     def _note_failure(self, cause: str) -> None:
-        """The oldest message may be the cause, so after a few attempts the rest go on without it."""
+        """The oldest message may be the cause, so after a few attempts the rest go on without it, and its pieces."""
         super()._note_failure(cause)
         with self._changed:
             if self._failures % _MOST_ATTEMPTS or not self._unacknowledged:
                 return
-            steps = self._unacknowledged.popleft().steps
+            steps = 0
+            while self._unacknowledged:
+                message = self._unacknowledged.popleft()
+                steps += message.steps
+                if not message.request.more:
+                    break
             self._changed.notify_all()
         self._evolver.counters["discarded_steps"] += steps
         self._evolver.report(f"discarded {steps} steps that {self._peer.id} failed to store {_MOST_ATTEMPTS} times")

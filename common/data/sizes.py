@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 
 from common.config import Config
+from common.data.frames import Cut
 from common.data.layout import Layout
 from common.errors import InputError
 from common.process.resources import available_memory
@@ -35,6 +36,11 @@ def table_capacity(config: Config, layout: Layout) -> int:
     return max(fitting, config.replay.min_size, config.least_capacity)
 
 
+def most_rollout_rows(config: Config, layout: Layout) -> int:
+    """Returns the rows that the windows of one rollout may have. Short episodes make them many times its steps."""
+    return max(table_capacity(config, layout), _DEFAULT_TABLE_BYTES // layout.step_bytes)
+
+
 def table_bytes(config: Config, layout: Layout) -> int:
     """Returns the memory that a full table takes. An on-policy one takes only what its actors' rollouts need."""
     rows = table_capacity(config, layout)
@@ -57,12 +63,17 @@ def frame_room(layout: Layout, capacity: int, stacked: bool = True) -> dict[str,
     return room
 
 
+def pool_bytes(cut: Cut, frames: int) -> int:
+    """Returns the memory that a replay buffer takes for that many frames."""
+    return frames * (cut.frame_bytes + _FRAME_OVERHEAD_BYTES)
+
+
 def buffer_bytes(layout: Layout, capacity: int, stacked: bool = True) -> int:
     """Returns the memory that a full replay buffer takes, with the frames that `frame_room` gives it."""
     size = capacity * (layout.step_bytes + _SLOT_OVERHEAD_BYTES)
     for name, frames in frame_room(layout, capacity, stacked).items():
         cut = layout.cuts[name]
-        size += frames * (cut.frame_bytes + _FRAME_OVERHEAD_BYTES)
+        size += pool_bytes(cut, frames)
         size -= capacity * cut.frames * (cut.frame_bytes - _FRAME_NUMBER_BYTES)  # a row holds only their numbers
     return size
 

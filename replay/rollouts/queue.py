@@ -9,7 +9,7 @@ from common.config import Config
 from common.data.chunks import Chunks
 from common.data.codec import Columns
 from common.data.layout import Layout
-from common.data.sizes import MAX_MESSAGE_BYTES, PIECE_BYTES
+from common.data.sizes import MAX_MESSAGE_BYTES, PIECE_BYTES, most_rollout_rows
 from common.errors import MessageError
 from replay.base_table import BaseTable, Origin
 from replay.rollouts.cutting import RolloutCutter
@@ -39,6 +39,7 @@ class Queue(BaseTable):
     def __init__(self, config: Config, layout: Layout, max_lag: int) -> None:
         super().__init__(config, layout)
         self._max_lag = max_lag
+        self._most_rollout_rows = most_rollout_rows(config, layout)
         self._size = 0
         self._rollouts: deque[Rollout] = deque()
         self._pieces: dict[str, list[Columns]] = {}  # by writer, the windows of a rollout that has not all arrived
@@ -107,11 +108,14 @@ class Queue(BaseTable):
         return [first]
 
     def _store_piece(self, name: str, chunks: Chunks) -> None:
-        pieces = self._pieces.setdefault(name, [])
-        if sum(map(count_steps, pieces)) > self.capacity:
-            raise MessageError(f"a rollout may have at most {self.capacity:,} steps; raise replay.capacity")
-        if windows := self._cutter.cut(name, chunks):
-            pieces.append(windows)
+        pieces = self._pieces.get(name, [])
+        if sum(piece["valid"].size for piece in pieces) > self._most_rollout_rows:
+            raise MessageError(
+                f"a rollout may have at most {self._most_rollout_rows:,} rows, with the padding after each episode; "
+                "lower algorithm.sequence_length or algorithm.rollout_steps, or raise replay.capacity"
+            )
+        windows = self._cutter.cut(name, chunks)
+        self._pieces[name] = [*pieces, windows] if windows else pieces
 
     def _store(self, name: str, chunks: Chunks, origin: Origin) -> None:
         self._store_piece(name, chunks)

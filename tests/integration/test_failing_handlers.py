@@ -33,7 +33,8 @@ class Broken(replay_pb2_grpc.ReplayServicer):
             self.seen.append(request.sequence)
             if request.sequence in self.bad:
                 raise IndexError("row 7 is missing")
-            yield replay_pb2.InsertReply(sequence=request.sequence)
+            if not request.more:
+                yield replay_pb2.InsertReply(sequence=request.sequence)
 
     def show_failure(self, text):
         self.shown.append(text)
@@ -66,9 +67,9 @@ def setup(monkeypatch):
     thread.join()
 
 
-def send(writer, messages):
+def send(writer, messages, more=False):
     for _ in range(messages):
-        writer.send(SimpleNamespace(steps=5, flattened=lambda: {"reward": np.zeros(5)}), Version())
+        writer.send(SimpleNamespace(steps=5, flattened=lambda: {"reward": np.zeros(5)}), Version(), more=more)
 
 
 def test_a_message_that_makes_the_handler_raise_is_shown_and_given_up(setup):
@@ -82,6 +83,15 @@ def test_a_message_that_makes_the_handler_raise_is_shown_and_given_up(setup):
     ]
     assert setup.service.shown == ["an error in Insert: IndexError: row 7 is missing"]
     assert (setup.counters["discarded_steps"], setup.life.running()) == (5, True)
+
+
+def test_a_rollout_is_given_up_with_all_its_pieces(setup):
+    setup.service.bad = {5}
+    with setup.writer._changed:  # so that all are queued before the first attempt
+        send(setup.writer, 4, more=True)
+        send(setup.writer, 2)
+    wait_for(setup.writer.is_idle)
+    assert (setup.counters["discarded_steps"], setup.service.seen[-1], setup.life.running()) == (25, 6, True)
 
 
 def test_a_handler_that_always_raises_ends_its_caller_with_the_cause(setup):

@@ -72,10 +72,20 @@ def test_the_pieces_of_an_actor_that_never_finishes_are_counted():
     assert (bench.table.counters["stale_steps"], bench.table.is_mid_rollout("a")) == (steps, False)
 
 
+def test_the_pieces_of_a_rollout_that_was_given_up_are_not_joined_to_the_next():
+    bench = Bench("ppo")
+    bench.ask(1)
+    old, new, *_ = rollouts(bench)
+    bench.table.insert("a", 1, old, Origin(0, 1, 0), more=True)
+    bench.table.insert("a", 3, new, Origin(0, 1, 1))
+    assert bench.read()["valid"][:, 1:].sum() == new.steps
+    assert bench.table.counters["stale_steps"] == old.steps
+
+
 def test_a_rollout_without_end_is_refused_and_so_is_a_piece_for_a_replay_buffer():
     bench = Bench("ppo")
     rollout = next(rollouts(bench))
-    bench.table.capacity = rollout.steps - 1
+    bench.table._most_rollout_rows = rollout.steps  # its padding counts too
     bench.table.insert("a", 1, rollout, more=True)
     with pytest.raises(MessageError, match="a rollout may have at most"):
         bench.table.insert("a", 2, rollout, more=True)
