@@ -39,6 +39,8 @@ class Cut(NamedTuple):
     (84, 84, 4)       1        4       a grey picture
     (4, 84, 84, 3)    4        1       a colour picture
     (84, 84, 12)      1        12      one colour of a picture
+
+    A single colour picture, such as (84, 84, 3), has no cut.
     """
 
     shape: tuple[int, ...]
@@ -54,7 +56,7 @@ class Cut(NamedTuple):
             return None
         before = math.prod(shape[:axis])
         after = math.prod(shape[axis + 2 :])
-        if before > 1 and after == _COLOURS:
+        if after == _COLOURS:
             after = 1
         return cls(shape, dtype, before, after) if before * after > 1 else None
 

@@ -73,15 +73,15 @@ class Storage:
     """
 
     def __init__(
-        self, layout: Layout, window: Window, capacity: int, on_overflow: Callable[[str], None] = lambda _: None
+        self, layout: Layout, window: Window, capacity: int, grow: Callable[[str], bool] = lambda _: False
     ) -> None:
-        """`on_overflow` is told a column's name whenever its frames do not fit. It may make the column grow."""
+        """`grow` is given a column's name whenever its frames do not fit, and says whether it has made more room."""
         self.capacity = capacity
         self.written = 0
         self._first_id = 0
         self._layout = layout
         self._window = window
-        self._on_overflow = on_overflow
+        self._grow = grow
         observed = layout.spec.observations
         self._large = {name for name in observed if layout.per_observation[name].nbytes >= _LEAST_SKIPPED_BYTES}
         room = frame_room(layout, capacity)
@@ -320,10 +320,9 @@ class Storage:
             column.release(slots)
             additions[name] = column.prepare(rows[name], related % self.capacity)
             needed = len(additions[name].frames)
-            if needed > column.room:
-                self._on_overflow(name)
             while needed > column.room:
-                self._drop_before(self.oldest_id + -(-(needed - column.room) // column.cut.frames))
+                if not self._grow(name):
+                    self._drop_before(self.oldest_id + -(-(needed - column.room) // column.cut.frames))
         if (related < self._first_id).any():
             return False
         for name, addition in additions.items():

@@ -12,13 +12,15 @@ from common.config import Config
 from common.data.chunks import RUNNING, Chunks
 from common.data.codec import Array, Columns
 from common.data.layout import Column, Layout, check_shapes, find_bad_value
-from common.data.sizes import buffer_bytes, frame_room, show_bytes
+from common.data.sizes import buffer_bytes, frame_room, pool_bytes, show_bytes
 from common.errors import MessageError
 from common.process.resources import available_memory
 from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin, Writer
 from replay.buffer.limiter import RateLimiter
 from replay.buffer.samplers import make_sampler
 from replay.buffer.storage import NO_ROW, Storage
+
+_GROWTH = 1.25
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +36,9 @@ class Table(BaseTable):
         self.promised_bytes = buffer_bytes(layout, self.capacity)
         self.compress = config.replay.compress
         self._may_grow = config.replay.capacity is not None
-        self._has_overflowed = False
+        self._is_cramped = False
         table = weakref.proxy(self)  # a cycle would keep a closed table's memory
-        self.storage = Storage(layout, self._window, self.capacity, lambda name: table.note_overflow(name))
+        self.storage = Storage(layout, self._window, self.capacity, lambda name: table.grow(name))
         self.sampler = make_sampler(config.replay, self.capacity, np.random.default_rng(seed))
         self.limiter = RateLimiter(config.replay.samples_per_insert, config.replay.min_size, config.replay.slack)
 
@@ -58,28 +60,33 @@ class Table(BaseTable):
         untouched = sum((column.size - column.touched) * column.cut.frame_bytes for column in framed)
         return untouched + int((self.promised_bytes - frame_bytes) * (1 - self.rows / self.capacity))
 
-    def note_overflow(self, name: str) -> None:
-        """Decides, once, what becomes of a table whose images share fewer frames than stacks do, and tells the user.
+    def grow(self, name: str) -> bool:
+        """Makes room for more frames of images that share fewer than stacks do, and says whether it has.
 
-        It grows if `replay.capacity` was given and memory allows. Otherwise it holds fewer steps.
+        It does so if `replay.capacity` was given, for as long as memory allows. After that the table holds fewer steps.
+        The user is told once of each.
         """
-        if self._has_overflowed:
-            return
-        self._has_overflowed = True
+        if self._is_cramped:
+            return False
+        column = self.storage.framed[name]
+        size = min(math.ceil(_GROWTH * column.size), frame_room(self.layout, self.capacity, stacked=False)[name])
+        further = pool_bytes(column.cut, size - column.size)
         promised = show_bytes(self.promised_bytes)
-        needed = buffer_bytes(self.layout, self.capacity, stacked=False)
+        most = show_bytes(buffer_bytes(self.layout, self.capacity, stacked=False))
         cause = f"{name} repeats fewer frames from step to step than a frame stack does"
-        if self._may_grow and needed - self.promised_bytes + self.unfilled_bytes <= self.spare_memory():
-            for each, frames in frame_room(self.layout, self.capacity, stacked=False).items():
-                self.storage.framed[each].grow(frames)
-            self.promised_bytes = needed
-            self.warn(f"{cause}, so the replay table may take {show_bytes(needed)} of memory in place of {promised}")
-            return
-        remedy = "free that much" if self._may_grow else "set replay.capacity"
+        if self._may_grow and further and further + self.unfilled_bytes <= self.spare_memory():
+            if self.promised_bytes == buffer_bytes(self.layout, self.capacity):
+                self.warn(f"{cause}, so the replay table may take up to {most} of memory in place of {promised}")
+            column.grow(size)
+            self.promised_bytes += further
+            return True
+        self._is_cramped = True
+        remedy = "free more memory" if self._may_grow else "set replay.capacity"
         self.warn(
             f"{cause}, so in its {promised} the replay table holds about {self.rows:,} steps in place of "
-            f"{self.capacity:,}; all of them may take {show_bytes(needed)}, so to keep more, {remedy}"
+            f"{self.capacity:,}; all of them may take up to {most}, so to keep more, {remedy}"
         )
+        return False
 
     def set_readers(self, readers: Iterable[int]) -> None:
         """Tells the rate limiter which members read from this table."""

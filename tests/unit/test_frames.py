@@ -128,6 +128,23 @@ def test_a_table_of_images_that_are_no_stacks_grows_to_the_capacity_asked_for_an
     assert table.promised_bytes > sizes.table_bytes(config, layout)
 
 
+@pytest.mark.usefixtures("_tight")
+def test_short_episodes_fill_the_capacity_asked_for_where_whole_stacks_would_not_fit():
+    player = Player(lengths=(5,), padding="other")
+    config, layout = player.setup(capacity=1000)
+    table = Table(config, layout, 0)
+    memory = 0.6 * sizes.buffer_bytes(layout, 1000, stacked=False)
+    table.spare_memory = lambda: memory - (table.promised_bytes - table.unfilled_bytes)
+    fill(player, table, messages=100)
+    assert table.rows == 1000
+    assert sizes.table_bytes(config, layout) < table.promised_bytes <= memory
+    player.check(all_windows(table))
+
+
+def test_a_single_colour_picture_is_not_taken_apart():
+    assert Cut.of((84, 84, 3), "uint8") is None
+
+
 @pytest.mark.parametrize("shape", [(4, 84, 84), (84, 84, 4), (4, 84, 84, 1)])
 def test_a_million_atari_steps_are_promised_under_8_gib(shape):
     player = Player()
