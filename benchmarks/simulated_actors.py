@@ -70,7 +70,7 @@ class SimulatedActor:
         control: Any = EvolverStub(self._open(self._evolver))
         bulk: Any = EvolverStub(self._open(self._evolver))
         registration = pb.RegisterRequest(
-            protocol=PROTOCOL, role=pb.ROLE_ACTOR, incarnation=self._name, host="simulated", config_revision=4
+            protocol=PROTOCOL, role=pb.ROLE_ACTOR, incarnation=self._name, host="simulated", config_revision=3
         )
         await control.Register(registration)
         self._spawn(self._attend(control))

@@ -129,7 +129,7 @@ class LearnerConfig(Section):
     threads: Annotated[Count, Field(le=1024)] | None = None
     """Compute threads. Default: the cores that other Covey processes leave free, if the network can use them."""
     compile: Literal["auto", "always", "never"] = "auto"
-    """`auto` compiles the update after a while, and `always` before training. On a GPU it becomes a CUDA graph."""
+    """`auto` compiles the update after a while, and keeps it if faster. `always` does so first. A GPU gets a graph."""
     precision: Literal["float32", "bfloat16"] = "float32"
     """`bfloat16` runs the networks' layers in half precision, for GPUs that are faster at it."""
 

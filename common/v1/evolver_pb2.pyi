@@ -74,7 +74,6 @@ class RegisterRequest(_message.Message):
     """1 if it can read the config keys that came after release 0.1. Workers of that release send 0.
     2 if it also follows changes to hyperparameters within a term.
     3 if it also sends its incarnation with checkpoints and inserts, and takes invited workers.
-    4 if it also sends and takes rollouts and rounds in pieces.
     """
     certificate: _builtins.str
     """The certificate that a learner or replay server serves TLS with, as PEM. It is passed on in Peer."""
