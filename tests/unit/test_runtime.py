@@ -21,13 +21,16 @@ CAMERA = spaces.Box(0, 255, (3, 20, 20), np.uint8)
 
 
 def versions_of(member, count=3):
-    """Policies that differ in every variable, as they arrive from a learner, and inputs for them."""
+    """Policies that differ in every variable, as they arrive from a learner, and inputs for them.
+
+    The first is untrained, since a session might optimise its zeros and ones away.
+    """
     first = member.policy()
     random = np.random.default_rng(0)
     versions = []
     for update in range(count):
         variables = {
-            name: np.asarray(array + random.uniform(0, 0.05, array.shape)).astype(array.dtype)
+            name: np.asarray(array + random.uniform(0, 0.05 * update, array.shape)).astype(array.dtype)
             for name, array in first.variables.items()
         }
         versions.append(ExportedPolicy.of(ExportedPolicy(Version(1, update), first.graph, variables).to_message()))
