@@ -27,13 +27,17 @@ _FRAME_MARGIN = 1 / 16  # for the first observations of episodes, which may brin
 def table_capacity(config: Config, layout: Layout) -> int:
     """Returns the rows that a table holds: `replay.capacity`, or a default that shrinks for large steps."""
     if config.needs.on_policy:  # actors may join, so there is room for far more than `actor.count` fill
-        fitting = min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
-        return max(fitting, _rollout_rows(config), config.replay.capacity or 0)
+        return max(_default_whole_rows(layout), _rollout_rows(config), config.replay.capacity or 0)
     if config.replay.capacity:
         return config.replay.capacity
     capacities = range(1, _DEFAULT_CAPACITY + 1)
     fitting = bisect_right(capacities, _DEFAULT_TABLE_BYTES, key=lambda rows: buffer_bytes(layout, rows))
     return max(fitting, config.replay.min_size, config.least_capacity)
+
+
+def assured_rows(config: Config, layout: Layout) -> int:
+    """Returns the rows that a replay buffer holds even if they share no frames, as long as there is memory."""
+    return config.replay.capacity or max(_default_whole_rows(layout), config.replay.min_size, config.least_capacity)
 
 
 def most_rollout_rows(config: Config, layout: Layout) -> int:
@@ -76,6 +80,10 @@ def buffer_bytes(layout: Layout, capacity: int, stacked: bool = True) -> int:
         size += pool_bytes(cut, frames)
         size -= capacity * cut.frames * (cut.frame_bytes - _FRAME_NUMBER_BYTES)  # a row holds only their numbers
     return size
+
+
+def _default_whole_rows(layout: Layout) -> int:
+    return min(_DEFAULT_CAPACITY, _DEFAULT_TABLE_BYTES // (layout.step_bytes + _SLOT_OVERHEAD_BYTES))
 
 
 def _rollout_rows(config: Config) -> int:

@@ -12,7 +12,7 @@ from common.config import Config
 from common.data.chunks import RUNNING, Chunks
 from common.data.codec import Array, Columns
 from common.data.layout import Column, Layout, check_shapes, find_bad_value
-from common.data.sizes import buffer_bytes, frame_room, pool_bytes, show_bytes
+from common.data.sizes import assured_rows, buffer_bytes, frame_room, pool_bytes, show_bytes
 from common.errors import MessageError
 from common.process.resources import available_memory
 from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin, Writer
@@ -35,7 +35,8 @@ class Table(BaseTable):
         """Gives the free memory that is not promised to another table."""
         self.promised_bytes = buffer_bytes(layout, self.capacity)
         self.compress = config.replay.compress
-        self._may_grow = config.replay.capacity is not None
+        self._most_frames = frame_room(layout, assured_rows(config, layout), stacked=False)
+        self._warns_of_growth = config.replay.capacity is not None  # a default one stays within its usual memory
         self._is_cramped = False
         table = weakref.proxy(self)  # a cycle would keep a closed table's memory
         self.storage = Storage(layout, self._window, self.capacity, lambda name: table.grow(name))
@@ -63,25 +64,26 @@ class Table(BaseTable):
     def grow(self, name: str) -> bool:
         """Makes room for more frames of images that share fewer than stacks do, and says whether it has.
 
-        It does so if `replay.capacity` was given, for as long as memory allows. After that the table holds fewer steps.
-        The user is told once of each.
+        It does so until `assured_rows` fit, or memory runs out. After that the table holds fewer steps than its
+        capacity, and the user is told.
         """
         if self._is_cramped:
             return False
         column = self.storage.framed[name]
-        size = min(math.ceil(_GROWTH * column.size), frame_room(self.layout, self.capacity, stacked=False)[name])
-        further = pool_bytes(column.cut, size - column.size)
+        size = min(math.ceil(_GROWTH * column.size), self._most_frames[name])
+        further = pool_bytes(column.cut, max(0, size - column.size))
         promised = show_bytes(self.promised_bytes)
         most = show_bytes(buffer_bytes(self.layout, self.capacity, stacked=False))
         cause = f"{name} repeats fewer frames from step to step than a frame stack does"
-        if self._may_grow and further and further + self.unfilled_bytes <= self.spare_memory():
-            if self.promised_bytes == buffer_bytes(self.layout, self.capacity):
+        if further and further + self.unfilled_bytes <= self.spare_memory():
+            if self._warns_of_growth:
+                self._warns_of_growth = False
                 self.warn(f"{cause}, so the replay table may take up to {most} of memory in place of {promised}")
             column.grow(size)
             self.promised_bytes += further
             return True
         self._is_cramped = True
-        remedy = "free more memory" if self._may_grow else "set replay.capacity"
+        remedy = "free more memory" if further else "set replay.capacity"
         self.warn(
             f"{cause}, so in its {promised} the replay table holds about {self.rows:,} steps in place of "
             f"{self.capacity:,}; all of them may take up to {most}, so to keep more, {remedy}"

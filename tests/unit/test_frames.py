@@ -141,6 +141,20 @@ def test_short_episodes_fill_the_capacity_asked_for_where_whole_stacks_would_not
     player.check(all_windows(table))
 
 
+@pytest.mark.usefixtures("_tight")
+def test_a_default_table_of_images_that_are_no_stacks_holds_as_many_as_one_of_whole_rows(monkeypatch):
+    monkeypatch.setattr(sizes, "_DEFAULT_CAPACITY", 400)
+    monkeypatch.setattr(sizes, "_DEFAULT_TABLE_BYTES", 300_000)
+    player = Player(lengths=(1,), padding="other", oddness=1)
+    config, layout = player.setup(capacity=None)
+    table, plain, warnings = Table(config, layout, 0), Table(config, uncut(layout), 0), []
+    table.warn = warnings.append
+    fill(player, table, plain, messages=30)
+    assert plain.rows == plain.capacity <= table.rows < table.capacity
+    assert ["set replay.capacity" in warning for warning in warnings] == [True]
+    player.check(all_windows(table))
+
+
 def test_a_single_colour_picture_is_not_taken_apart():
     assert Cut.of((84, 84, 3), "uint8") is None
 
