@@ -91,6 +91,7 @@ class Trails(VectorEnv):
         self.num_envs = num_envs
         self.metadata = {"autoreset_mode": MODES[mode]} if declares else {}
         self.single_observation_space = spaces.Box(-np.inf, np.inf, (4,))
+        self.observation_space = gymnasium.vector.utils.batch_space(self.single_observation_space, num_envs)
         self.single_action_space = spaces.Discrete(3)
         self.mode = mode
         self.gives_final = gives_final

@@ -7,6 +7,7 @@ from common.errors import CoveyError, RunError
 from common.process.user_modules import describe_error
 
 ONE_INSTANCE_ADVICE = "if it can exist only once, set env.one_instance: true"
+LOST_EPISODE = "an episode was lost, and its environment will be rebuilt: "
 
 _PATIENCE = 12
 _PATIENCE_UNPROVEN = 3
@@ -44,7 +45,7 @@ class Backoff:
             raise RunError(f"the environment keeps failing: {_traced_once(error)}") from error
         self._retry_at = time.monotonic() + min(0.01 * 2**self.failures, 2.0)
         cause = error if isinstance(error, CoveyError) else _traced_once(error)
-        return f"an episode was lost, and its environment will be rebuilt: {cause}"
+        return f"{LOST_EPISODE}{cause}"
 
     def seconds_left(self) -> float:
         """Returns how long it is until the next try is due, or 0 if it is due now."""

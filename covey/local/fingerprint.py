@@ -40,7 +40,8 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, Registration):
-        return [value.entry_point, value.kwargs, value.max_episode_steps]
+        # Release 0.1 hashed no vector entry point, and its runs, which all have the other, must still resume.
+        return [value.entry_point or value.vector_entry_point, value.kwargs, value.max_episode_steps]
     is_own = getattr(value, "__module__", None) == "__main__" or "<" in getattr(value, "__qualname__", "")
     if isinstance(value, FunctionType) and is_own:
         named = [value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__]

@@ -101,13 +101,18 @@ def pack_for_actors(config: Config) -> bytes | None:
             objects[env.id] = lookup.find(env.id)
         for wrapper in (each for each in env.wrappers if each.name.startswith("__main__") and each.name not in objects):
             objects[wrapper.name] = factory.find_wrapper(wrapper.name, env)
-    for name, each in objects.items():
-        if isinstance(each, Registration) and str(each.entry_point).startswith("__main__:"):
-            objects[name] = replace(each, entry_point=lookup.find(str(each.entry_point)))
+    objects |= {name: _with_objects(each) for name, each in objects.items() if isinstance(each, Registration)}
     own = {name: each for name, each in sorted(objects.items()) if _is_from_the_script(name, each)}
     if own and isinstance(config.env, GymnasiumConfig) and (config.env.version or HASHED).startswith(HASHED):
         config.env.version = HASHED + fingerprint(own)
     return handover.pack(objects) if objects else None
+
+
+def _with_objects(registration: Registration) -> Registration:
+    """Replaces each entry point that names something in the script with the thing itself."""
+    entries = {name: str(getattr(registration, name)) for name in ("entry_point", "vector_entry_point")}
+    found = {name: lookup.find(entry) for name, entry in entries.items() if entry.startswith("__main__:")}
+    return replace(registration, **found) if found else registration
 
 
 def _is_from_the_script(name: str, value: Any) -> bool:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from actor.environments.recovery import ExitedError
 from common.data.observing import MisfitError
+from common.process.user_modules import describe_error
 
 PLAIN_REWARDS = frozenset({float, int, np.float64, np.float32})
 PLAIN_FLAGS = frozenset({bool, np.bool_})
@@ -49,7 +51,19 @@ def checked_reset(result: Any) -> tuple[Any, Mapping[str, Any]]:
     return result[0], result[1] or {}
 
 
-def as_misfit(error: BaseException) -> MisfitError | None:
+def unless_fatal(error: BaseException, method: str, prefix: str) -> Exception:
+    """Gives back an error that costs only episodes, and raises one that no rebuilding can mend.
+
+    `prefix` goes before the message of a misfit, to say whose `method` gave it.
+    """
+    if misfit := _as_misfit(error):
+        raise MisfitError(f"{prefix}{misfit}") from error
+    if not isinstance(error, Exception):
+        raise ExitedError(f"the environment exited in {method}(): {describe_error(error)}") from error
+    return error
+
+
+def _as_misfit(error: BaseException) -> MisfitError | None:
     """Gives the fault behind an error, if that is one in the form of what `step` returned."""
     if isinstance(error, MisfitError):
         return error

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import random
 import time
 from collections.abc import Mapping
 from copy import deepcopy
@@ -10,6 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from actor.environments.bad_values import bad_rows
+from actor.environments.doubts import Doubts
 from actor.environments.gymnasium import checks, frames, masks
 from actor.environments.gymnasium.checks import PLAIN_FLAGS, PLAIN_REWARDS
 from actor.environments.gymnasium.instances import Instance, Instances
@@ -17,7 +20,7 @@ from actor.environments.gymnasium.metrics import episode_metrics
 from actor.environments.gymnasium.process_state import seed_global_generators
 from actor.environments.gymnasium.wrappers import name_method
 from actor.environments.interface import Outcome, Rows, Tick
-from actor.environments.recovery import ONE_INSTANCE_ADVICE, Backoff, BadValueError, ExitedError
+from actor.environments.recovery import ONE_INSTANCE_ADVICE, Backoff, BadValueError
 from actor.environments.watchdog import watchdog
 from common.config.environments import GymnasiumConfig
 from common.config.tasks import Task
@@ -26,7 +29,6 @@ from common.data.layout import LARGEST_VALUE, find_bad_value, observed_columns
 from common.data.observing import MisfitError, write_row
 from common.data.spaces import ActionTranslator
 from common.errors import InputError
-from common.process.user_modules import describe_error
 
 _KEYS_THAT_BUILD = ("id", "kwargs", "wrappers", "max_steps")
 
@@ -88,8 +90,7 @@ class GymnasiumCopies:
         self.next_episode = 0
         self.notes = self._instances.notes
         """These go out with the first tick."""
-        self._doubted: set[str] = set()
-        self._new_doubts: list[str] = []
+        self._doubts = Doubts()  # they go out when an episode next ends
         self._proven = False
         self._copies = [_Copy(self._instances.first)]
         try:
@@ -151,7 +152,7 @@ class GymnasiumCopies:
                     raise MisfitError('it gives info["action_mask"] but reset() does not; it must give one too')
             except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
                 dog.leave_call()
-                endings[row] = self._unless_fatal(error, copy, "step")
+                endings[row] = checks.unless_fatal(error, "step", _named(copy, "step"))
                 rewards.append(0.0)
                 dog.calls += 1
                 continue
@@ -168,6 +169,13 @@ class GymnasiumCopies:
         if self._idle:
             return self._start_idle(Tick(rows))
         return Tick(rows)
+
+    def random_state(self) -> Any:
+        """Gives a value that changes when the first copy draws from its `np_random` or from a global generator."""
+        instance = self._copies[0].instance
+        own = instance and getattr(instance.env.unwrapped.np_random, "bit_generator", None)
+        legacy: Any = np.random.get_state()
+        return own and str(own.state), legacy[1].tobytes(), legacy[2], random.getstate()
 
     def render(self) -> Any:
         """Returns the first copy's frame, or None while that copy is being rebuilt."""
@@ -200,15 +208,9 @@ class GymnasiumCopies:
         mask = source.read(observation, info) if source else None
         write_row(self.spec, observed, row, observation, mask)
         if source and mask is None and not truncated:
-            self._doubt(f"{self.spec.mask_name} is missing at some steps, and there every action counts as legal")
+            self._doubts.add(f"{self.spec.mask_name} is missing at some steps, and there every action counts as legal")
         if truncated and source and find_bad_value({"mask": observed["mask"][row : row + 1]}, self.spec):
             observed["mask"][row] = True
-
-    def _doubt(self, text: str) -> None:
-        """Has the user told something, once, when an episode next ends."""
-        if text not in self._doubted:
-            self._doubted.add(text)
-            self._new_doubts.append(text)
 
     def _end(self, rows: Rows, endings: dict[int, _Ending | Exception]) -> Tick:
         """Returns a tick without the rows that ended or failed, and makes their copies idle."""
@@ -224,7 +226,7 @@ class GymnasiumCopies:
             else:
                 ended.append(row)
                 outcomes.append(_outcome(copy, ending))
-                self._new_doubts += self._instances.missing_metrics.take_problems(ending.info)
+                self._doubts.add(*self._instances.missing_metrics.take_problems(ending.info))
                 copy.backoff.failures = 0
                 self._proven = True
             self._idle.append(copy)
@@ -235,9 +237,8 @@ class GymnasiumCopies:
         final = rows.select(np.array(ended)) if ended else None
         for name in self._float_codes:
             if final and (final.observed[name] % 1).any():
-                self._doubt(f"{name} is read as codes, but holds fractions; make it a vector in env.observations")
-        doubts, self._new_doubts = self._new_doubts, []
-        return Tick(rows.select(going_on.nonzero()[0]), final, outcomes, lost, problems, doubts=doubts)
+                self._doubts.add(f"{name} is read as codes, but holds fractions; make it a vector in env.observations")
+        return Tick(rows.select(going_on.nonzero()[0]), final, outcomes, lost, problems, doubts=self._doubts.take())
 
     def _start_idle(self, tick: Tick) -> Tick:
         """Starts an episode in each idle copy that may start one, and adds its row to the tick."""
@@ -257,7 +258,7 @@ class GymnasiumCopies:
                 started.append(copy)
             except (Exception, SystemExit) as error:  # noqa: BLE001 (reported, and raised if it persists)
                 watchdog.leave_call()
-                problems.append(self._fail(copy, self._unless_fatal(error, copy, "reset")))
+                problems.append(self._fail(copy, checks.unless_fatal(error, "reset", _named(copy, "reset"))))
                 waiting.append(copy)
         if len(started) < len(rows.episodes):
             rows = rows.select(slice(len(started)))
@@ -298,20 +299,8 @@ class GymnasiumCopies:
         self._write(copy, rows.observed, row, observation, info)
 
     def _bad_rows(self, rows: Rows, copies: list[_Copy], method: str) -> dict[int, BadValueError]:
-        errors = {}
-        for row, copy in enumerate(copies):
-            single = rows.select(slice(row, row + 1))
-            if problem := find_bad_value(single.observed | {"reward": single.reward}, self.spec):
-                errors[row] = BadValueError(f"{_named(copy, method)}{problem}")
-        return errors
-
-    def _unless_fatal(self, error: BaseException, copy: _Copy, method: str) -> Exception:
-        """Gives back an error that costs only the episode, and raises one that no rebuilding can mend."""
-        if misfit := checks.as_misfit(error):
-            raise MisfitError(f"{_named(copy, method)}{misfit}") from error
-        if not isinstance(error, Exception):
-            raise ExitedError(f"the environment exited in {method}(): {describe_error(error)}") from error
-        return error
+        found = bad_rows(rows, self.spec).items()
+        return {row: BadValueError(f"{_named(copies[row], method)}{problem}") for row, problem in found}
 
     def _fail(self, copy: _Copy, error: Exception) -> str:
         problem = copy.backoff.note_failure(error, copy.length, self._proven)

@@ -43,7 +43,7 @@ def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode
     with without_arguments():
         env = _construct(config, render_mode)
         try:
-            _accept_reset_arguments(env.unwrapped, config)
+            accept_reset_arguments(env.unwrapped, config)
             if fallback_limit and not any(isinstance(layer, gymnasium.wrappers.TimeLimit) for layer in layers(env)):
                 env = gymnasium.wrappers.TimeLimit(env, fallback_limit)
             for wrapper in config.wrappers:
@@ -123,7 +123,7 @@ def _needs_arguments(maker: Callable[..., Any], kwargs: Mapping[str, Any]) -> bo
     return parameter.kind is not parameter.VAR_KEYWORD and (bool(kwargs) or parameter.default is parameter.empty)
 
 
-def _accept_reset_arguments(env: Any, config: GymnasiumConfig) -> None:
+def accept_reset_arguments(env: Any, config: GymnasiumConfig) -> None:
     """Gymnasium's wrappers always pass `seed` and `options`, which many environments' `reset` does not take."""
     reset = env.reset
     parameters = inspect.signature(reset).parameters

@@ -1,25 +1,18 @@
 """Opens a Gymnasium environment in this process, as ordinary copies or in its vector form, as `env.vector` asks."""
 
-import time
-from contextlib import closing
 from typing import Any
-
-import numpy as np
 
 from actor.environments.gymnasium.copies import GymnasiumCopies, builds_the_same
 from actor.environments.gymnasium.factory import GaveVectorError, is_vector
 from actor.environments.gymnasium.process_state import seed_global_generators
-from actor.environments.interface import Outcome, Tick
-from actor.environments.vector import making, suites
-from actor.environments.vector.copies import VectorCopies, require_playable
+from actor.environments.interface import Tick
+from actor.environments.vector import making, suites, trial
+from actor.environments.vector.copies import VectorCopies
 from common.config.environments import GymnasiumConfig
 from common.config.tasks import Task
 from common.data.codec import Columns
-from common.errors import CoveyError, InputError
-from common.policy.noise import Noise, random_actions
+from common.errors import InputError
 
-_TRIAL_STEPS = 200
-_TRIAL_SECONDS = 1.0
 _SET_BY_COVEY = ("num_envs", "max_episode_steps", "render_mode")
 
 Copies = GymnasiumCopies | VectorCopies
@@ -57,6 +50,7 @@ class Chosen:
             self.opened.close()
             self.opened = _open(task, *self._settings, seed)
             self.opened.next_episode = next_episode
+            self.is_vector = self.opened.is_vector
             self.spec.require_same(self.opened.spec, "the environment differs from one task to the next")
             if self.opened.copies > self.copies:
                 raise InputError(f"a later task has {self.opened.copies:,} copies, but the first had {self.copies:,}")
@@ -98,12 +92,17 @@ def _open(task: Task, copies: int, fallback_limit: int | None, render_mode: str 
     note = None
     if form and form.single and config.vector != "always":
         if _may_choose(config, render_mode):
-            cause = _other_task(form, task) or _by_declaration(form, config) or _by_trial(form, config)
+            cause = _other_task(form, task) or _by_declaration(form, config) or trial.find_difference(form, config)
             note = f"env.vector: {config.id} is stepped copy by copy, since {cause}" if cause else None
         if note or not _may_choose(config, render_mode):
             form = None
     elif form and form.single and (cause := _other_task(form, task, is_asked=True)):
         raise InputError(f"env.vector is always, but the vector form of {config.id} cannot be used, since {cause}")
+    elif form and form.may_give_one_copy and _wants_ordinary_copies(task):
+        try:
+            return GymnasiumCopies(config, copies, fallback_limit, render_mode, seed)
+        except GaveVectorError as error:
+            error.made.close()  # it has its default number of copies
     seed_global_generators(seed)
     made = making.construct(form, config, copies, seed % 2**30, render_mode) if form else None
     if made is not None and not is_vector(made):  # its parameter `num_envs` means something else
@@ -124,7 +123,7 @@ def _open(task: Task, copies: int, fallback_limit: int | None, render_mode: str 
     try:
         if config.vector == "never":
             raise InputError(f"env.vector is never, but {config.id} exists only as a vector environment")
-        require_playable(task)
+        _require_playable(task)
     except InputError:
         made.close()
         raise
@@ -179,32 +178,24 @@ def _by_declaration(form: making.Form, config: GymnasiumConfig) -> str | None:
     return None
 
 
-def _by_trial(form: making.Form, config: GymnasiumConfig) -> str | None:
-    """Names a difference that shows when each form is opened and plays one episode."""
-    with closing(GymnasiumCopies(config, 1, None)) as single:
-        try:
-            made = making.construct(form, config, 2, 0, None)
-            if not is_vector(made):
-                return "its vector entry point gives no vector environment"
-            with closing(VectorCopies(made, form, config, 2, None)) as vector:
-                single.spec.require_same(vector.spec, "its spaces or its masks differ")
-                expected = _first_outcome(single)
-                found = _first_outcome(vector) if expected else None
-        except CoveyError as error:
-            return f"its vector form did not pass a trial: {error}"
-    if expected and found and (missing := sorted(expected.metrics.keys() - found.metrics.keys())):
-        return f"the info of {form.name} lacks {missing[0]}"
-    return None
+def _wants_ordinary_copies(task: Task) -> bool:
+    """Says whether the config is written for ordinary copies, should its factory be able to give either kind."""
+    config = task.env
+    assert isinstance(config, GymnasiumConfig)
+    needs_them = bool(config.wrappers or config.action_repeat > 1 or config.reset_options or task.ranges)
+    return config.vector == "never" or (config.vector == "auto" and needs_them)
 
 
-def _first_outcome(environment: Copies) -> Outcome | None:
-    noise = Noise(environment.spec, np.random.default_rng(0))
-    deadline = time.monotonic() + _TRIAL_SECONDS
-    tick = environment.reset(0, episodes=1)
-    for _ in range(_TRIAL_STEPS):
-        rows = tick.deciding
-        if tick.outcomes or not len(rows.episodes) or time.monotonic() > deadline:
-            break
-        mask = rows.observed.get("mask")
-        tick = environment.step(random_actions(environment.spec, noise.draw(len(rows.episodes)), mask))
-    return tick.outcomes[0] if tick.outcomes else None
+def _require_playable(task: Task) -> None:
+    """Raises InputError if the task asks for something that only ordinary copies can do."""
+    assert isinstance(task.env, GymnasiumConfig)
+    if task.env.action_repeat > 1:
+        raise InputError(
+            "env.action_repeat needs copies that can wait for the others when their episodes end, and those of a "
+            "vector environment cannot; repeat actions inside the environment"
+        )
+    if path := next((path for path, _ in task.ranges if path[0] != "reset_options"), None):
+        raise InputError(
+            f"env.{'.'.join(path)} is a range, but the copies of a vector environment are all made at once; "
+            "draw it inside the environment"
+        )

@@ -2,26 +2,26 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from actor.environments.bad_values import bad_rows
+from actor.environments.doubts import Doubts
 from actor.environments.gymnasium import checks
 from actor.environments.gymnasium.process_state import seed_global_generators
 from actor.environments.interface import Outcomes, Rows, Tick
-from actor.environments.recovery import Backoff, BadValueError, ExitedError
+from actor.environments.recovery import Backoff, BadValueError
 from actor.environments.vector import frames, infos, making, masks, suites
-from actor.environments.vector.simulator import Simulator, Stepped
+from actor.environments.vector.finals import FinalObservations
+from actor.environments.vector.simulator import Simulator, Stepped, idle_actions
 from actor.environments.watchdog import watchdog
 from common.config.environments import GymnasiumConfig
 from common.config.tasks import Task
 from common.data.codec import Array, Columns
 from common.data.layout import find_bad_value
 from common.data.observing import MisfitError
-from common.data.spec import EnvSpec
-from common.errors import InputError
-from common.process.user_modules import describe_error
 
 _NO_ROWS = np.zeros(0, np.int64)
 
@@ -58,7 +58,9 @@ class VectorCopies:
         self._render_mode = render_mode
         self._config = config
         self._task = Task(env=config)
+        self._doubts = Doubts()
         self._simulator = Simulator(made, form, config)
+        self._finals = FinalObservations(self._simulator, self._doubts)
         self._is_open = True
         self.spec = self._simulator.spec
         self.copies = self._simulator.copies
@@ -71,18 +73,17 @@ class VectorCopies:
         self._metrics = infos.Metrics(config.metrics, self.copies)
         self._backoff = Backoff()
         self._proven = False
-        self._has_checked_final = False
         self._good_steps = 0
-        self._doubted: set[str] = set()
-        self._new_doubts: list[str] = []
         self._returns = np.zeros(self.copies)
         self._lengths = np.zeros(self.copies, np.int64)
         self._episodes = np.zeros(self.copies, np.int64)
         self._forget()
         if self.copies != copies and not render_mode:
             self.notes.append(f"{self._simulator.name} has {self.copies:,} copies, however many are asked for")
-        if config.reset_options and not self._simulator.resets_some:
-            self._doubt(f"env.reset_options is not passed to the resets that {self._simulator.name} makes by itself")
+        if config.reset_options and not self._simulator.resets.singly:
+            self._doubts.add(
+                f"env.reset_options is not passed to the resets that {self._simulator.name} makes by itself"
+            )
 
     def reset(self, seed: int, episodes: int | None = None, task: Task | None = None) -> Tick:
         """Starts a new episode in each copy. With `episodes`, no more than that many ever count."""
@@ -149,6 +150,7 @@ class VectorCopies:
         seed = int(self._seeds.integers(2**30))
         made = making.construct(self._form, self._config, self._asked_copies, seed, self._render_mode)
         self._simulator = Simulator(made, self._form, self._config, self.spec)
+        self._finals = FinalObservations(self._simulator, self._doubts)
         self._is_open = True
         if self._simulator.copies != self.copies or self._simulator.spec != self.spec:
             raise MisfitError("its spaces or its number of copies have changed since it first started")
@@ -170,13 +172,7 @@ class VectorCopies:
         """Adds an action for each copy that does not play."""
         if len(self._rows) == self.copies:
             return actions
-        filled = {}
-        if self.spec.continuous:
-            filled["continuous"] = np.zeros((self.copies, self.spec.continuous), np.float32)
-        if self.spec.masked:
-            filled["discrete"] = masks.first_legal(self.spec, self._legal)
-        elif self.spec.branches:
-            filled["discrete"] = np.zeros((self.copies, len(self.spec.branches)), np.int32)
+        filled = idle_actions(self.spec, self.copies, self._legal)
         for name, column in filled.items() if len(self._rows) else ():
             if column.shape[1] == 1:  # numpy scatters single numbers several times faster than rows
                 column[:, 0][self._rows] = actions[name][:, 0]
@@ -186,15 +182,15 @@ class VectorCopies:
 
     def _take_in(self, stepped: Stepped) -> Tick:
         """Ends and starts episodes as a step demands."""
-        simulator = self._simulator
+        resets = self._simulator.resets
         observed = stepped.observed
         reward = stepped.reward.astype(np.float64)
         is_clean = not find_bad_value(observed | {"reward": reward}, self.spec)
         done = stepped.terminated | stepped.truncated
-        if simulator.is_mode_assumed:
-            self._check_mode(stepped, done)
+        if resets.is_assumed:
+            resets.check(self._resetting, done, reward, stepped.info)
         fresh = done  # the copies whose rows hold the first observation of an episode
-        if simulator.mode == "next_step":
+        if resets.mode == "next_step":
             fresh = self._resetting
             done = done & ~fresh
             self._resetting = done.copy()
@@ -206,34 +202,22 @@ class VectorCopies:
         over = done | (self._lengths >= self._limit) if self._limit else done
         ending = (over & self._playing).nonzero()[0]
         tick = self._end(stepped, reward, done, ending, is_clean) if len(ending) else Tick(self._deciding)
-        if simulator.resets_some:
+        if resets.singly:
             observed, fresh = self._reset_some(observed, done, fresh)
         return self._go_on(observed, reward, fresh, tick, is_clean and observed is stepped.observed)
-
-    def _check_mode(self, stepped: Stepped, done: Array) -> None:
-        """Tells next-step from same-step resets, in an environment that does not say which it makes."""
-        simulator = self._simulator
-        if done.any() and any(key in stepped.info for key in infos.FINAL_OBSERVATION_KEYS):
-            simulator.mode = "same_step"
-            simulator.is_mode_assumed = False
-        elif (self._resetting & (done | (stepped.reward != 0))).any():
-            raise MisfitError(
-                "the step after an ending gave a reward or another ending, so it seems to be no reset; "
-                'declare metadata["autoreset_mode"], or set env.autoreset to same_step, disabled or next_step'
-            )
 
     def _end(self, stepped: Stepped, reward: Array, done: Array, rows: Array, is_clean: bool) -> Tick:
         """Gives a tick with the episodes that end in these rows. `is_clean` says that the step has no bad value."""
         terminated = stepped.terminated[rows]
         final = Rows(self._episodes[rows], _taken(stepped.observed, rows), reward[rows])
-        if self._simulator.mode == "same_step":
+        if self._simulator.resets.mode == "same_step":
             self._restore_final(final, stepped.info, rows, done[rows], terminated)
             is_clean = False
         if self.spec.masked:  # with nothing left to choose, an empty mask is no fault
             legal = final.observed["mask"]
             legal[terminated | masks.allows_nothing(self.spec, legal)] = True
         tick = Tick(self._deciding)
-        if not is_clean and (bad := self._find_bad(final)):
+        if not is_clean and (bad := bad_rows(final, self.spec)):
             good = np.delete(np.arange(len(rows)), list(bad))
             tick = self._lose(rows[list(bad)], next(iter(bad.values())), tick)
             rows = rows[good]
@@ -245,10 +229,10 @@ class VectorCopies:
         metrics: dict[str, Array] = {}
         if stepped.info or self._metrics.aggregations:
             successes, metrics = self._metrics.of_episodes(stepped.info, done, rows)
-            self._new_doubts += self._metrics.take_doubts(stepped.info, done)
+            self._doubts.add(*self._metrics.take_doubts(stepped.info, done))
         lengths = self._lengths[rows]
         if self._config.max_steps and (stepped.truncated[rows] & (lengths < self._config.max_steps)).any():
-            self._doubt(f"{self._simulator.name} truncates some episodes by itself, before env.max_steps")
+            self._doubts.add(f"{self._simulator.name} truncates some episodes by itself, before env.max_steps")
         self._playing[rows] = False
         self._backoff.failures = 0
         self._proven = True
@@ -260,44 +244,28 @@ class VectorCopies:
         """Replaces the first observations of new episodes with the last of those that were reset in the same step."""
         if not done.any():
             return
-        name = self._simulator.name
-        last = self._simulator.final_observations(info, rows[done])
-        truncated = (done & ~terminated).any()
-        if last is None:
-            last = _taken(self._deciding.observed, np.searchsorted(self._rows, rows[done]))
-            if truncated:
-                self._doubt(
-                    f'{name} resets in the same step without info["final_obs"], so a truncated episode bootstraps from '
-                    "the observation before its last"
-                )
-        elif truncated and not self._has_checked_final:
-            self._has_checked_final = True
-            if self._is_overwritten(final, last, rows, done):
-                self._doubt(
-                    f'info["final_obs"] of {name} equals the next episode\'s first observation; if the reset '
-                    "overwrites it, truncated episodes bootstrap from the wrong one, so give a copy"
-                )
-        for key, column in final.observed.items():
-            column[done] = last[key]
-
-    def _is_overwritten(self, first: Rows, last: Columns, rows: Array, done: Array) -> bool:
-        before = _taken(self._deciding.observed, np.searchsorted(self._rows, rows[done]))
-        names = self.spec.observations
-        is_first = all(np.array_equal(last[name], first.observed[name][done]) for name in names)
-        return is_first and not all(np.array_equal(last[name], before[name]) for name in names)
+        last = self._finals.read(info, rows[done])
+        is_truncated = (done & ~terminated).any()
+        if last is None or is_truncated:
+            before = _taken(self._deciding.observed, np.searchsorted(self._rows, rows[done]))
+            if last is not None:
+                self._finals.check(before, last, _taken(final.observed, done.nonzero()[0]))
+            elif is_truncated:
+                self._finals.report_missing()
+            last = last or before
+        for name, column in final.observed.items():
+            column[done] = last[name]
 
     def _reset_some(self, observed: Columns, done: Array, fresh: Array) -> tuple[Columns, Array]:
         """Resets the copies that will not do so by themselves, or not with the options."""
-        mode = self._simulator.mode
+        mode = self._simulator.resets.mode
         config: Any = self._task.env
         chosen = done if mode == "disabled" or config.reset_options else np.zeros_like(done)
         if self._starts_left:
             chosen = chosen | (self._wanted & ~(self._playing | done | fresh))
         if not chosen.any():
             return observed, fresh
-        observed = {name: column.copy() for name, column in observed.items()}
-        for name, column in self._simulator.reset_some(chosen, self._options()).items():
-            observed[name][chosen] = column
+        observed = self._simulator.reset_some(chosen, self._options(), observed)
         self._resetting &= ~chosen
         return observed, fresh | chosen
 
@@ -314,10 +282,10 @@ class VectorCopies:
             self._lengths[starting] = 0
             reward[starting] = 0
             self._metrics.begin(starting)
-        self._legal = observed.get("mask", _NO_ROWS)
+        self._legal = observed.get("mask")
         rows = self._playing.nonzero()[0]
         deciding = Rows(self._episodes[rows], _taken(observed, rows), reward[rows])
-        if not is_clean and (bad := self._find_bad(deciding)):
+        if not is_clean and (bad := bad_rows(deciding, self.spec)):
             tick = self._lose(rows[list(bad)], next(iter(bad.values())), tick)
             good = np.delete(np.arange(len(rows)), list(bad))
             rows = rows[good]
@@ -333,12 +301,9 @@ class VectorCopies:
 
     def _is_draining(self, fresh: Array) -> bool:
         """Says whether most copies are idle. The rest then play to their ends, so that all can be reset."""
-        if self._simulator.resets_some or self._render_mode or self._starts_left < math.inf:
+        if self._simulator.resets.singly or self._render_mode or self._starts_left < math.inf:
             return False
         return bool(2 * np.count_nonzero(self._playing | self._resetting | fresh) < self.copies)
-
-    def _find_bad(self, rows: Rows) -> dict[int, str]:
-        return dict(_bad_rows(rows.observed | {"reward": rows.reward}, self.spec))
 
     def _lose(self, rows: Array, problem: str, tick: Tick) -> Tick:
         """Gives up the episodes in which a bad value appeared."""
@@ -353,10 +318,7 @@ class VectorCopies:
 
     def _fail(self, error: BaseException, method: str) -> Tick:
         """Gives up every episode under way. Raises an error that no rebuilding can mend, or that keeps coming."""
-        if misfit := checks.as_misfit(error):
-            raise MisfitError(f"{self._simulator.named(method)}: {misfit}") from error
-        if not isinstance(error, Exception):
-            raise ExitedError(f"the environment exited in {method}(): {describe_error(error)}") from error
+        error = checks.unless_fatal(error, method, f"{self._simulator.named(method)}: ")
         lost = self._deciding.episodes.tolist()
         self._starts_left += len(lost)
         self._forget()
@@ -370,34 +332,10 @@ class VectorCopies:
         assert isinstance(config, GymnasiumConfig)
         return config.reset_options
 
-    def _doubt(self, text: str) -> None:
-        if text not in self._doubted:
-            self._doubted.add(text)
-            self._new_doubts.append(text)
-
     def _with_doubts(self, tick: Tick) -> Tick:
-        for text in self._simulator.doubts:
-            self._doubt(text)
-        if not self._new_doubts:
-            return tick
-        doubts = self._new_doubts
-        self._new_doubts = []
-        return tick._replace(doubts=doubts)
-
-
-def require_playable(task: Task) -> None:
-    """Raises InputError if the task asks for something that only ordinary copies can do."""
-    assert isinstance(task.env, GymnasiumConfig)
-    if task.env.action_repeat > 1:
-        raise InputError(
-            "env.action_repeat needs copies that can wait for the others when their episodes end, and those of a "
-            "vector environment cannot; repeat actions inside the environment"
-        )
-    if path := next((path for path, _ in task.ranges if path[0] != "reset_options"), None):
-        raise InputError(
-            f"env.{'.'.join(path)} is a range, but the copies of a vector environment are all made at once; "
-            "draw it inside the environment"
-        )
+        self._doubts.add(*self._simulator.doubts)
+        doubts = self._doubts.take()
+        return tick._replace(doubts=doubts) if doubts else tick
 
 
 def _taken(observed: Columns, rows: Array) -> Columns:
@@ -409,16 +347,3 @@ def _followed_by(first: Tick, second: Tick) -> Tick:
     """Joins two ticks, of which the first has no deciding agents and the second no endings."""
     lost = [*first.lost, *second.lost]
     return first._replace(deciding=second.deciding, lost=lost, problems=[*first.problems, *second.problems])
-
-
-def _bad_rows(columns: Columns, spec: EnvSpec, first: int = 0) -> Iterator[tuple[int, str]]:
-    """Yields each row that holds a bad value, with what is wrong. It halves the batch until it finds them."""
-    count = len(columns["reward"])
-    if not count or not (problem := find_bad_value(columns, spec)):
-        return
-    if count == 1:
-        yield first, problem
-        return
-    half = count // 2
-    yield from _bad_rows({name: column[:half] for name, column in columns.items()}, spec, first)
-    yield from _bad_rows({name: column[half:] for name, column in columns.items()}, spec, first + half)

@@ -37,10 +37,17 @@ class Form(NamedTuple):
         """The maker's named parameters."""
         return named_parameters(self.maker)
 
+    @property
+    def may_give_one_copy(self) -> bool:
+        """Whether it passes for a vector form only by a `num_envs` that can be left out."""
+        counts = [each for name, each in self.parameters.items() if name in _COUNT_NAMES]
+        is_optional = bool(counts) and all(each.default is not each.empty for each in counts)
+        is_declared = bool(self.registration and self.registration.vector_entry_point)
+        return is_optional and not (is_declared or _is_known_as_vector(self.maker))
+
     def takes(self, name: str) -> bool:
         """Says whether the maker can be given this argument."""
-        parameters = _parameters(self.maker)
-        return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        return takes(self.maker, name)
 
     def kwargs(self, config: GymnasiumConfig) -> dict[str, Any]:
         """Gives the registered arguments with `env.kwargs` laid over them."""
@@ -58,6 +65,12 @@ def _parameters(maker: Any) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(maker).parameters)
     except (TypeError, ValueError):  # it is compiled
         return {}
+
+
+def takes(function: Any, name: str) -> bool:
+    """Says whether a class or function can be given this argument."""
+    parameters = _parameters(function)
+    return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
 
 def named_parameters(maker: Any) -> dict[str, inspect.Parameter]:
@@ -105,11 +118,14 @@ def _loaded(entry: Any) -> Any:
 
 
 def _looks_like_vector(maker: Any) -> bool:
+    return _is_known_as_vector(maker) or any(name in named_parameters(maker) for name in _COUNT_NAMES)
+
+
+def _is_known_as_vector(maker: Any) -> bool:
     return (
         (inspect.isclass(maker) and issubclass(maker, VectorEnv))
         or getattr(maker, "is_vector_env", None) is True
         or suites.package_of(maker) == suites.ENVPOOL
-        or any(name in named_parameters(maker) for name in _COUNT_NAMES)
     )
 
 

@@ -41,7 +41,7 @@ def _method(env: Any) -> Masks | None:
             return Masks("action_masks", lambda *_: masks.called(getattr(owner, name)))  # noqa: B023
     inner = stack[-1]
     if hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", "action_masks")):  # it holds ordinary copies
-        return Masks("action_masks", lambda *_: inner.call("action_masks"))
+        return Masks("action_masks", lambda *_: list(inner.call("action_masks")))
     return None
 
 
@@ -52,8 +52,7 @@ def legal_actions(spec: EnvSpec, batch: Any, info: Mapping[str, Any], copies: in
         return legal, np.zeros(copies, bool)
     key = next((key for key in KEYS if info.get(key) is batch), None)
     given = given_rows(info, key, copies) if key else np.ones(copies, bool)
-    if isinstance(batch, Mapping):  # it is nested as the action space is
-        parts = [on_host(batch[key]) for key in sorted(batch, key=str) if not str(key).startswith("_")]
+    if parts := _parts(batch, copies, sum(spec.branches)):
         batch = np.concatenate([np.reshape(part, (copies, -1)) for part in parts], axis=1)
     batch = on_host(batch)
     if np.shape(batch)[:1] != (copies,) if isinstance(batch, np.ndarray) else len(batch) != copies:
@@ -69,6 +68,15 @@ def legal_actions(spec: EnvSpec, batch: Any, info: Mapping[str, Any], copies: in
     for row in np.flatnonzero(given):
         legal[row] = flat_mask(spec, batch[row])
     return legal, given
+
+
+def _parts(batch: Any, copies: int, choices: int) -> list[Any]:
+    """Gives the batches in a mask that is nested as the action space is, and none for any other."""
+    if isinstance(batch, Mapping):
+        return [on_host(batch[key]) for key in sorted(batch, key=str) if not str(key).startswith("_")]
+    parts = [on_host(part) for part in batch] if isinstance(batch, tuple) else []
+    are_batches = all(isinstance(part, np.ndarray) and part.ndim == 2 and len(part) == copies for part in parts)
+    return parts if are_batches and sum(part.shape[1] for part in parts) == choices else []
 
 
 def allows_nothing(spec: EnvSpec, legal: Array) -> Array:
