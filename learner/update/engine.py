@@ -36,8 +36,11 @@ class UpdateLoop(Protocol):
     def can_watch(self, limits: Tensors) -> bool:
         """Says whether it can end a round by these metrics."""
 
-    def __call__(self, batches: Batches, limits: Tensors) -> Result:
-        """Updates on each batch, until a metric is over its limit. Each output gets a row for each update made."""
+    def __call__(self, batches: Batches, limits: Tensors, must_stop: Callable[[], bool]) -> Result:
+        """Updates on each batch, until a metric is over its limit or `must_stop`, which it asks now and then, says so.
+
+        Each output gets a row for each update made.
+        """
 
 
 class Engine:
@@ -55,6 +58,8 @@ class Engine:
         """A compiled form of `step`, once there is one."""
         self.faster_loop: UpdateLoop | None = None
         """A compiled loop over `faster_step`, if that needs nothing of Python."""
+        self.must_stop: Callable[[], bool] = lambda: False
+        """Says whether to give up the rest of a round, which may take longer than a stop waits."""
         self.updates = 0
         self.untrained = True
         """Whether it has neither been updated nor been given weights."""
@@ -99,7 +104,7 @@ class Engine:
         is_usual_size = batches.batch_size == self.algorithm.needs.batch_size
         limits = self._round_limits()
         if self.faster_loop and is_usual_size and limits is not None and self.faster_loop.can_watch(limits):
-            metrics, replay_updates = self.faster_loop(batches, limits)
+            metrics, replay_updates = self.faster_loop(batches, limits, self.must_stop)
         else:
             step = self.faster_step if self.faster_step and is_usual_size else self.step
             metrics, replay_updates = self._one_by_one(step, batches)
@@ -108,8 +113,8 @@ class Engine:
         return Result(dict(zip(metrics, table.mean(1), strict=True)), replay_updates)
 
     def ends_round(self, metrics: Tensors) -> bool:
-        """Says whether the algorithm wants no more updates on this round."""
-        return self.algorithm.ends_round(metrics)
+        """Says whether to make no more updates on this round."""
+        return self.must_stop() or self.algorithm.ends_round(metrics)
 
     def shrink_values(self, ratio: float) -> None:
         """Multiplies what the critics have learned by the ratio by which the rewards' factor has just fallen."""

@@ -9,6 +9,8 @@ from offline import EVERY_AUXILIARY, MODE_DEPENDENT_NETWORK, Offline, toy_config
 
 from common.errors import RunError
 from learner.assembly import UserCode
+from learner.update.compiling import loop
+from learner.update.compiling.build import add_loop
 from learner.update.compiling.compiler import Compiler
 from learner.update.compiling.library import Signature, library_path
 
@@ -46,7 +48,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
 
 
 @pytest.mark.slow
-def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_updates_do(caplog):
+def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_updates_do(caplog, monkeypatch):
     settings = {"algorithm__batch_size": 5, "algorithm__epochs": 6, "algorithm__target_kl": 100}
     offline = Offline("Masked", algorithm__name="ppo", learner__compile="always", **settings)
     engine, algorithm, whole = offline.engine, offline.algorithm, offline.batches()
@@ -72,10 +74,15 @@ def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_upd
     single_updates = []
     step = engine.faster_step
     engine.faster_step = lambda columns: single_updates.append(columns) or step(columns)
-    for case, expected in zip(cases, eager, strict=True):
-        found = train(**case)
-        assert found["updates"] == expected["updates"] == algorithm.update_count
-        assert_close(found, expected)
+    for seconds in (1000, 0):  # with none, the call returns after each update
+        monkeypatch.setattr(loop, "_SECONDS_IN_A_CALL", seconds)
+        for case, expected in zip(cases, eager, strict=True):
+            found = train(**case)
+            assert found["updates"] == expected["updates"] == algorithm.update_count
+            assert_close(found, expected)
+    with monkeypatch.context() as stopping:
+        stopping.setattr(engine, "must_stop", lambda: algorithm.update_count == 4)
+        assert_close(train(windows=12), eager[2])
     assert not single_updates
 
     algorithm.ends_round = lambda metrics: algorithm.update_count == 4  # a rule that only Python can apply
@@ -94,6 +101,23 @@ def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_upd
         Compiler(another.engine, another.code)
         assert bool(another.engine.faster_step) == is_used
     assert "only 0.80 of its speed" in caplog.text
+
+    # Where the loop cannot be built or loaded, the library still serves.
+    monkeypatch.setenv("CXX", "false")
+    assert "failed on loop.cpp" in add_loop(engine, step, library, {})
+    monkeypatch.setitem(loop._TORCH_FUNCTIONS, "share", "a_function_that_this_torch_lacks")
+    another = Offline("Masked", algorithm__name="ppo", learner__compile="always", **settings)
+    Compiler(another.engine, another.code)
+    assert another.engine.faster_step
+    assert another.engine.faster_loop is None
+    assert "calls it for each batch" in caplog.text
+
+
+def test_an_eager_round_is_given_up_for_a_stop():
+    offline = Offline("Masked", algorithm__name="ppo", algorithm__batch_size=4)
+    offline.engine.must_stop = lambda: offline.algorithm.update_count == 3
+    offline.engine.update(offline.batches())
+    assert offline.engine.updates == 3
 
 
 @pytest.mark.long

@@ -27,7 +27,7 @@ from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.dummy import dummy_batches
 from learner.update.compiling.library import CALLS_SUFFIX, LOOP_SUFFIX, SIGNATURE_SUFFIX, CompiledStep, Form, Signature
-from learner.update.compiling.loop import CompiledLoop, build_loop
+from learner.update.compiling.loop import LOAD_ERRORS, CompiledLoop, build_loop
 from learner.update.compiling.rewrites import DECOMPOSITIONS, WholeSequences
 from learner.update.compiling.self_check import check_loop, check_step, measure_speed_up
 from learner.update.devices import useful_threads
@@ -71,18 +71,27 @@ def build(config: Config, spec: EnvSpec, code: UserCode, library: Path) -> None:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         built = Path(scratch, library.name)
         _compile(graph, inputs, built, is_threaded=useful_threads(engine.algorithm) > 1)
-        signature.calls_operators = built.with_suffix(CALLS_SUFFIX).exists()
         signature.write(built)
         compiled = CompiledStep(engine.step, built)
         check_step(engine, compiled, columns)
-        if not signature.calls_operators:
-            build_loop(built)
-            check_loop(engine, compiled, CompiledLoop(engine.step, built), columns)
+        signature.why_no_loop = add_loop(engine, compiled, built, columns)
         signature.speed_up = measure_speed_up(engine, compiled, columns)
         signature.write(built)
         for suffix in (*_COMPANIONS, library.suffix):  # the library last, since learners take it for the whole
             if built.with_suffix(suffix).exists():
                 write_atomically(library.with_suffix(suffix), built.with_suffix(suffix).read_bytes())
+
+
+def add_loop(engine: Engine, compiled: CompiledStep, library: Path, columns: Tensors) -> str | None:
+    """Builds and checks the loop over a library. If that fails it gives the reason, and the library works without."""
+    if library.with_suffix(CALLS_SUFFIX).exists():
+        return "it calls operators by name, as a memory does, and only torch's own runner can serve those calls"
+    try:
+        build_loop(library)
+        check_loop(engine, compiled, CompiledLoop(engine.step, library), columns)
+    except (RunError, *LOAD_ERRORS) as error:
+        return str(error)[:300]
+    return None
 
 
 def _compile(graph: torch.fx.GraphModule, inputs: list[Tensor], built: Path, is_threaded: bool) -> None:

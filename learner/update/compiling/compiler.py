@@ -13,7 +13,7 @@ from common.process.tree import ProcessTree
 from learner.assembly import UserCode
 from learner.update.compiling.cuda_graph import GraphedStep
 from learner.update.compiling.library import CompiledStep, Signature, library_path
-from learner.update.compiling.loop import CompiledLoop, cpp_compiler
+from learner.update.compiling.loop import LOAD_ERRORS, CompiledLoop, cpp_compiler
 from learner.update.engine import Engine
 
 # A build takes about half a minute of one core, so a run that may be over sooner is better off without it.
@@ -116,7 +116,6 @@ class Compiler:
         try:
             signature = Signature.read(self._library)
             step = CompiledStep(engine.step, self._library)
-            loop = None if signature.calls_operators else CompiledLoop(engine.step, self._library)
         except (RuntimeError, OSError, ValueError) as error:
             self._stay_eager(f"cannot load {self._library}, which may be deleted: {str(error)[:300]}")
             return
@@ -124,9 +123,18 @@ class Compiler:
             self._stay_eager(f"compiled, it has only {signature.speed_up:.2f} of its speed")
             return
         engine.faster_step = step
-        engine.faster_loop = loop
         self._is_decided = True
         log.info("the update is compiled from here on")
+        if reason := signature.why_no_loop or self._load_loop():
+            log.info("Python calls it for each batch, and not once for a whole message: %s", reason)
+
+    def _load_loop(self) -> str | None:
+        """Gives the reason if it cannot."""
+        try:
+            self._engine.faster_loop = CompiledLoop(self._engine.step, self._library)
+        except LOAD_ERRORS as error:
+            return str(error)[:300]
+        return None
 
     def _stay_eager(self, reason: str) -> None:
         log.info("the update stays eager: %s", reason)

@@ -47,8 +47,8 @@ class Signature(BaseModel):
     columns: dict[str, Form]
     metrics: dict[str, Form]
     replay_updates: dict[str, Form]
-    calls_operators: bool = False
-    """Whether it calls operators by name, as it does a memory's. Only torch's own runner can serve those calls."""
+    why_no_loop: str | None = None
+    """Why `loop.cpp` cannot run it, so that Python must call it for each batch. None if it can."""
     speed_up: float = 1
     """How many times as fast as the eager update it was, when it was built."""
 

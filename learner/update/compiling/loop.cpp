@@ -1,6 +1,7 @@
 // Makes all the updates of a message in one call: gathers each batch, runs the compiled update on it, and keeps its
 // outputs. loop.py describes the arguments. Torch's functions come as pointers, so this builds in an instant.
 
+#include <chrono>
 #include <cstdint>
 #include <cstring>
 #include <vector>
@@ -46,14 +47,16 @@ static void gather(const Column& column, const int64_t* chosen, int64_t batch_si
   }
 }
 
-// Gives the number of updates that it made, or -1 if torch failed. A null `order` takes the windows as they lie.
+// Goes on from update `first`, until `count` are made, a metric is over its limit, or `seconds` have passed. Gives the
+// number made so far, or -1 if torch failed. A null `order` takes the windows as they lie.
 extern "C" int64_t run_updates(
     const Update* update, const Column* columns, const Output* outputs, const int64_t* order, int64_t windows,
-    int64_t count) {
+    int64_t first, int64_t count, double seconds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   const int64_t batch_size = update->batch_size;
   std::vector<Handle> given(update->input_count);
   std::vector<Handle> results(update->output_count);
-  for (int64_t number = 0; number < count; ++number) {
+  for (int64_t number = first; number < count; ++number) {
     for (int64_t index = 0; index < update->column_count; ++index) {
       const Column& column = columns[index];
       const int64_t batch_bytes = batch_size * column.window_bytes;
@@ -79,7 +82,7 @@ extern "C" int64_t run_updates(
       if (output.row_bytes == sizeof(float) && *static_cast<float*>(data) > output.limit) is_over_limit = true;
       if (update->release(results[index])) return -1;
     }
-    if (is_over_limit) return number + 1;
+    if (is_over_limit || std::chrono::steady_clock::now() >= deadline) return number + 1;
   }
   return count;
 }

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import weakref
+from collections.abc import Callable
 from ctypes import c_char_p, c_double, c_int64, c_size_t, c_void_p, py_object
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,11 @@ from learner.data.minibatches import Batches
 from learner.update.compiling.library import LOOP_SUFFIX, Signature
 from learner.update.step import Result, UpdateStep
 
+LOAD_ERRORS = (RuntimeError, OSError, AttributeError)
+"""What `CompiledLoop` raises for a missing file, or where it cannot reach one of the functions of torch."""
+
+# The call returns this often, since Python handles signals, and so hears of a stop, only between calls.
+_SECONDS_IN_A_CALL = 0.25
 _TORCH_FUNCTIONS = {
     "run": "AOTInductorModelContainerRun",
     "share": "aoti_torch_new_tensor_handle",
@@ -54,7 +60,10 @@ def build_loop(library: Path) -> None:
     """Compiles the loop into a file beside a compiled update."""
     source = Path(__file__).with_suffix(".cpp")
     options = ["-std=c++17", "-O2", "-shared", "-fPIC"]
-    subprocess.run([cpp_compiler(), *options, source, "-o", library.with_suffix(LOOP_SUFFIX)], check=True)
+    command = [cpp_compiler(), *options, str(source), "-o", str(library.with_suffix(LOOP_SUFFIX))]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        raise RunError(f"{command[0]} failed on {source.name} with status {done.returncode}: {done.stderr.strip()}")
 
 
 class CompiledLoop:
@@ -65,7 +74,7 @@ class CompiledLoop:
         self._outputs = [*signature.metrics.items(), *signature.replay_updates.items()]
         self._batch = {name: form.empty() for name, form in signature.columns.items()}
         self._run_updates = ctypes.CDLL(str(library.with_suffix(LOOP_SUFFIX))).run_updates
-        self._run_updates.argtypes = (c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_int64)
+        self._run_updates.argtypes = (c_void_p, c_void_p, c_void_p, c_void_p, c_int64, c_int64, c_int64, c_double)
         self._run_updates.restype = c_int64
 
         compiled = ctypes.CDLL(str(library))
@@ -92,8 +101,8 @@ class CompiledLoop:
         metrics = self._signature.metrics
         return all(name in metrics and metrics[name].dtype == "float32" for name in limits)
 
-    def __call__(self, batches: Batches, limits: Tensors) -> Result:
-        """Updates on each batch, until a metric is over its limit. Each output gets a row for each update made."""
+    def __call__(self, batches: Batches, limits: Tensors, must_stop: Callable[[], bool]) -> Result:
+        """Does what `UpdateLoop` describes."""
         windows = {name: column.flatten(0, 1).contiguous() for name, column in batches.columns.items()}
         order = None if batches.order is None else batches.order.contiguous()
         self._check(windows, batches.batch_size)
@@ -111,11 +120,16 @@ class CompiledLoop:
             outputs[index] = _Output(table.data_ptr(), table.nbytes // count, float(limit))
 
         chosen = None if order is None else order.data_ptr()
-        made = self._run_updates(ctypes.byref(self._update), columns, outputs, chosen, len(windows["valid"]), count)
-        if made < 0:
-            raise RunError("the compiled update failed, for the reason that torch has printed")
-        named = [(name, table[:made]) for (name, _), table in zip(self._outputs, tables, strict=True)]
-        return Result(dict(named[:metric_count]), dict(named[metric_count:]))
+        arguments = (ctypes.byref(self._update), columns, outputs, chosen, len(windows["valid"]))
+        made = 0
+        while True:
+            made = self._run_updates(*arguments, made, count, _SECONDS_IN_A_CALL)
+            if made < 0:
+                raise RunError("the compiled update failed, for the reason that torch has printed")
+            named = [(name, table[:made]) for (name, _), table in zip(self._outputs, tables, strict=True)]
+            metrics = dict(named[:metric_count])
+            if made == count or any(metrics[name][-1] > limit for name, limit in limits.items()) or must_stop():
+                return Result(metrics, dict(named[metric_count:]))
 
     def _check(self, windows: Tensors, batch_size: int) -> None:
         """The loop copies bytes, so a column of another shape would have it read beyond the column's end."""

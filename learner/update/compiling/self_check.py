@@ -50,7 +50,7 @@ def check_loop(engine: Engine, compiled: CompiledStep, loop: CompiledLoop, colum
     results = [compiled(batch) for batch in batches]
     expected = engine.state()
     engine.load(start)
-    tables = loop(batches, {})
+    tables = loop(batches, {}, lambda: False)
     pairs = [(name, found, expected[name]) for name, found in engine.state().items()]
     for number, result in enumerate(results):
         for table, outputs in zip(tables, result, strict=True):
