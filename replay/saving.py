@@ -82,10 +82,11 @@ class Saver:
     async def keep_saving(self, every_seconds: float | None) -> None:
         """Saves at that interval, and a last time once `end` has been called.
 
-        If the orders allow it, a slow snapshot is followed by a longer pause.
+        If the orders allow it, two slow snapshots in a row are followed by a longer pause. One may be only an outage.
         """
         is_last = False
         pause = every_seconds
+        seconds = 0.0
         while not is_last:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._ended.wait(), pause)
@@ -93,8 +94,10 @@ class Saver:
             async with self._lock:
                 started = time.monotonic()
                 await self._save(is_last)
+            seconds_before = seconds
+            seconds = time.monotonic() - started
             if every_seconds and not is_last:
-                pause = self._pause_after(time.monotonic() - started, every_seconds)
+                pause = self._pause_after(min(seconds, seconds_before), every_seconds)
 
     @property
     def is_ending(self) -> bool:

@@ -7,6 +7,10 @@ from evolver.storage.state import RunState
 
 _CHECKPOINT_SHARE = 0.1
 _LEAST_EVALUATION_GAP = 0.5  # seconds; it covers the costs that are too small to measure
+# Past its first minute, the gap between evaluations grows by at most this factor at a time. Otherwise an evaluation
+# during which the run was stopped for an hour would be the last for ten.
+_FIRST_LONGEST_GAP = 60
+_MOST_GROWTH = 4
 # A short run that is about to be solved should not wait on account of a near miss or two.
 _FREE_CONFIRMATIONS = 3
 # An interval that the user chose is remarked on if it takes this share of the time, over this long.
@@ -28,7 +32,10 @@ class Costs:
         self._spaces_evaluations = "evaluation.every_steps" in derived and not config.deterministic
         self._spaces_checkpoints = "checkpoint.every_seconds" in derived
         self._saving: dict[int, float] = {}  # by member, the seconds that its latest checkpoint took
-        self._evaluating: dict[int, float] = {}  # and its latest evaluation, with the checkpoint and any confirmation
+        self._usual_saving: dict[int, float] = {}  # the faster of its last two, so that one outage changes nothing
+        self._evaluating: dict[int, float] = {}  # its latest evaluation, with the checkpoint and any confirmation
+        self._most_evaluating: dict[int, float] = {}  # the most that this counts for
+        self._first_most = _FIRST_LONGEST_GAP * config.evaluation.time_share
         self._last_evaluated: int | None = None
         self._confirmations = 0
         self._evaluating_total = 0.0  # over all members, since the last review
@@ -40,16 +47,22 @@ class Costs:
         """The least time from the start of a member's evaluation to the start of its next."""
         if not (self._spaces_evaluations and self._evaluating):
             return 0
-        return max(_LEAST_EVALUATION_GAP, self._highest(self._evaluating) / self._config.evaluation.time_share)
+        gap = max(_LEAST_EVALUATION_GAP, self._highest(self._evaluating) / self._config.evaluation.time_share)
+        evolution = self._config.evolution
+        if evolution.method == "none":
+            return gap
+        # An overdue generation would rank the first two members to be scored, and leave out the rest.
+        return min(gap, evolution.generation_seconds / (evolution.scores + 1))
 
     @property
     def checkpoint_gap(self) -> float:
         """The time after a request for a checkpoint at which the next is due."""
-        affordable = self._highest(self._saving) / _CHECKPOINT_SHARE if self._spaces_checkpoints else 0
+        affordable = self._highest(self._usual_saving) / _CHECKPOINT_SHARE if self._spaces_checkpoints else 0
         return max(self._config.checkpoint.every_seconds, affordable)
 
     def add_checkpoint(self, member: int, seconds: float) -> None:
         """Notes how long a member's checkpoint took to pack, send and store."""
+        self._usual_saving[member] = min(seconds, self._saving.get(member, 0))
         self._saving[member] = seconds
         every = self._config.checkpoint.every_seconds
         if self.checkpoint_gap > every:
@@ -58,7 +71,7 @@ class Costs:
                 f"a checkpoint took {seconds:.0f} s, so they are spaced to take {_CHECKPOINT_SHARE:.0%} of the time; "
                 "set checkpoint.every_seconds to choose the interval",
             )
-        elif seconds > _NOTABLE_SHARE * every and self._state.seconds >= _REVIEW_SECONDS:
+        elif self._usual_saving[member] > _NOTABLE_SHARE * every and self._state.seconds >= _REVIEW_SECONDS:
             self._remark(
                 "checkpoints",
                 f"a checkpoint took {seconds:.1f} s, and checkpoint.every_seconds is {every:g}; raise it, or leave "
@@ -70,6 +83,7 @@ class Costs:
         self._last_evaluated = member
         if not confirming:
             self._review()
+            self._most_evaluating[member] = max(self._first_most, _MOST_GROWTH * self._evaluating.get(member, 0))
             self._evaluating[member] = 0
             self._charge(member, self._saving.get(member, 0) + seconds / self._sharing_actors())
             return
@@ -83,7 +97,8 @@ class Costs:
             self._charge(self._last_evaluated, seconds)
 
     def _charge(self, member: int, seconds: float) -> None:
-        self._evaluating[member] = self._evaluating.get(member, 0) + seconds
+        most = self._most_evaluating.get(member, self._first_most)
+        self._evaluating[member] = min(most, self._evaluating.get(member, 0) + seconds)
         self._evaluating_total += seconds
 
     def _sharing_actors(self) -> float:

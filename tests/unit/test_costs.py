@@ -100,6 +100,27 @@ def test_members_are_evaluated_equally_often_and_generations_go_on():
     assert stage.run.state.generation == 1
 
 
+def test_every_member_is_in_each_generation_however_costly_evaluations_are():
+    evolution = {"method": "pbt", "population": 4, "generation_seconds": 30}
+    stage = Stage(ENDLESS | {"evolution": evolution}, learners=4, actors=4)
+    play(stage, 70, [4, 4, 6, 6])
+    generations = [line for line in stage.events().splitlines() if "ranks members" in line]
+    assert generations
+    assert all(line.count("(") == 4 for line in generations)
+
+
+def test_one_outage_puts_off_neither_evaluations_nor_checkpoints_for_long():
+    costs = Stage(ENDLESS).run.costs
+    seen = []
+    for seconds in (3600, 1, 3600, 1, 50, 50, 50):
+        costs.add_evaluation(0, seconds, confirming=False)
+        seen.append(costs.evaluation_gap)
+    assert seen == pytest.approx([60, 10, 60, 10, 60, 240, 500])
+    for seconds, gap in ((3600, 60), (1, 60), (3600, 60), (30, 300), (1, 60)):
+        costs.add_checkpoint(0, seconds)
+        assert costs.checkpoint_gap == gap
+
+
 def test_the_last_evaluation_is_not_put_off():
     stage = Stage({"stop.env_steps": 500_000})
     assert len(play(stage, 16, [2])[0]) == 2
@@ -127,19 +148,19 @@ def test_slow_snapshots_are_spaced_unless_the_interval_was_chosen(monkeypatch, i
     saver = saving.Saver(None, evolver, None, None, None)
 
     async def save(is_last):
-        clock.now += 5
+        clock.now += 3600 if len(pauses) == 1 else 5  # the first meets an outage
 
     async def wait_for(waiting, seconds):
         waiting.close()
         pauses.append(seconds)
-        if len(pauses) == 3:
+        if len(pauses) == 4:
             saver.end()
 
     monkeypatch.setattr(saver, "_save", save)
     monkeypatch.setattr(saving, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(saving.asyncio, "wait_for", wait_for)
     asyncio.run(saver.keep_saving(10))
-    assert pauses == [10, pause, pause]
+    assert pauses == [10, 10, pause, pause]
     assert len(notes) == 1
     assert "replay.snapshot_seconds" in notes[0]
 
