@@ -16,7 +16,7 @@ _STARTUP_TRIALS = 3
 _MOST_REPORTS = 200
 _MOST_REPORTS_AT_ONCE = 20
 _MOST_CARRIED_FORWARD = 500
-_STALE_INTERVALS = 3
+_STALE_GAPS = 3
 
 
 def score_of(name: str, mean_return: float, success_rate: float | None, metrics: Mapping[str, float]) -> float | None:
@@ -89,8 +89,9 @@ class Reporter:
         score = score_of(evaluation.best_by, event.mean_return, event.success_rate, event.metrics)
         if event.confirming or self.pruned_at is not None or score is None or not math.isfinite(score):
             return
+        gap = max(self._interval, event.env_steps - self._by_member.get(event.member, (0, 0))[0])
         self._by_member[event.member] = event.env_steps, score
-        oldest = event.env_steps - _STALE_INTERVALS * self._interval  # a member that has retired is scored no more
+        oldest = event.env_steps - _STALE_GAPS * gap  # a member that has retired is scored no more
         scores = [each for steps, each in self._by_member.values() if steps >= oldest]
         score = (max if evaluation.best_is == "highest" else min)(scores)
         earlier_steps, earlier_score = self._previous or (event.env_steps, score)

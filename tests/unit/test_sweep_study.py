@@ -88,6 +88,17 @@ def test_a_population_reports_its_best_member_by_the_chosen_metric():
     assert study.trials[0].intermediate_values == {200: 2}
 
 
+def test_a_member_counts_between_evaluations_that_are_far_apart_until_it_retires():
+    study = optuna.create_study(direction="maximize")
+    reporter = Reporter(study.ask(), load_config("pendulum", {}), 100)
+    for steps in range(1000, 6001, 1000):
+        if steps <= 2000:
+            reporter.hear(evaluation(steps, 9, [], 0))
+        reporter.hear(evaluation(steps + 500, 1, [], 1))
+    reported = study.trials[0].intermediate_values
+    assert [reported[step] for step in (1500, 2500, 6500)] == [9, 9, 1]
+
+
 @pytest.mark.parametrize("name", ["median", "Halving", "hyperband"])
 def test_each_pruner_gives_up_ever_worse_trials(name):
     config = load_config("pendulum", {"evaluation.every_steps": 100, "stop.env_steps": 900})
