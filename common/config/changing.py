@@ -108,7 +108,8 @@ def _key_problems(config: Config, key: str) -> Iterator[str]:
         if value is None or (keys[key].zero_is_off and not value):
             yield f"{key} is switched off, so it cannot change; give it a value in the config to start with"
     if key == "actor.noise" and config.needs.table == "rounds" and config.needs.log_probs:
-        yield _NO_NOISE_IN_ROUNDS.format(name=config.algorithm.name)
+        advice = "; to remove its schedule, set schedules.actor.noise to null" if key in config.schedules else ""
+        yield _NO_NOISE_IN_ROUNDS.format(name=config.algorithm.name) + advice
 
 
 def _training_value_problems(config: Config, key: str, value: float) -> Iterator[str]:

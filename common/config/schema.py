@@ -109,9 +109,7 @@ class Config(Section):
             self.replay.sampler = "rank"
         if actor.noise is None:
             actor.noise = algorithm.default_noise
-            is_steered = actor.noise_half_life or "actor.noise" in self.schedules.keys() | self.evolution.search.keys()
-            if self.default_noise_schedule and not is_steered:
-                self.schedules["actor.noise"] = self.default_noise_schedule
+            self._fill_noise_schedule()
         if actor.noise_correlation is None:
             actor.noise_correlation = 0.0 if needs.log_probs or needs.on_policy or actor.noise_kind == "ou" else 0.75
         return self
@@ -124,6 +122,18 @@ class Config(Section):
             return None
         until = "10%" if stop.env_steps or stop.updates or stop.seconds else _STEPS_OF_FALLING_NOISE
         return Schedule.model_validate({"from": algorithm.first_noise, "to": algorithm.default_noise, "until": until})
+
+    def _fill_noise_schedule(self) -> None:
+        """The default noise is where such an algorithm ends, so a schedule that started there would hardly explore."""
+        default = self.default_noise_schedule
+        if default is None or "actor.noise" in self.evolution.search:
+            return
+        if own := self.schedules.get("actor.noise"):
+            if own.starts_from_the_key:
+                start = {"points": [(0, default.from_), *own.points]} if own.points else {"from_": default.from_}
+                self.schedules["actor.noise"] = own.model_copy(update=start)
+        elif not self.actor.noise_half_life:
+            self.schedules["actor.noise"] = default
 
     def _fill_scheduled_keys(self) -> None:
         """A key that is off is switched on from the start, if its schedule gives it a first value."""

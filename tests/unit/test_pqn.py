@@ -135,6 +135,20 @@ def test_the_users_own_schedule_replaces_the_default():
     assert epsilon(config, 500_000, 0.5) == pytest.approx(0.3)
 
 
+@pytest.mark.parametrize("schedule", [{"to": 0.01, "until": 1000}, {"points": [[1000, 0.01]]}])
+def test_a_schedule_without_a_first_value_starts_by_exploring(schedule):
+    settings = PQN | {"schedules.actor.noise": schedule}
+    config = Config.model_validate_json(load_config("CartPole-v1", settings).for_workers())
+    assert [epsilon(config, steps, 0) for steps in (0, 1000)] == [1, 0.01]
+    assert epsilon(load_config("CartPole-v1", settings | {"actor.noise": 0.3}), 0, 0) == 0.3
+
+
+def test_a_preset_that_is_switched_to_ppo_says_how_to_drop_its_epsilon():
+    with pytest.raises(InputError, match=r"set schedules\.actor\.noise to null"):
+        load_config("pong", {"algorithm.name": "ppo"})
+    assert load_config("pong", {"algorithm.name": "ppo", "schedules.actor.noise": None}).actor.noise == 0
+
+
 def test_a_new_run_from_a_stored_config_does_not_inherit_the_default_schedule():
     config = load_config("CartPole-v1", PQN)
     Path("config.yaml").write_text(config_text(config, derivable_values(config)), encoding="utf-8")
