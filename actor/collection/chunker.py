@@ -60,8 +60,15 @@ class Chunker:
     def add_endings(self, tick: Tick, final: Columns) -> None:
         """Logs the episodes that ended or were lost. `final` holds any policy outputs for the final observations."""
         if tick.ended:
-            self.add_last_observations(tick.ended, final)
-            self._ended.append((tick.ended.episodes, tick.terminated()))
+            ended = tick.ended
+            terminated = tick.terminated()
+            if tick.lost:  # where the last observation is unknown, the step that led to it is left out
+                known = ~np.isin(ended.episodes, tick.lost)
+                ended = ended.select(known)
+                terminated = terminated[known]
+                final = {name: array[known] for name, array in final.items()}
+            self.add_last_observations(ended, final)
+            self._ended.append((ended.episodes, terminated))
         if tick.lost:
             self._ended.append((np.array(tick.lost, np.int64), np.zeros(len(tick.lost), bool)))
 

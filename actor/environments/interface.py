@@ -116,7 +116,7 @@ class Tick(NamedTuple):
     outcomes: Sequence[Outcome] = ()
     """There is one outcome for each row of `ended`, in its order. A vector environment gives them as `Outcomes`."""
     lost: Sequence[int] = ()
-    """These episodes stopped with no final observation."""
+    """These episodes stopped with no final observation. One in `ended` too has an outcome, and a stand-in there."""
     problems: Sequence[str] = ()
     """These say how the environment failed."""
     statistics: Sequence[Statistic] = ()

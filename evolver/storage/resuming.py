@@ -1,7 +1,7 @@
 """Works out the config of a resumed run."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from common.runs.stored_config import read_config, read_stored_layer
 from common.runs.user_files import has_changed
 
 _SEARCH = "evolution.search"
+_NOISE_SCHEDULE = "schedules.actor.noise"
 # The default limit on steps is only for a run with no other condition, and env.one_instance may be switched on.
 _DERIVED_AGAIN = ("stop.env_steps", "env.copies", "evaluation.copies")
 
@@ -80,6 +81,8 @@ def resumed_config(
 
     origins = {key: origin for layer in given for key, origin in layer.origins.items()}
     later = [Layer.of(edits, origins), override_layer(overrides)]
+    if _NOISE_SCHEDULE in derived and _outdates_default_noise(before, given_values(later, before)):
+        stored = without_keys(stored, [_NOISE_SCHEDULE, "actor.noise"])
     uses_copy = before.algorithm.file and not reload_algorithm
     copy = directory.user_file("algorithm") if uses_copy else None
     try:
@@ -99,6 +102,14 @@ def resumed_config(
         if reload_algorithm and key in stale and key.startswith("algorithm.") and key not in chosen
     ]
     return Resolved(config, source, chosen, tuple(notes))
+
+
+def _outdates_default_noise(before: Config, changed: Collection[str]) -> bool:
+    """The default schedule gives way to a noise that the user now chooses, and its shares need a limit to the run."""
+    schedule = before.schedules.get("actor.noise")
+    if schedule is None or any(key.startswith(_NOISE_SCHEDULE) for key in changed):
+        return False
+    return schedule.in_shares or "actor.noise" in changed or "actor.noise_half_life" in changed
 
 
 def _forbidden_change(before: Config, after: Config) -> str | None:

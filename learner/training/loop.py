@@ -35,6 +35,8 @@ from learner.update.ranks import Ranks
 _MESSAGE_SECONDS = 0.04
 _MESSAGE_BATCHES = 64
 _MESSAGE_BYTES = 4 << 20
+# A stop waits only so long for the last checkpoint, so it cuts short a round that has lasted this long.
+_LONG_ROUND_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -152,6 +154,7 @@ class TrainingLoop:
         engine, counters = member.engine, self._evolver.counters
         updates_before = engine.updates
         started = time.monotonic()
+        engine.must_stop = lambda: self._is_stopping() and time.monotonic() > started + _LONG_ROUND_SECONDS
         metrics, replay_updates = engine.update(delivery.batches, allowed)
         member.check_finite(replay_updates)
         updates = engine.updates - updates_before
@@ -167,6 +170,10 @@ class TrainingLoop:
         counters["training_seconds"] += seconds
         counters["updates"] += updates
         self._reports.review(engine.algorithm, delivery.batches, metrics)
+
+    def _is_stopping(self) -> bool:
+        """A deterministic run finishes its turn, so that its weights never depend on the clock."""
+        return not self._in_turns and (self._life.stopping or self._evolver.orders.mode == pb.Orders.MODE_EXIT)
 
     def _idle(self) -> None:
         if not self._in_turns:  # then actors play only the policy that ends a turn

@@ -5,9 +5,10 @@ import signal
 from pathlib import Path
 
 import gymnasium
+import psutil
 import pytest
 import safetensors.numpy
-from harness import covey, entry, play, refusal, sets
+from harness import covey, entry, play, refusal, sets, wait_for
 from offline import SMALL, small
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -47,6 +48,19 @@ def test_ppo_with_a_bonus_finds_a_reward_that_only_the_goal_gives():
     settings = {"algorithm.name": "ppo", "network.hidden": [64, 64], "rnd.bonus": 0.3}
     limits = {"stop.return": 90, "stop.env_steps": 300_000}
     assert api.train("MountainCarContinuous-v0", "run", settings | limits, quiet=True).status == "solved"
+
+
+@pytest.mark.long
+def test_a_stop_cuts_a_long_round_short_and_keeps_its_updates(cluster):
+    long_round = {"algorithm.rollout_steps": 8000, "algorithm.batch_size": 1, "algorithm.epochs": 100}
+    _, _, learner, _ = cluster.whole("toys:Reach-v0", small("ppo") | long_round | {"evaluation.episodes": 0})
+    cluster.until(lambda status: status["run"]["env_steps"] >= 8000)
+    process = psutil.Process(learner.pid)
+    before = process.cpu_times().user
+    wait_for(lambda: process.cpu_times().user > before + 1, "the round to begin")
+    learner.terminate()
+    learner.wait(30)
+    assert 0 < cluster.until(lambda status: status["run"]["updates"])["run"]["updates"] < 200_000
 
 
 @pytest.mark.long

@@ -14,6 +14,7 @@ from common.config.loading import load_config
 from common.data.spaces import Space
 from common.data.spec import EnvSpec
 from common.errors import InputError
+from evolver.storage.planning import plan_run
 from learner.assembly import build_algorithm
 from learner.data.batch import Batch
 from learner.data.dummy import dummy_batches
@@ -155,6 +156,23 @@ def test_a_new_run_from_a_stored_config_does_not_inherit_the_default_schedule():
     assert load_config("config.yaml").schedules == config.schedules
     assert not load_config("config.yaml", {"algorithm.name": "ppo"}).schedules
     assert not load_config("config.yaml", {"actor.noise": 0.2}).schedules
+
+
+@pytest.mark.parametrize(
+    ("stop", "change", "until"),
+    [
+        ({}, {}, "10%"),
+        ({}, {"stop.return": 475}, 100_000),
+        ({}, {"schedules.actor.noise.until": "20%"}, "20%"),
+        ({}, {"actor.noise": 0.2}, None),
+        ({"stop.return": 475}, {"stop.env_steps": 1e8}, 100_000),
+        ({"stop.return": 475}, {"actor.noise": 0.2}, None),
+    ],
+)
+def test_a_resume_keeps_the_default_schedule_unless_it_no_longer_fits(stop, change, until):
+    plan_run("CartPole-v1", PQN | stop, Path("run")).write()
+    schedule = plan_run(None, change, Path("run"), resume=True).config.schedules.get("actor.noise")
+    assert (schedule and (schedule.values, schedule.until)) == (until and ([1, 0.05], until))
 
 
 def test_other_libraries_names_are_taken_or_explained():

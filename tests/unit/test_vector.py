@@ -176,11 +176,19 @@ def test_torch_is_not_imported_for_a_vector_environment():
     subprocess.run([sys.executable, "-c", f"{code}; assert 'torch' not in sys.modules"], check=True, timeout=60)
 
 
-def test_without_a_final_observation_the_one_before_stands_in_and_the_user_is_told():
-    _, ticks = play(section("Trails", kwargs={"mode": "same_step", "gives_final": False}))
-    assert said(ticks, "doubts").count("bootstraps from the observation before its last") == 1
-    for tick in (tick for tick in ticks if tick.ended):
-        assert (tick.ended.observed["observation"][:, 2] == tick.outcomes.lengths - 1).all()
+def test_without_a_final_observation_a_truncated_step_is_left_out_and_the_user_is_told():
+    env = section("Trails", kwargs={"mode": "same_step", "gives_final": False})
+    assert said(play(env)[1], "doubts").count("is not trained on") == 1
+    found = stored(env)
+    expected = stored(section("Trails", kwargs={"mode": "same_step"}))
+    assert found.keys() == expected.keys()
+    assert len({ending for _, ending, _ in found.values()}) == 2
+    for key, (columns, ending, outcome) in expected.items():
+        assert found[key][1:] == (ending, outcome)
+        if outcome[0]:  # it terminated, so its last observation is never used
+            assert found[key][0][1:] == columns[1:]
+        else:
+            assert found[key][0] == [column[:-1] for column in columns]
 
 
 @pytest.mark.parametrize("mode", vectors.MODES)

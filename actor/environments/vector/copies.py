@@ -210,8 +210,9 @@ class VectorCopies:
         """Gives a tick with the episodes that end in these rows. `is_clean` says that the step has no bad value."""
         terminated = stepped.terminated[rows]
         final = Rows(self._episodes[rows], _taken(stepped.observed, rows), reward[rows])
+        unknown = _NO_ROWS
         if self._simulator.resets.mode == "same_step":
-            self._restore_final(final, stepped.info, rows, done[rows], terminated)
+            unknown = self._restore_final(final, stepped.info, rows, done[rows], terminated)
             is_clean = False
         if self.spec.masked:  # with nothing left to choose, an empty mask is no fault
             legal = final.observed["mask"]
@@ -238,23 +239,32 @@ class VectorCopies:
         self._proven = True
         self._shown = final
         outcomes = Outcomes(final.episodes, terminated, self._returns[rows], lengths, successes, metrics)
-        return Tick(tick.deciding, final, outcomes, tick.lost, tick.problems)
+        lost = np.union1d(unknown, np.array(tick.lost, np.int64)).tolist() if len(unknown) else tick.lost
+        return Tick(tick.deciding, final, outcomes, lost, tick.problems)
 
-    def _restore_final(self, final: Rows, info: Mapping[str, Any], rows: Array, done: Array, terminated: Array) -> None:
-        """Replaces the first observations of new episodes with the last of those that were reset in the same step."""
+    def _restore_final(
+        self, final: Rows, info: Mapping[str, Any], rows: Array, done: Array, terminated: Array
+    ) -> Array:
+        """Replaces the first observations of new episodes with the last of those that were reset in the same step.
+
+        Where those are unknown, the ones before stand in. It gives the episodes that would bootstrap from a stand-in.
+        """
         if not done.any():
-            return
+            return _NO_ROWS
         last = self._finals.read(info, rows[done])
-        is_truncated = (done & ~terminated).any()
-        if last is None or is_truncated:
+        truncated = done & ~terminated
+        unknown = final.episodes[truncated] if last is None else _NO_ROWS
+        if len(unknown):
+            self._finals.report_missing()
+        if last is None or truncated.any():
             before = _taken(self._deciding.observed, np.searchsorted(self._rows, rows[done]))
-            if last is not None:
+            if last is None:
+                last = before
+            else:
                 self._finals.check(before, last, _taken(final.observed, done.nonzero()[0]))
-            elif is_truncated:
-                self._finals.report_missing()
-            last = last or before
         for name, column in final.observed.items():
             column[done] = last[name]
+        return unknown
 
     def _reset_some(self, observed: Columns, done: Array, fresh: Array) -> tuple[Columns, Array]:
         """Resets the copies that will not do so by themselves, or not with the options."""

@@ -44,7 +44,9 @@ class FinalObservations:
         cause = f'{self._simulator.name} resets in the same step without info["final_obs"]'
         if self._skipping_wrapper:
             cause = f'{self._skipping_wrapper} changes observations, but not info["final_obs"]'
-        self._doubts.add(f"{cause}, so a truncated episode bootstraps from the observation before its last")
+        self._doubts.add(
+            f"{cause}, so the last step of a truncated episode counts in its return, but is not trained on"
+        )
 
     def check(self, before: Columns, last: Columns, first: Columns) -> None:
         """Looks, once, at whether `last` is really the next episode's `first`. `before` is the step before it."""
