@@ -96,7 +96,7 @@ class Rollouts:
         self._overlap = overlap
         self._versions_seen: set[Version] = set()  # during this rollout
         self._policy: Runtime | None = None
-        self._delivered: tuple[Writer, Version] | None = None
+        self._delivered: tuple[Writer, int, Version] | None = None  # a discard since then means playing again
 
     def next_policy(self, writer: Writer, source: PulledPolicy | CentralPolicy) -> Runtime | None:
         """Sends the rollout if it is over. Returns the policy for the next step, or None to wait."""
@@ -108,7 +108,7 @@ class Rollouts:
             if not writer.has_room():
                 return None
             if (chunks := collector.take_rollout()) and chunks.steps:
-                self._delivered = (writer, collector.oldest_version)
+                self._delivered = (writer, writer.discards, collector.oldest_version)
             self._send(writer, chunks)
         if not writer.is_idle():  # a rollout that began now would only grow stale behind the last
             return None
@@ -132,7 +132,7 @@ class Rollouts:
     def _awaits_a_newer_policy(self, writer: Writer, newest: Version) -> bool:
         if self._overlap:
             return newest < writer.learner_version
-        return (writer, newest) == self._delivered
+        return (writer, writer.discards, newest) == self._delivered
 
 
 class InTurns:

@@ -68,6 +68,8 @@ class Writer(PeerStream):
         self.member = member
         self.learner_version = Version()
         """In rounds, the version that the learner had reached at the last acknowledgement."""
+        self.discards = 0
+        """How many times it has given up a message."""
         self._name = uuid.uuid4().hex
         self._sequence = 0
         self._unacknowledged: deque[_Message] = deque()
@@ -164,6 +166,7 @@ class Writer(PeerStream):
                 steps += message.steps
                 if not message.request.more:
                     break
+            self.discards += 1
             self._changed.notify_all()
         self._evolver.counters["discarded_steps"] += steps
         self._evolver.report(f"discarded {steps} steps that {self._peer.id} failed to store {_MOST_ATTEMPTS} times")

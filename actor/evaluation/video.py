@@ -55,7 +55,9 @@ class Recorder:
         elif isinstance(environment, GymnasiumCopies):
             self._in_place = (environment, Clip(environment.metadata.get("render_fps"), env.abilities.action_repeat))
         else:
-            self.fail("an environment that has env.one_instance cannot be recorded in a subprocess or in its vector form")
+            self.fail(
+                "an environment that has env.one_instance cannot be recorded in a subprocess or in its vector form"
+            )
 
     def before_step(self, evaluation: Evaluation) -> None:
         """Takes a frame, if the evaluation's own environment is being recorded and is still in its first episode."""

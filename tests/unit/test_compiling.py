@@ -206,3 +206,13 @@ def test_a_change_to_the_algorithm_file_or_to_a_number_that_it_may_build_in_gets
     assert own_library(algorithm__file="td3.py", stop__updates=1500) != before
     Path("td3.py").write_text(source.replace("penalty - q", "penalty - 2 * q"))
     assert own_library(algorithm__file="td3.py") != before
+
+
+def test_a_build_refuses_another_covey_than_its_learner_has(monkeypatch, caplog):
+    monkeypatch.setattr("learner.update.compiling.compiler.source_digest", lambda: "before an upgrade")
+    offline = Offline("Reach", learner__compile="always")
+    compiler = Compiler(offline.engine, offline.code)
+    with caplog.at_level("INFO"):
+        wait_for(lambda: compiler.poll(0), "the build")
+    assert not offline.engine.faster_step
+    assert "Covey itself was changed" in caplog.text

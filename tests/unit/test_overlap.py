@@ -21,6 +21,8 @@ STEPS = 8
 class Actor:
     """It is its own writer and source of policies. It marks each step with the version that took it."""
 
+    discards = 0
+
     def __init__(self, name, bench):
         self.name, self.table = name, bench.table
         self.collector = Collector(open_environment(bench.config.env, 2), bench.config, 0)
@@ -140,6 +142,16 @@ def test_a_new_members_actor_is_not_told_to_wait_for_the_version_of_the_tables_l
     assert not bench.table.may_acknowledge("a")  # the acknowledgement would carry the reader's version
     bench.table.hear_reader(Origin(1, 1, 0))
     assert bench.table.may_acknowledge("a")
+
+
+def test_an_actor_plays_a_version_again_if_its_rollout_was_given_up():
+    actor = Actor("a", Bench("a2c"))
+    for _ in range(20):
+        actor.play()
+    actor.unsent.clear()
+    assert actor.pace.next_policy(actor, actor) is None
+    actor.discards += 1
+    assert actor.pace.next_policy(actor, actor)
 
 
 def test_a_deterministic_run_cannot_overlap():

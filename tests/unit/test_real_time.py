@@ -12,6 +12,8 @@ from common.policy.runtime import OnnxRuntime
 class BlockedWriter:
     """Replay takes nothing."""
 
+    discards = 0
+
     def __init__(self, backlog):
         self.sent, self.backlog = [], backlog
 

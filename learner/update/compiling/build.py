@@ -26,7 +26,15 @@ from common.process.tree import exit_with_descendants
 from learner.assembly import UserCode, build_algorithm
 from learner.data.batch import Tensors
 from learner.data.dummy import dummy_batches
-from learner.update.compiling.library import CALLS_SUFFIX, LOOP_SUFFIX, SIGNATURE_SUFFIX, CompiledStep, Form, Signature
+from learner.update.compiling.library import (
+    CALLS_SUFFIX,
+    LOOP_SUFFIX,
+    SIGNATURE_SUFFIX,
+    CompiledStep,
+    Form,
+    Signature,
+    source_digest,
+)
 from learner.update.compiling.loop import LOAD_ERRORS, CompiledLoop, build_loop
 from learner.update.compiling.rewrites import DECOMPOSITIONS, WholeSequences
 from learner.update.compiling.self_check import check_loop, check_step, measure_speed_up
@@ -128,6 +136,8 @@ def _main() -> None:
     torch.set_num_threads(1)
     with filelock.FileLock(library.with_suffix(".lock")):  # the members of a population need only one build
         if not library.exists():
+            if job["source"] != source_digest():  # the learner would call this build with the arguments of another
+                raise RunError("Covey itself was changed after this learner had started")
             config = Config.model_validate_json(job["config"])
             code = UserCode(config, {part: Path(path) for part, path in job["paths"].items()})
             for part, file in code.files.items():

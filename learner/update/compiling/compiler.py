@@ -12,7 +12,7 @@ from pathlib import Path
 from common.process.tree import ProcessTree
 from learner.assembly import UserCode
 from learner.update.compiling.cuda_graph import GraphedStep
-from learner.update.compiling.library import CompiledStep, Signature, library_path
+from learner.update.compiling.library import CompiledStep, Signature, library_path, source_digest
 from learner.update.compiling.loop import LOAD_ERRORS, CompiledLoop, cpp_compiler
 from learner.update.engine import Engine
 
@@ -99,6 +99,7 @@ class Compiler:
             "paths": self._code.paths,
             "digests": {part: file.digest for part, file in self._code.files.items()},
             "library": self._library,
+            "source": source_digest(),
         }
         (scratch / "job").write_text(json.dumps(job, default=str), encoding="utf-8")
         with (scratch / "log").open("wb") as output:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,16 +79,23 @@ def library_path(config: Config, spec: EnvSpec, code: UserCode) -> Path:
         "window": config.needs.window,
         "precision": config.learner.precision,
         "spec": spec.to_json(),
+        "covey": source_digest(),
         "torch": [torch.__version__, _processor()],
         "files": {part: file.digest for part, file in code.files.items()},
     }
     digest = hashlib.sha256(json.dumps(structure).encode())
+    for path in (path for file in code.files.values() for path in file.imports):
+        digest.update(path.read_bytes())
+    return cache_folder() / f"{digest.hexdigest()[:32]}.so"
+
+
+@cache
+def source_digest() -> str:
+    """Gives a hash of Covey's own part of an update, as this process first found it."""
     learner = Path(__file__).parents[2]
     sources = [path for package in _MATHS for path in sorted((learner / package).rglob("*.py"))]
     sources.append(Path(__file__).with_name("loop.cpp"))
-    for path in [*sources, *(path for file in code.files.values() for path in file.imports)]:
-        digest.update(path.read_bytes())
-    return cache_folder() / f"{digest.hexdigest()[:32]}.so"
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 class CompiledStep:
