@@ -71,16 +71,17 @@ class Agents:
         return decisions
 
     def memory(self, episodes: Array) -> Columns:
-        """Returns the recurrent inputs with which these agents would act next."""
+        """Returns the recurrent inputs with which these agents would act next. It changes no later action."""
         memory = self._blank_memory(len(episodes))
-        self._put_aside()
+        self._copy_aside()
         self._set_aside.read(episodes, into=memory)
         return memory
 
     def forget(self, episodes: Sequence[int] | Array) -> None:
         """Drops what the agents of these episodes carry. If a number is used again, its agent starts afresh."""
         if self._carries and len(episodes):
-            self._put_aside()
+            self._copy_aside()
+            self._last_episodes = None
             self._set_aside.remove(np.asarray(episodes, np.int64))
 
     def forget_all(self) -> None:
@@ -92,15 +93,14 @@ class Agents:
         """Lays out the carried columns with one row for each of these episodes."""
         if episodes.tobytes() == self._last_episodes:
             return
-        self._put_aside()
+        self._copy_aside()
         self._carried = self._noise.start(len(episodes)) | self._blank_memory(len(episodes))
         self._set_aside.read(episodes, into=self._carried)
         self._last_episodes = episodes.tobytes()
 
-    def _put_aside(self) -> None:
+    def _copy_aside(self) -> None:
         if self._last_episodes:
             self._set_aside.write(np.frombuffer(self._last_episodes, np.int64), self._carried)
-        self._last_episodes = None
 
     def _blank_memory(self, rows: int) -> Columns:
         memory = {name: column.zeros(rows) for name, column in self._memory_columns.items()}

@@ -187,9 +187,7 @@ def test_images_cost_at_most_a_frame_and_a_quarter_a_step(memory):
     for _ in range(100):
         offline.collect(4)  # short chunks, whose first observations repeat the last ones
     storage = offline.table.storage
-    frames = storage.framed["observation"]
-    holders = (storage, frames, offline.table.sampler)
-    arrays = [*storage.columns.values(), *frames._blocks, *(each for one in holders for each in vars(one).values())]
+    arrays = [*storage.columns.values(), *vars(storage).values(), *vars(offline.table.sampler).values()]
     slot_bytes = sum(array.nbytes for array in arrays if isinstance(array, np.ndarray)) / storage.capacity
-    assert storage.take("observation", np.arange(2)).dtype == np.uint8
+    assert storage.columns["observation"].dtype == np.uint8
     assert 1 < slot_bytes * storage.rows / offline.table.limiter.inserted / np.prod(shape) <= 1.25
