@@ -8,7 +8,7 @@ import grpc
 import numpy as np
 import psutil
 import pytest
-from harness import entry, stored_rows
+from harness import entry, stored_rows, wait_for
 from namespaces import Network, can_make_namespaces
 
 from common.rpc.auth import Security
@@ -122,6 +122,7 @@ def test_a_thousand_registrations_keep_their_leases_while_health_answers(cluster
             asyncio.create_task(attend(EvolverStub(channels[number % 20]), f"a{number}", heard))
             for number in range(1000)
         ]
+        await asyncio.to_thread(wait_for, lambda: len(heard) == 1000, "every actor's first orders")
         status = await asyncio.to_thread(
             cluster.until, lambda status: status["run"]["counters"].get("steps", 0) >= 10_000
         )

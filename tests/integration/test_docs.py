@@ -43,7 +43,7 @@ def test_the_quick_start():
     assert session.run(["action"], {"observation": observations})[0].tolist() == list(map(policy.act, observations))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_example_network_learns_and_its_policy_plays_as_the_manual_shows():
     covey("train", ROOT / "examples/residual_network.yaml", "--run-dir", "runs/a", "--set", "learner.compile=never")
     assert play(api.load_policy("runs/a"), gymnasium.make("Pendulum-v1"), 30) > -300

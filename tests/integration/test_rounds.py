@@ -15,7 +15,7 @@ def test_the_fast_preset_learns_cartpole():
     assert api.train("cartpole-ppo-fast", "run", {"learner.compile": "never"}, quiet=True).status == "solved"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_round_larger_than_a_message_is_trained_on_whole(cluster):
     steps, side = 288, 1000
     assert steps * side * side > MAX_MESSAGE_BYTES

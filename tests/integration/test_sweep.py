@@ -68,7 +68,7 @@ def worker(arguments, log):
             print(Path(log).read_text())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_example():
     assert len(EXAMPLE.read_text().splitlines()) < 40

@@ -47,7 +47,7 @@ def test_compiled_and_eager_updates_agree_through_a_mutation_and_a_resume():
     assert another.engine.faster_step, "other numbers should reuse the cached build"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_compiled_call_makes_a_round_of_any_size_and_ends_it_where_eager_updates_do(caplog, monkeypatch):
     settings = {"algorithm__batch_size": 5, "algorithm__epochs": 6, "algorithm__target_kl": 100}
     offline = Offline("Masked", algorithm__name="ppo", learner__compile="always", **settings)
