@@ -1,7 +1,7 @@
 """Steps a second of PPO on CartPole, against Stable-Baselines3, RLlib and Sample Factory.
 
 Every side has the preset's network, and makes one pass over each round. The peers' other settings are the fastest
-that were found to reach the score. docs/performance.md lists those that were tried.
+that were found to reach the score. docs/benchmarks.md lists those that were tried.
 """
 
 import argparse
