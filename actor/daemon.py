@@ -72,8 +72,7 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         hardware.check()
         abilities = config.env.abilities
         copies = own.copies or config.env.copies
-        holds_all_copies = getattr(config.env, "vector", None) == "always"
-        if abilities.admits_one_actor and copies > 1 and not holds_all_copies:
+        if abilities.admits_one_copy and copies > 1:
             raise InputError(f"this run has env.one_instance, so --copies cannot be {copies}")
         if abilities.steps_in_process:
             watchdog.start(config.env.step_timeout)

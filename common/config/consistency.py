@@ -131,14 +131,12 @@ def _in_tasks(config: Config) -> Iterator[str]:
 def _in_instances(config: Config) -> Iterator[str]:
     abilities = config.env.abilities
     counts = {
-        "env.copies": config.env.copies,
-        "actor.count": config.actor.count,
-        "evolution.population": config.evolution.tables,
+        "env.copies": (config.env.copies, abilities.admits_one_copy),
+        "actor.count": (config.actor.count, abilities.admits_one_actor),
+        "evolution.population": (config.evolution.tables, abilities.admits_one_actor),
     }
-    if getattr(config.env, "vector", None) == "always":  # the one instance then holds all the copies
-        del counts["env.copies"]
-    for key, count in counts.items():
-        if abilities.admits_one_actor and count > 1:
+    for key, (count, must_be_one) in counts.items():
+        if must_be_one and count > 1:
             yield f"env.one_instance makes exactly one, so {key} cannot be {count}"
     if abilities.real_time and config.actor.inference == "central":
         yield "env.real_time needs actor.inference: local, since a call to the learner may stall an episode"

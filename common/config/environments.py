@@ -65,6 +65,8 @@ class Abilities:
     """Whether there is only one. It then serves one actor, and is never opened just to check it."""
     admits_one_actor: bool = False
     """Whether the evolver must hold off a second actor, which would open the same robot or simulator again."""
+    admits_one_copy: bool = False
+    """Whether that actor may step only one copy. The one instance of a vector environment may hold many."""
     starts_on_demand: bool = True
     """Whether it can start just the episodes that it is asked for. If not, its agents start again by themselves."""
     whole_episodes: bool = False
@@ -163,6 +165,7 @@ class GymnasiumConfig(EnvConfig):
             evaluates_apart=not self.one_instance,
             one_instance=self.one_instance,
             admits_one_actor=self.one_instance,
+            admits_one_copy=self.one_instance and self.vector != "always",
             whole_episodes=self.one_instance or self.real_time,
             real_time=self.real_time,
             action_repeat=self.action_repeat,
