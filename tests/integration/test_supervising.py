@@ -231,9 +231,6 @@ def test_a_real_run_outlives_each_of_its_processes_and_stops_on_ctrl_c_to_the_wh
         with suppress(UnreachableError):
             return (updates := client.status()["run"]["updates"]) > than + 20 and updates
 
-    def children():
-        return {each.cmdline()[4]: each for each in psutil.Process(launcher.pid).children() if is_running(each)}
-
     # Settings for a cluster, as in the shell of someone who also lends an actor to another's run.
     cluster = {"COVEY_TLS": "auto", "COVEY_ALLOW": "nothing", "COVEY_TOKEN": Invitation("a" * 32, "b" * 64).token}
     command = [BIN / "covey", "train", "toys:Reach-v0", *sets(SMALL | {"stop.env_steps": None}), "--run-dir", "run"]
@@ -244,8 +241,10 @@ def test_a_real_run_outlives_each_of_its_processes_and_stops_on_ctrl_c_to_the_wh
         client = Client(f"127.0.0.1:{port}")
         updates = wait_for(lambda: more_updates(0), "training")
         for roles in (["actor"], ["evolver", "replay", "learner"]):
+            # A dying process has no command line, so they are all found before any is killed.
+            children = {each.cmdline()[4]: each for each in psutil.Process(launcher.pid).children() if is_running(each)}
             for role in roles:
-                children()[role].kill()
+                children[role].kill()
             wait_for(lambda: f"warning: {role}-0 was killed" in Path("output").read_text(), "a warning")  # noqa: B023
             updates = wait_for(lambda: more_updates(updates), f"training without the first {roles}")  # noqa: B023
         client.close()
