@@ -106,6 +106,13 @@ class BaseTable(ABC):
     def sample(self, reader: int, batches: int) -> Columns:
         """Returns batches of windows, with each column as [batches, windows, ...]."""
 
+    def sample_packed(self, reader: int, batches: int, bootstrap_steps: int) -> tuple[Columns, int]:
+        """Samples for a reader that takes Stacks, and that skips to the row `bootstrap_steps` after a window's start.
+
+        It also returns `bootstrap_steps` if it may have replaced the skipped rows, and otherwise 0.
+        """
+        return self.sample(reader, batches), 0
+
     @abstractmethod
     def close_episodes(self, name: str) -> None:
         """Ends the episodes under way of a writer that is gone."""

@@ -20,7 +20,6 @@ from common.rpc.handlers import Context, RefusalError, answering_errors
 from common.v1 import data_pb2, evolver_pb2, replay_pb2_grpc
 from common.v1 import replay_pb2 as pb
 from replay.base_table import BaseTable, Origin, Writer
-from replay.buffer.table import Table
 from replay.departed import DepartedWriters
 from replay.turns import TurnOrder
 from replay.waiting import Onlookers, WaitClock, Waiters
@@ -238,9 +237,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         batches = min(request.batches, table.batches_due(request.member)) if self.turns else request.batches
         if not batches:
             columns = {}
-        elif request.takes_packed and isinstance(table, Table):
-            columns = table.sample(request.member, batches, packed=True, bootstrap_steps=request.bootstrap_steps)
-            reply.bootstrap_steps = request.bootstrap_steps
+        elif request.takes_packed:
+            columns, reply.bootstrap_steps = table.sample_packed(request.member, batches, request.bootstrap_steps)
         else:
             columns = table.sample(request.member, batches)
         if self.turns:

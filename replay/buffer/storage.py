@@ -16,16 +16,12 @@ import numpy as np
 
 from common.data.chunks import RUNNING, TERMINATED, TRUNCATED, Chunks
 from common.data.codec import Array, Columns
-from common.data.frames import Cut, Stacks
+from common.data.frames import Stacks
 from common.data.layout import Column, Layout, check_shapes
-from common.data.sizes import frame_room
 from common.data.window import Window
-from common.errors import MessageError
-from replay.buffer.frame_column import Addition, FrameColumn
+from replay.buffer.ring_columns import RingColumns
 
 NO_ROW = -1
-
-_LEAST_SKIPPED_BYTES = 256  # a smaller observation costs less to send than to leave out
 
 
 class Appended(NamedTuple):
@@ -81,12 +77,9 @@ class Storage:
         self._first_id = 0
         self._layout = layout
         self._window = window
-        self._grow = grow
-        observed = layout.spec.observations
-        self._large = {name for name in observed if layout.per_observation[name].nbytes >= _LEAST_SKIPPED_BYTES}
-        room = frame_room(layout, capacity)
-        self.framed = {name: FrameColumn(cut, capacity, room[name]) for name, cut in layout.cuts.items()}
-        self.columns = {name: column.zeros(capacity) for name, column in layout.columns.items() if name not in room}
+        self._values = RingColumns(layout, window, capacity, grow)
+        self.columns = self._values.plain
+        self.framed = self._values.framed
         self._next_slot = np.zeros(capacity, np.int64)  # the row's own slot, if none follows yet
         self._previous_id = np.zeros(capacity, np.int64)
         self._step = np.zeros(capacity, np.int64)
@@ -169,23 +162,14 @@ class Storage:
         self._walk_forwards(slots, valid)
         self._walk_backwards(slots, valid)
         by_window = np.ascontiguousarray(slots.T)
-        read = self._rows_read(bootstrap_steps) if packed and bootstrap_steps and self._large else None
-        windows = {}
-        for name in self._layout.columns:
-            if name == "state":
-                windows[name] = self.take(name, by_window[:, : burn_in + 1])
-            elif read is not None and name in self._large:
-                windows[name] = self._take_some(name, by_window, *read).as_column()
-            else:
-                windows[name] = self.take(name, by_window, packed)
+        windows = {
+            name: self._values.take_windows(name, by_window, packed, bootstrap_steps) for name in self._layout.columns
+        }
         return windows | {"valid": valid.T, "terminal": self._terminal[slots[-1]]}
 
-    def take(self, name: str, slots: Array, packed: bool = False) -> Array:
-        """Returns a copy of a column's rows at these slots. With `packed`, one that is held as frames gives Stacks."""
-        if name not in self.framed:
-            return self.columns[name].take(slots, axis=0)
-        stacks = self.framed[name].take(slots)
-        return stacks.as_column() if packed else np.asarray(stacks)
+    def take(self, name: str, slots: Array) -> Array:
+        """Returns a copy of a column's rows at these slots."""
+        return self._values.take(name, slots)
 
     def refresh_states(self, starts: Array, states: Array) -> None:
         """Stores each recurrent state at the row where the window after `starts` begins its burn-in."""
@@ -240,7 +224,7 @@ class Storage:
         """
         slots = np.arange(first, end) % self.capacity
         rows = {name: column.take(slots, axis=0) for name, column in self._saved_columns().items()}
-        return rows | {name: self.take(name, slots, packed=True) for name in self.framed}
+        return rows | {name: self._values.take(name, slots, packed=True) for name in self.framed}
 
     def load_rows(self, first: int, end: int, rows: Columns) -> None:
         """Puts back what `copy_rows` gave, the oldest first. Call `relink` once all rows are loaded."""
@@ -248,7 +232,7 @@ class Storage:
         slots = np.arange(first, end) % self.capacity
         types = {name: Column(each.shape[1:], each.dtype.name) for name, each in columns.items()}
         check_shapes(rows, types | self._layout.columns, len(slots))
-        self._check_frames_fit(len(slots))
+        self._values.check_frames_fit(len(slots))
         if not self.rows:
             self._first_id = first
         self.written = first
@@ -297,7 +281,7 @@ class Storage:
 
     def _place_with_frames(self, chunks: Chunks, tails: Array) -> _Placement:
         """Places the chunks and writes their frames. If the room for those costs a tail, it places them anew."""
-        self._check_frames_fit(chunks.steps + len(chunks.length))
+        self._values.check_frames_fit(chunks.steps + len(chunks.length))
         stacks = {name: Stacks.of(chunks.columns[name], column.cut) for name, column in self.framed.items()}
         while True:
             placed = self._place(chunks, tails)
@@ -305,53 +289,22 @@ class Storage:
             if self._write_frames(new_rows, placed.slots[placed.is_new], tails[placed.continues]):
                 return placed
 
-    def _check_frames_fit(self, rows: int) -> None:
-        for name, column in self.framed.items():
-            if rows * column.cut.frames > column.size:
-                raise MessageError(f"{rows:,} rows of {name} do not fit in a table of {column.size:,} frames")
-
     def _write_frames(self, rows: Mapping[str, Array], slots: Array, related: Array) -> bool:
         """Writes rows that may share frames with the held rows whose ids are `related`.
 
         It drops the oldest rows until the frames fit. If a related row is among those, it writes nothing, and says so.
         """
-        additions: dict[str, Addition] = {}
-        for name, column in self.framed.items():
-            column.release(slots)
-            additions[name] = column.prepare(rows[name], related % self.capacity)
-            needed = len(additions[name].frames)
-            while needed > column.room:
-                if not self._grow(name):
-                    self._drop_before(self.oldest_id + -(-(needed - column.room) // column.cut.frames))
+        additions = self._values.make_room(
+            rows, slots, related % self.capacity, lambda count: self._drop_before(self.oldest_id + count)
+        )
         if (related < self._first_id).any():
             return False
-        for name, addition in additions.items():
-            self.framed[name].write(slots, addition)
+        self._values.write_frames(slots, additions)
         return True
 
     def _drop_before(self, first: int) -> None:
-        slots = np.arange(self.oldest_id, first) % self.capacity
-        for column in self.framed.values():
-            column.release(slots)
+        self._values.release(np.arange(self.oldest_id, first) % self.capacity)
         self._first_id = max(first, self._first_id)
-
-    def _rows_read(self, bootstrap_steps: int) -> tuple[Array, Array] | None:
-        """Returns the rows of a window that are read, and which of them stands for each row. None means all."""
-        burn_in, trained, lookahead = self._window
-        bootstrap = burn_in + min(bootstrap_steps, lookahead)
-        rows = np.arange(self._window.rows)
-        rows[burn_in + trained : bootstrap] = bootstrap  # where the episode ends sooner, it is that end
-        read, positions = np.unique(rows, return_inverse=True)
-        return (read, positions) if len(read) < len(rows) else None
-
-    def _take_some(self, name: str, by_window: Array, read: Array, positions: Array) -> Stacks:
-        """Copies only the rows of each window that are `read`."""
-        slots = by_window[:, read]
-        if name in self.framed:
-            stacks = self.framed[name].take(slots)
-        else:
-            stacks = Stacks.of(self.take(name, slots), Cut(*self._layout.per_observation[name]))
-        return Stacks(stacks.cut, stacks.frames, stacks.index[:, positions])
 
     def _write_columns(self, chunks: Chunks, placed: _Placement, new_slots: Array) -> None:
         """Copies each new observation to its row, with the step that led to it."""

@@ -160,6 +160,10 @@ class Table(BaseTable):
             columns["odds"] = relative_probabilities.astype(np.float32)
         return columns
 
+    def sample_packed(self, reader: int, batches: int, bootstrap_steps: int) -> tuple[Columns, int]:
+        """Draws batches with each frame once, and without the large observations that the reader skips."""
+        return self.sample(reader, batches, packed=True, bootstrap_steps=bootstrap_steps), bootstrap_steps
+
     def apply_priority_update(self, instance: int, update: Columns) -> None:
         """Takes a learner's new priorities and recurrent states for the windows named by `key`.
 

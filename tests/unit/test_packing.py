@@ -180,7 +180,7 @@ OFF_POLICY = [name for name, config in ALGORITHMS.items() if issubclass(config, 
     [(name, {}, 5) for name in OFF_POLICY] + [("dqn", {"algorithm__sequence_length": 2}, 4), ("sac", {}, 3)],
 )
 def test_an_update_is_the_same_without_the_rows_that_it_is_said_not_to_read(name, overrides, n_step, monkeypatch):
-    monkeypatch.setattr("replay.buffer.storage._LEAST_SKIPPED_BYTES", 0)
+    monkeypatch.setattr("replay.buffer.ring_columns._LEAST_SKIPPED_BYTES", 0)
     toy = {"env__kwargs__lengths": [1, 2, 4, 30]}
     if name == "dqn":
         toy = {"env__kwargs__length": 7}
