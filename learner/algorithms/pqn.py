@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from common.config import Config
 from common.config.algorithms.off_policy import DqnConfig
@@ -45,12 +46,7 @@ class Pqn(Algorithm):
         if self.trunk.memory or self.config.auxiliaries():
             return round_
         batch = Batch({name: column[0] for name, column in round_.items()}, self.needs.window)
-
-        def max_q(observed: Tensors) -> Tensor:
-            return self.critics.highest(self.trunk.encode(self.inputs(observed)), observed.get("mask"))[0]
-
-        values = values_of_observations(batch, self.spec, max_q)
-        return shuffled_steps(batch, self.spec, {"target": self.td_target(batch, values)})
+        return shuffled_steps(batch, self.spec, {"target": self.td_target(batch, self._max_q_of_round(batch))})
 
     def minibatches(self, windows: int) -> Tensor:
         """Orders a round's windows for all its epochs."""
@@ -74,13 +70,34 @@ class Pqn(Algorithm):
         return returns.q_lambda(batch.steps("reward"), max_q, discounts, batch.valid, decay)
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
-        """Acts epsilon-greedily, with the actor's noise as epsilon."""
-        choices = Categoricals(self.critics.choice_scores(features), self.spec.branches, inputs.get("mask"))
-        return choices.act(inputs, probs=self.trunk.one_hot(choices.greedy()))
+        """Acts epsilon-greedily, with the actor's noise as epsilon, and gives the highest Q for the targets."""
+        mask = inputs.get("mask")
+        choices = Categoricals(self.critics.choice_scores(features), self.spec.branches, mask)
+        max_q = self.critics.highest(features, mask)[0] / self.critics.scale
+        stored = {"max_q": max_q, "reward_factor": torch.ones_like(max_q) * self._reward_factor()}
+        return choices.act(inputs, probs=self.trunk.one_hot(choices.greedy())) | stored
 
     def inspect_q(self, features: Tensor, action: Action) -> Tensor | None:
         """Gives the Q of every choice."""
         return self.critics.expected_returns_by_choice(features, action)[0]
+
+    def _max_q_of_round(self, batch: Batch) -> Tensor:
+        """Gives each observation's highest Q, as [B, T + 1].
+
+        Actors have computed it wherever they acted, which leaves only each window's last observation. Their values are
+        of no use once rewards are scaled by another factor.
+        """
+
+        def max_q(observed: Tensors) -> Tensor:
+            return self.critics.highest(self.trunk.encode(self.inputs(observed)), observed.get("mask"))[0]
+
+        is_stored = functional.pad(batch.valid & (batch.steps("reward_factor") == self._reward_factor()), (0, 1))
+        stored = functional.pad(batch.steps("max_q") * self.critics.scale, (0, 1))
+        computed = values_of_observations(batch, self.spec, max_q, batch.observations("valid") & ~is_stored)
+        return torch.where(is_stored, stored, computed)
+
+    def _reward_factor(self) -> Tensor | float:
+        return self.reward_scaler.factor if self.reward_scaler else 1.0
 
     @torch.no_grad()
     def _targets(self, batch: Batch, features: Features) -> Tensor:

@@ -16,21 +16,20 @@ _MOST_ROWS_AT_ONCE = 512
 _TIMES_MORE_ON_A_GPU = 32
 
 
-def values_of_observations(batch: Batch, spec: EnvSpec, value: Callable[[Tensors], Tensor]) -> Tensor:
-    """Gives a value for each observation, as [B, T + 1]. Padding gets 0, and costs nothing.
+def values_of_observations(batch: Batch, spec: EnvSpec, value: Callable[[Tensors], Tensor], wanted: Tensor) -> Tensor:
+    """Gives a value for each observation that is `wanted`, as [B, T + 1]. The others get 0, and cost nothing.
 
     `value` turns the columns of N raw observations, with their mask, into [N].
     """
-    valid = batch.observations("valid")
     columns = {name: batch.observations(name).flatten(0, 1) for name in observed_columns(spec)}
     row_size = sum(column[0].numel() for column in columns.values())
     rows_at_once = min(math.ceil(_NUMBERS_AT_ONCE / row_size), _MOST_ROWS_AT_ONCE)
-    if valid.is_cuda:
+    if wanted.is_cuda:
         rows_at_once *= _TIMES_MORE_ON_A_GPU
-    values = torch.zeros(valid.numel(), device=valid.device)
-    for rows in valid.flatten().nonzero()[:, 0].split(rows_at_once):
+    values = torch.zeros(wanted.numel(), device=wanted.device)
+    for rows in wanted.flatten().nonzero()[:, 0].split(rows_at_once):
         values[rows] = value({name: column.index_select(0, rows) for name, column in columns.items()})
-    return values.view(valid.shape)
+    return values.view(wanted.shape)
 
 
 def shuffled_steps(batch: Batch, spec: EnvSpec, added: Tensors) -> Tensors:

@@ -98,6 +98,23 @@ def test_whole_windows_have_the_same_loss_and_gradient_as_their_shuffled_steps()
     torch.testing.assert_close(*(torch.autograd.grad(loss, list(algorithm.parameters())) for loss in losses))
 
 
+def test_targets_use_the_values_that_actors_stored_unless_the_rewards_factor_has_changed():
+    learner = Offline("Recall", algorithm__name="pqn")
+    algorithm, round_ = learner.algorithm, learner.batches()
+    algorithm.critics.scale.fill_(3)
+
+    def targets(**changes):
+        torch.manual_seed(0)
+        return algorithm.prepare_round(round_ | changes)["target"]
+
+    computed = targets(reward_factor=round_["reward_factor"] * 10)
+    torch.testing.assert_close(targets(), computed)
+    wrong = round_["max_q"] + 1
+    assert not torch.allclose(targets(max_q=wrong), computed)
+    algorithm.reward_scaler.factor.fill_(0.01)
+    torch.testing.assert_close(targets(max_q=wrong), computed)
+
+
 def test_a_bonus_reaches_the_targets():
     values = []
     for bonus in (1e-9, 10):

@@ -1,6 +1,6 @@
 """The keys of the algorithm that learns Q from rollouts."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from common.config.algorithms.base import Dueling, Setup
 from common.config.algorithms.rollouts import InEpochsConfig
@@ -15,6 +15,7 @@ class PqnConfig(InEpochsConfig):
     default_noise = 0.05
     first_noise = 1.0
     needs_log_probs = False
+    extra_columns: ClassVar[dict[str, tuple[int, ...]]] = {"max_q": (), "reward_factor": ()}
 
     name: Literal["pqn"] = "pqn"
     """Parallelised Q-network: Q(lambda) on rounds of epsilon-greedy rollouts, without replay or a target network."""
