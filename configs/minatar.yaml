@@ -11,6 +11,7 @@ algorithm:
   minibatch_size: 128
   learning_rate: 1e-3
 network: {cnn: minatar, hidden: []}
+learner: {compile: never}  # on two cores, the build halves the speed for a minute and then gains little
 schedules:
   actor.noise: {from: 1, to: 0.03, until: 100000}
   learning_rate: {to: 0}
