@@ -71,9 +71,9 @@ class Pqn(Algorithm):
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         """Acts epsilon-greedily, with the actor's noise as epsilon, and gives the highest Q for the targets."""
-        mask = inputs.get("mask")
-        choices = Categoricals(self.critics.choice_scores(features), self.spec.branches, mask)
-        max_q = self.critics.highest(features, mask)[0] / self.critics.scale
+        outputs = self.critics.network(features).float()[0]  # a base value, then what each choice adds
+        choices = Categoricals(outputs[:, 1:], self.spec.branches, inputs.get("mask"))
+        max_q = outputs[:, 0] + choices.highest()
         stored = {"max_q": max_q, "reward_factor": torch.ones_like(max_q) * self._reward_factor()}
         return choices.act(inputs, probs=self.trunk.one_hot(choices.greedy())) | stored
 

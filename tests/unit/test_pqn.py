@@ -115,6 +115,20 @@ def test_targets_use_the_values_that_actors_stored_unless_the_rewards_factor_has
     torch.testing.assert_close(targets(max_q=wrong), computed)
 
 
+@torch.no_grad()
+def test_acting_gives_the_highest_legal_q_from_one_call_of_the_network():
+    algorithm, round_ = masked_round()
+    features, mask = round_["observation"][0, :, 0], round_["mask"][0, :, 0]
+    expected = algorithm.critics.highest(features, mask)[0]
+    assert not torch.allclose(expected, algorithm.critics.highest(features, None)[0])
+    calls = []
+    algorithm.critics.network.register_forward_hook(lambda *_: calls.append(1))
+    noise = {"noise_scale": torch.zeros(1), "gumbel": torch.zeros(mask.shape), "deterministic": torch.tensor(True)}
+    decided = algorithm.decide(features, noise | {"mask": mask})
+    torch.testing.assert_close(decided["max_q"] * algorithm.critics.scale, expected)
+    assert len(calls) == 1
+
+
 def test_a_bonus_reaches_the_targets():
     values = []
     for bonus in (1e-9, 10):
