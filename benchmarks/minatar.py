@@ -11,6 +11,8 @@ from common.process.resources import allowed_cores
 
 PUBLISHED = {"Asterix": 15, "Breakout": 28, "Freeway": 58, "SpaceInvaders": 131}
 """PPO's returns in gymnax's README."""
+_EPISODE_STEPS = {"Asterix": 1000, "Breakout": 1000, "Freeway": 2500, "SpaceInvaders": 1000}
+"""gymnax ends its games at these lengths, which bounds the published scores. MinAtar itself lets them go on."""
 
 _PRESET = "minatar"
 _TARGET = 20
@@ -51,6 +53,7 @@ def games(arguments: argparse.Namespace) -> None:
     met = 0
     for game in arguments.games:
         task = {"env.id": _id_of(game, arguments), "stop.return": None, **_limits(arguments)}
+        task["evaluation.max_steps"] = _EPISODE_STEPS[game]
         curves = [
             train_covey(f"minatar-{game}", _PRESET, task | {"seed": seed}, arguments, _FINAL_EPISODES)
             for seed in arguments.seeds or [0]
