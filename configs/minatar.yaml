@@ -1,5 +1,6 @@
-# PQN on MinAtar, which needs the extra `minatar`. For another game, set env.id to MinAtar/Asterix-v1,
-# MinAtar/Freeway-v1, MinAtar/Seaquest-v1 or MinAtar/SpaceInvaders-v1.
+# PQN on MinAtar's Breakout, which needs the extra `minatar`.
+# For another game, set env.id to MinAtar/Asterix-v1, MinAtar/Freeway-v1, MinAtar/Seaquest-v1 or MinAtar/SpaceInvaders-v1.
+# With a GPU, set learner.compile to auto.
 env: {id: MinAtar/Breakout-v1, copies: 128}
 algorithm:
   name: pqn
