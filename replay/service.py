@@ -236,7 +236,7 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
         reply = pb.SampleReply(instance=table.instance, size=table.size)
         batches = min(request.batches, table.batches_due(request.member)) if self.turns else request.batches
         if not batches:
-            columns = {}
+            columns: Columns = {}
         elif request.takes_packed:
             columns, reply.bootstrap_steps = table.sample_packed(request.member, batches, request.bootstrap_steps)
         else:
