@@ -109,7 +109,7 @@ def test_d4pg_is_judged_by_success_warns_of_its_support_and_starts_another_run_f
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_auxiliaries_losses_and_reconstructions_reach_tensorboard():
     settings = {
         "rnd": {"candidates": 2, "bonus": 0.01},

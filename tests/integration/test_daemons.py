@@ -55,6 +55,7 @@ def test_they_start_in_any_order_and_a_second_actor_comes_and_goes(cluster):
     assert cluster.summary()["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_paused_learner_blocks_actors_who_stay_flat_obey_sigterm_and_lose_nothing(cluster):
     _, replay, learner, actor = cluster.whole("toys:Reach-v0", {"replay.slack": 0, "actor.send_steps": 8})
     cluster.until_more()  # the band is narrower than a batch

@@ -76,6 +76,7 @@ def answers(url):
         return False
 
 
+@pytest.mark.slow
 def test_the_api_reads_and_controls_a_run(cluster):
     evolver, *_ = cluster.whole()
     wait_for(lambda: answers(cluster.url))
@@ -252,6 +253,7 @@ def test_an_evolver_that_crashes_waits_to_tell_a_page_that_is_between_two_reques
     assert final["curves"].keys() == {each["name"] for each in final["series"]} >= {"eval/return_mean"}
 
 
+@pytest.mark.slow
 def test_several_runs_are_overlaid_in_a_grid_of_all_their_metrics(cluster, page):
     runs = ["a/run", "<i>b & c/run", "population"]
     for stored, path in zip(("run", "ppo", "population"), runs, strict=True):

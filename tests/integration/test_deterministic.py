@@ -56,8 +56,10 @@ def pause_and_save(run):
     run.resume()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("overrides", [SAC, PPO], ids=["sac", "ppo"])
+@pytest.mark.parametrize(
+    "overrides",
+    [pytest.param(SAC, id="sac", marks=pytest.mark.long), pytest.param(PPO, id="ppo", marks=pytest.mark.slow)],
+)
 def test_the_same_seed_gives_the_same_weights_and_another_does_not(overrides):
     first = fingerprint("first", "Pendulum-v1", overrides)
     assert fingerprint("busy", "Pendulum-v1", overrides, beside=busy_process) == first

@@ -65,7 +65,7 @@ def test_it_learns_resumes_plays_and_exports_after_its_files_are_gone():
     np.testing.assert_allclose(action[0], policy.act(observation[0]), atol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_check_and_train_name_a_mistake_in_the_users_own_file_and_write_nothing():
     folder = project()
     assert json.loads(covey("check", folder / "task.yaml").stdout)["algorithm"]["target_noise"] == 0.2

@@ -41,6 +41,7 @@ def test_a_class_and_an_id_from_main_train_with_tiny_rewards_and_no_pickle_is_st
     assert json.loads(covey("eval", "run", "--json", "--set", "env.id=quirks:Side").stdout)["mean_return"] >= LEARNED
 
 
+@pytest.mark.slow
 def test_a_module_beside_its_config_trains_through_lessons_with_metrics_and_plays_from_any_folder():
     Path("project").mkdir()
     Path("project/corner.py").write_text("from quirks import Shop")

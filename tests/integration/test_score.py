@@ -15,7 +15,7 @@ SETTINGS = SMALL | {"stop.env_steps": 1500, "evaluation.every_steps": 300}
 COMMAND = ["score", "toys:Reach-v0", "--seeds", 2, "--first-seed", 4, "--episodes", 30, *sets(SETTINGS)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes(cluster):
     folder = Path("runs/toys-Reach-v0-scores")
     first = cluster.start("covey", *COMMAND, env={"PYTHONUNBUFFERED": "1"})
@@ -48,6 +48,7 @@ def test_it_scores_every_seed_across_an_interruption_and_never_mixes_two_recipes
     assert "--first-seed" in refusal(*COMMAND, "--set", "seed=1")
 
 
+@pytest.mark.slow
 def test_a_setting_that_was_dropped_makes_another_recipe():
     command = ["score", "Pendulum-v1", "--seeds", 1, "--episodes", 1, *sets(SMALL | {"stop.env_steps": 200})]
     covey(*command, "--set", "env.kwargs.g=5")

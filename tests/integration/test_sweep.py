@@ -120,7 +120,7 @@ def test_a_bad_trial_is_pruned_and_a_good_one_is_scored_over_its_seeds():
     assert not list(Path("out").glob("*/*/state"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_workers_share_a_study_and_one_takes_over_when_the_other_is_killed():
     Path("closed").touch()
     arguments = command("--trials", "2")

@@ -168,7 +168,7 @@ def test_another_structure_gets_another_build():
     ("compiler", "overrides", "reason"),
     [
         ("absent-compiler", {}, "no C++ compiler"),
-        ("false", {}, "compiling it failed"),
+        pytest.param("false", {}, "compiling it failed", marks=pytest.mark.slow),
         ("g++", {"learner__compile": "never"}, "never"),
     ],
 )
