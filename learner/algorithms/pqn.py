@@ -16,7 +16,6 @@ from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import shuffled_epochs
 from learner.losses import returns
 from learner.networks.critics import ScalarCritics
-from learner.networks.distributions import Categoricals
 from learner.networks.heads import Action
 from learner.networks.parts import Parts
 from learner.networks.trunk import Features
@@ -71,9 +70,8 @@ class Pqn(Algorithm):
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         """Acts epsilon-greedily, with the actor's noise as epsilon, and gives the highest Q for the targets."""
-        outputs = self.critics.network(features).float()[0]  # a base value, then what each choice adds
-        choices = Categoricals(outputs[:, 1:], self.spec.branches, inputs.get("mask"))
-        max_q = outputs[:, 0] + choices.highest()
+        base, choices = self.critics.bases_and_choices(features, inputs.get("mask"))[0]
+        max_q = base + choices.highest()
         stored = {"max_q": max_q, "reward_factor": torch.ones_like(max_q) * self._reward_factor()}
         return choices.act(inputs, probs=self.trunk.one_hot(choices.greedy())) | stored
 

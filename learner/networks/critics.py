@@ -171,9 +171,13 @@ class ScalarCritics(Critics):
 
     def highest(self, features: Tensor, mask: Tensor | None) -> Tensor:
         """Gives each critic's Q of its own best legal action, as [E, N]. Actions must be purely discrete."""
-        by_critic = self._outputs(features, Action()).unbind()
-        best = [outputs[:, 0] + Categoricals(outputs[:, 1:], self._branches, mask).highest() for outputs in by_critic]
+        best = [base + choices.highest() for base, choices in self.bases_and_choices(features, mask)]
         return self.scale * torch.stack(best)
+
+    def bases_and_choices(self, features: Tensor, mask: Tensor | None) -> list[tuple[Tensor, Categoricals]]:
+        """Gives each critic's base value, as [N], and what each legal choice adds to it, in the critics' unit."""
+        by_critic = self._outputs(features, Action()).unbind()
+        return [(outputs[:, 0], Categoricals(outputs[:, 1:], self._branches, mask)) for outputs in by_critic]
 
     def pessimistic(self, features: Tensor, action: Action) -> ReturnDistribution:
         """Gives the minimum over the critics, which is clipped double Q-learning (Fujimoto et al. 2018)."""
