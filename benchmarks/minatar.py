@@ -12,7 +12,7 @@ from common.process.resources import allowed_cores
 PUBLISHED = {"Asterix": 15, "Breakout": 28, "Freeway": 58, "SpaceInvaders": 131}
 """PPO's returns in gymnax's README."""
 _EPISODE_STEPS = {"Asterix": 1000, "Breakout": 1000, "Freeway": 2500, "SpaceInvaders": 1000}
-"""gymnax ends its games at these lengths, which bounds the published scores. MinAtar itself lets them go on."""
+"""gymnax ends its games at these lengths, which bounds the published scores. MinAtar limits only Freeway."""
 
 _PRESET = "minatar"
 _TARGET = 20
