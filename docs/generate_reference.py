@@ -14,6 +14,7 @@ from common.config.algorithms.rollouts import RolloutsConfig
 from common.config.curriculum import Lesson, Until
 from common.config.foreign_names import ADVICE
 from common.config.keys import Key, keys_of
+from common.config.policies import PolicyConfig
 from common.config.schedules import Schedule
 from common.config.sources import PRESETS, preset_names
 from common.config.values import Section
@@ -88,6 +89,8 @@ def config_lines() -> Iterator[str]:
                 yield from key_rows(section, frozenset({key}))
         elif name == "curriculum":
             yield from ("", *key_rows(Lesson), "\n#### until\n", *key_rows(Until))
+        elif name == "policies":
+            yield from ("", *key_rows(PolicyConfig))
         elif name == "schedules":
             yield from ("", *key_rows(Schedule))
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):

@@ -89,6 +89,7 @@ def _contradictions(config: Config) -> Iterator[str]:
     yield from _in_tasks(config)
     yield from _in_instances(config)
     yield from _in_evaluation(config)
+    yield from _in_game(config)
     if config.network.arguments and config.network.file is None:
         yield "network.arguments needs network.file"
     if config.views.q_agreement and not config.views.is_on:
@@ -150,6 +151,39 @@ def _in_evaluation(config: Config) -> Iterator[str]:
     for key, is_set in needing_scores.items():
         if is_set and not evaluation.episodes:
             yield f"{key} needs evaluations, but evaluation.episodes is 0"
+
+
+def _in_game(config: Config) -> Iterator[str]:
+    has_league = config.self_play.enabled
+    needing_agents = {
+        "policies": config.policies,
+        "self_play": has_league,
+        "algorithm.central_critic": config.needs.central_critic,
+    }
+    for key in (key for key, is_set in needing_agents.items() if is_set):
+        if not config.env.abilities.has_named_agents:
+            for_one = ", or for one agent use algorithm.privileged" if key.startswith("algorithm") else ""
+            yield f"{key} needs several agents; set env.kind to pettingzoo or unity{for_one}"
+        if getattr(config.env, "behavior", None) or getattr(config.env, "others", None):
+            yield f"{key} cannot be used with env.behavior or env.others; give each other behaviour a player in policies"
+    if len({name.lower() for name in config.policies}) < len(config.policies):
+        yield "policies: two names differ only in their capitals, which some file systems cannot tell apart"
+    if config.stop.rating is not None and not has_league:
+        yield "stop.rating needs self_play"
+    if not has_league and any(policy.anchors for policy in config.policies.values()):
+        yield "policies: anchors need self_play; to have some agents always played by one, give it as their player"
+    if config.is_game and config.actor.pipeline == "always":
+        yield "actor.pipeline is always, but a game cannot be opened twice; set it to auto"
+    if not has_league:
+        return
+    if config.stop.return_ is not None:
+        yield "in self-play the return depends on the opponent, so stop.return says nothing; use stop.rating"
+    if config.evaluation.best_by != "return":
+        yield "self_play chooses the best by its rating, so leave out evaluation.best_by"
+    if config.evaluation.episodes < 2:
+        yield "self_play rates its snapshots in evaluations, so evaluation.episodes must be at least 2"
+    if config.deterministic:
+        yield "deterministic cannot be used with self_play, whose opponents depend on which process is faster"
 
 
 def _in_replay(config: Config) -> Iterator[str]:

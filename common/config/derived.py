@@ -71,8 +71,11 @@ def _holds(layer: Layer, dotted: str, value: Any) -> bool:
 
 
 def _inferred_keys(layer: Layer) -> set[str]:
-    """Release 0.1 kept no record, and nor does `covey check`. A value counts as derived if it would be so anyway."""
-    lists_every_key = all(layer.section(name) for name in SECTIONS if name != "tracking")  # that release had none
+    """Release 0.1 kept no record, and nor does `covey check`. A value counts as derived if it would be so anyway.
+
+    That release had no `tracking` or `self_play`.
+    """
+    lists_every_key = all(layer.section(name) for name in SECTIONS if name not in ("tracking", "self_play"))
     if not lists_every_key or layer.section("algorithm").get("file"):
         return set()
     config = _validated(layer)

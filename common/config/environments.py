@@ -20,7 +20,6 @@ from common.config.keys import Key, keys_of
 from common.config.values import MAX_COPIES, Copies, Count, Name, Number, OneOrMany, Positive, Section
 from common.errors import InputError
 
-BUILT_IN_PLAYERS = ("zero", "random")
 _COPIES = Key(aliases=("num_envs", "n_envs"), derived=True)
 _VARIES = Key(varies=True)
 _CHANGES_SCORES = Key(changes_scores=True)
@@ -81,6 +80,10 @@ class Abilities:
     """How many of its own steps it takes for each action."""
     loads_unity_models: bool = False
     """Whether it can run the file that `covey export --unity` writes."""
+    has_named_agents: bool = False
+    """Whether its agents can be shared out among policies and teams."""
+    is_game: bool = False
+    """Whether they always are. A Unity scene is a game only if the config asks for something that needs one."""
 
 
 class EnvConfig(Section):
@@ -102,11 +105,9 @@ class EnvConfig(Section):
     """Seconds after which a step or reset counts as hung, and its environment is rebuilt."""
 
 
-class GymnasiumConfig(EnvConfig):
-    """The `env` section for a Gymnasium environment."""
+class PythonEnvConfig(EnvConfig):
+    """The keys of an environment that is a Python object."""
 
-    kind: Literal["gymnasium"] = "gymnasium"
-    """A Gymnasium environment. This is the default."""
     id: Annotated[Name, Key(aliases=("env_id",), fixed_on_resume=True, varies=True)]
     """A registered id, or a class, a factory or an id in a module or file, as in `shop:Shop` or `shop.py:Shop-v0`."""
     import_path: Annotated[list[Name], OneOrMany, Key(path=True, after_first_release=True)] = Field(
@@ -119,12 +120,40 @@ class GymnasiumConfig(EnvConfig):
     """Any text. Change it when the task changes where Covey cannot see, as in its data, to forget the old best."""
     kwargs: Annotated[dict[str, JsonValue], _VARIES] = Field(default_factory=dict)
     """Keyword arguments for the class or factory."""
-    copies: Annotated[Copies, _COPIES] = 8
-    """Copies that each actor steps together. With `one_instance` or `real_time` the default is 1."""
     wrappers: Annotated[list[WrapperConfig], OneOrMany, _VARIES] = Field(default_factory=list)
     """Wrappers to apply, innermost first: each a name, or `{name: ..., kwargs: ...}`."""
     reset_options: Annotated[dict[str, JsonValue] | None, _VARIES] = None
     """The `options` passed to every reset."""
+    observations: Annotated[dict[str, Reading], Key(fixed_on_resume=True, after_first_release=True)] = Field(
+        default_factory=dict
+    )
+    """How to read a part, in place of Covey's guess: `vector`, `image`, `codes` or `ignore`, as in `{grid: codes}`."""
+    mask: Annotated[Name, Key(after_first_release=True, in_first_release="info")] = "auto"
+    """Where the action mask comes from: `auto`, `info`, `action_masks`, `none`, or a part of the observation."""
+
+    @field_validator("observations", "metrics", mode="before", check_fields=False)
+    @classmethod
+    def _by_path(cls, value: Any, info: ValidationInfo) -> Any:
+        """A nested name may be written nested or with slashes. One word alone is for the whole observation."""
+        if isinstance(value, str) and info.field_name == "observations":
+            value = {"observation": value}
+        return dict(_words_by_path(value)) if isinstance(value, Mapping) else value
+
+    @field_validator("mask", mode="before")
+    @classmethod
+    def _from_boolean(cls, value: Any) -> Any:
+        if value is None or isinstance(value, bool):
+            return "auto" if value else "none"
+        return value
+
+
+class GymnasiumConfig(PythonEnvConfig):
+    """The `env` section for a Gymnasium environment."""
+
+    kind: Literal["gymnasium"] = "gymnasium"
+    """A Gymnasium environment. This is the default."""
+    copies: Annotated[Copies, _COPIES] = 8
+    """Copies that each actor steps together. With `one_instance` or `real_time` the default is 1."""
     action_repeat: Annotated[Count, Field(le=1000), _CHANGES_SCORES] = 1
     """Take each action this many times and sum the rewards. That counts as one step."""
     vector: Annotated[Literal["auto", "always", "never"], Key(after_first_release=True, in_first_release="never")] = (
@@ -139,12 +168,6 @@ class GymnasiumConfig(EnvConfig):
         "auto"
     )
     """How many processes share the copies, or `each` for one a copy. `auto` shares only where that is safe."""
-    observations: Annotated[dict[str, Reading], Key(fixed_on_resume=True, after_first_release=True)] = Field(
-        default_factory=dict
-    )
-    """How to read a part, in place of Covey's guess: `vector`, `image`, `codes` or `ignore`, as in `{grid: codes}`."""
-    mask: Annotated[Name, Key(after_first_release=True, in_first_release="info")] = "auto"
-    """Where the action mask comes from: `auto`, `info`, `action_masks`, `none`, or a part of the observation."""
     keep_normalizers: Annotated[bool, Key(fixed_on_resume=True, after_first_release=True, in_first_release=True)] = (
         False
     )
@@ -170,21 +193,6 @@ class GymnasiumConfig(EnvConfig):
             real_time=self.real_time,
             action_repeat=self.action_repeat,
         )
-
-    @field_validator("observations", "metrics", mode="before")
-    @classmethod
-    def _by_path(cls, value: Any, info: ValidationInfo) -> Any:
-        """A nested name may be written nested or with slashes. One word alone is for the whole observation."""
-        if isinstance(value, str) and info.field_name == "observations":
-            value = {"observation": value}
-        return dict(_words_by_path(value)) if isinstance(value, Mapping) else value
-
-    @field_validator("mask", mode="before")
-    @classmethod
-    def _from_boolean(cls, value: Any) -> Any:
-        if value is None or isinstance(value, bool):
-            return "auto" if value else "none"
-        return value
 
     @field_validator("vector", mode="before")
     @classmethod
@@ -214,6 +222,20 @@ class GymnasiumConfig(EnvConfig):
         if self.abilities.whole_episodes and "copies" not in self.model_fields_set:
             self.copies = 1
         return self
+
+
+class PettingZooConfig(PythonEnvConfig):
+    """The `env` section for a PettingZoo environment."""
+
+    kind: Literal["pettingzoo"] = "pettingzoo"
+    """A PettingZoo environment, in its parallel or its turn-based (AEC) form."""
+    copies: Annotated[Copies, _COPIES] = 32
+    """Matches that each actor plays together."""
+
+    @property
+    def abilities(self) -> Abilities:
+        """What this environment can do."""
+        return Abilities(has_named_agents=True, is_game=True)
 
 
 def _words_by_path(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -289,6 +311,7 @@ class UnityConfig(EnvConfig):
             steps_in_process=False,
             gives_frames=False,
             loads_unity_models=True,
+            has_named_agents=True,
         )
 
     def for_watching(self) -> Self:
@@ -328,7 +351,11 @@ class UnityConfig(EnvConfig):
         return self
 
 
-ENVIRONMENTS: dict[str, type[EnvConfig]] = {"gymnasium": GymnasiumConfig, "unity": UnityConfig}
+ENVIRONMENTS: dict[str, type[EnvConfig]] = {
+    "gymnasium": GymnasiumConfig,
+    "pettingzoo": PettingZooConfig,
+    "unity": UnityConfig,
+}
 
 
 def environment_kind(section: Any) -> str:
@@ -345,7 +372,10 @@ def as_first_release_meant(section: Mapping[str, Any]) -> dict[str, Any]:
 
 
 AnyEnvironment = Annotated[
-    Annotated[GymnasiumConfig, Tag("gymnasium")] | Annotated[UnityConfig, Tag("unity")], Discriminator(environment_kind)
+    Annotated[GymnasiumConfig, Tag("gymnasium")]
+    | Annotated[PettingZooConfig, Tag("pettingzoo")]
+    | Annotated[UnityConfig, Tag("unity")],
+    Discriminator(environment_kind),
 ]
 
 
@@ -362,5 +392,6 @@ def for_this_machine(config: AnyEnvironment, unity_path: PurePath | None, editor
     """Gives the `env` section with this process's own flags in place of the run's values."""
     settings = unity_settings(unity_path, editor)
     if settings and not isinstance(config, UnityConfig):
-        raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a Gymnasium id")
+        kind = "Gymnasium" if isinstance(config, GymnasiumConfig) else "PettingZoo"
+        raise InputError(f"--unity-path and --editor are for env.kind: unity, but {config.id} is a {kind} id")
     return config.model_copy(update=settings)

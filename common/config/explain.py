@@ -13,6 +13,7 @@ from common.config.evolution import Normal, Rule
 from common.config.foreign_names import FOREIGN_NAMES, FOREIGN_VALUES
 from common.config.keys import Keys, canonical_name, keys_of
 from common.config.layers import Layer
+from common.config.policies import OWN_SECTIONS, PolicyConfig
 from common.config.schedules import Schedule
 from common.config.values import Section
 from common.config.variants import SECTIONS, VARIANTS, section_class
@@ -118,6 +119,9 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
         return suggest(name, keys_of(Until)) if parents[-1] == "until" else in_lesson
     if parents[:1] == ["schedules"]:
         return suggest(name, keys_of(Schedule))
+    if parents[:1] == ["policies"]:
+        homes = [section for section in OWN_SECTIONS if _has(keys.get(section, {}), name)]
+        return f"did you mean {homes[0]}: {{{name}: ...}}?" if homes else suggest(name, keys_of(PolicyConfig))
     if len(parents) > 1:
         nested = {"env": WrapperConfig, "evolution": Normal if parents[-1] == "normal" else Rule}.get(parents[0])
         return suggest(name, keys_of(nested)) if nested else "remove it"
@@ -134,7 +138,7 @@ def _advise_on_key(path: list[str], keys: Mapping[str, Keys], layer: Layer) -> s
     if name in ("seed", "deterministic", "schedules"):
         return f"did you mean {name}, outside any section?"
     if not parents:
-        return suggest(name, [*keys, "curriculum", "schedules", "seed", "deterministic", "extends"])
+        return suggest(name, [*keys, "policies", "curriculum", "schedules", "seed", "deterministic", "extends"])
     return suggest(name, keys[parents[0]])
 
 

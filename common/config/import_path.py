@@ -16,7 +16,7 @@ def import_path_layer(layers: Sequence[Layer]) -> Layer:
     A module is looked for beside the config that names it, and then in the current directory.
     """
     section = merge(layers).section("env")
-    if environment_kind(section) != "gymnasium":
+    if environment_kind(section) not in ("gymnasium", "pettingzoo"):
         return Layer()
     given = section.get("import_path") or []
     known = [given] if isinstance(given, str) else given

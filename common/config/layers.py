@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from common.config.environments import BUILT_IN_PLAYERS
 from common.config.evolution import dotted_rules
 from common.config.keys import Keys, canonical_name
+from common.config.players import BUILT_IN_PLAYERS, absolute_source
 from common.config.switching import first_choice, inherit
 from common.config.tracking import spelled_out
 from common.config.variants import SECTIONS
@@ -40,6 +40,8 @@ class Layer:
                 value = {key: value}
             if "tracking" in value:  # its short forms must merge with the long ones
                 value = {"tracking": spelled_out(value["tracking"])}
+            if isinstance(value.get("self_play"), bool):
+                value = {"self_play": {"enabled": value["self_play"]}}
             _merge_into(values, value)
         return cls(values, origins, str(folder))
 
@@ -107,6 +109,11 @@ def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
         origins |= _schedule_origins(later, keys)
         kept["schedules"] = _without_replaced_schedules(earlier.section("schedules"), given["schedules"])
 
+    if policies := later.section("policies"):
+        given["policies"] = {str(name): _tidied_policy(each, Path(later.folder)) for name, each in policies.items()}
+    if anchors := later.section("self_play").get("anchors"):
+        given["self_play"] = given["self_play"] | {"anchors": _absolute_sources(anchors, Path(later.folder))}
+
     merged = Layer({}, origins)
     _merge_into(merged.values, kept)
     _merge_into(merged.values, given)
@@ -173,6 +180,22 @@ def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Val
             raise InputError(f"{where}{name}.{given}: {error}") from None
         spellings[key] = given
     return tidied
+
+
+def _tidied_policy(policy: Any, folder: Path) -> Any:
+    if isinstance(policy, str | list):
+        return {"agents": policy}
+    if not isinstance(policy, Mapping):
+        return policy
+    return {key: _absolute_sources(it, folder) if key in ("player", "anchors") else it for key, it in policy.items()}
+
+
+def _absolute_sources(value: Any, folder: Path) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _absolute_sources(each, folder) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_absolute_sources(each, folder) for each in value]
+    return absolute_source(os.fspath(value), folder) if isinstance(value, str | os.PathLike) else value
 
 
 def _absolute(value: Any, folder: Path) -> Any:

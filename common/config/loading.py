@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig, DeclaredConfig, algorithm_name
 from common.config.consistency import check_consistency
 from common.config.explain import check_kinds, explain
+from common.config.games import complete_policies, with_game_defaults
 from common.config.import_path import import_path_layer
 from common.config.keys import keys_of
 from common.config.layers import Layer, flatten, merge
@@ -35,6 +36,12 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
 def resolve(layers: Sequence[Layer], algorithm_copy: Path | None = None) -> Config:
     """Merges and validates layers. `algorithm_copy` is read in place of their `algorithm.file`, if it is given."""
     layers = [*layers, import_path_layer(layers)]
+    config = _resolve_sections(with_game_defaults(layers), algorithm_copy)
+    complete_policies(config, layers, lambda own: _resolve_sections(own, algorithm_copy))
+    return config
+
+
+def _resolve_sections(layers: Sequence[Layer], algorithm_copy: Path | None) -> Config:
     section = merge(layers).section("algorithm")
     file = section.get("file")
     if not (isinstance(file, str) and file.strip()):

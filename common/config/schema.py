@@ -18,6 +18,7 @@ from common.config.curriculum import MAX_LESSONS, Lesson
 from common.config.environments import AnyEnvironment
 from common.config.evolution import EvolutionConfig
 from common.config.keys import Keys
+from common.config.policies import OWN_SECTIONS, Policies, PolicyConfig, SelfPlayConfig
 from common.config.schedules import Schedule, Schedules
 from common.config.sections import (
     ActorConfig,
@@ -35,7 +36,7 @@ from common.data.needs import DataNeeds
 
 _IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
 _STEPS_OF_FALLING_NOISE = 100_000  # for a run without a limit; it is a tenth of the default one
-_NEWER_SECTIONS = ("curriculum", "schedules", "deterministic")  # workers of release 0.1 do not know them
+_NEWER_SECTIONS = ("policies", "curriculum", "schedules", "deterministic")  # workers of release 0.1 do not know them
 
 
 class Config(Section):
@@ -63,6 +64,10 @@ class Config(Section):
     """How updates are computed."""
     evaluation: EvaluationConfig = Field(default_factory=EvaluationConfig)
     """How policies are scored, without noise."""
+    policies: Policies = Field(default_factory=dict)
+    """Who plays which agents, by name, as in `{hiders: {agents: "hider_*"}}`. Other agents are grouped by Covey."""
+    self_play: SelfPlayConfig = Field(default_factory=SelfPlayConfig)
+    """A league of past policies and fixed opponents, to train against and to be rated in."""
     curriculum: Annotated[list[Lesson], Field(max_length=MAX_LESSONS), OneOrMany] = Field(default_factory=list)
     """Lessons, each of which changes the environment until its condition is met."""
     schedules: Schedules = Field(default_factory=dict)
@@ -156,6 +161,39 @@ class Config(Section):
         return self.env.reward_scale != 1 or any(values.get(key) is not None for key in _IN_REWARD_UNITS)
 
     @property
+    def is_game(self) -> bool:
+        """Whether the environment's agents are shared out among policies, and play in matches."""
+        abilities = self.env.abilities
+        asks_for_one = bool(self.policies) or self.self_play.enabled or self.algorithm.data_needs().central_critic
+        return abilities.is_game or (abilities.has_named_agents and asks_for_one)
+
+    @property
+    def player_sources(self) -> dict[str, str]:
+        """Each fixed player that the config names, by the dotted key that names it."""
+        sources = {f"self_play.anchors.{name}": source for name, source in self.self_play.anchors.items()}
+        for name, policy in self.policies.items():
+            sources |= {f"policies.{name}.anchors.{anchor}": source for anchor, source in policy.anchors.items()}
+            if policy.player:
+                sources[f"policies.{name}.player"] = policy.player
+        return sources
+
+    def anchors_of(self, policy: str) -> dict[str, str]:
+        """Gives the source of each anchor that may play a policy's agents, by name."""
+        return {"random": "random"} | self.self_play.anchors | self.policies.get(policy, PolicyConfig()).anchors
+
+    def for_policy(self, name: str) -> "Config":
+        """Gives the config with which a policy is trained. It leaves out what the policies have of their own."""
+        if not any(policy.own_sections for policy in self.policies.values()):
+            return self
+        values = self.model_dump(mode="json")
+        for section, keys in self.policies.get(name, PolicyConfig()).own_sections.items():
+            is_whole = section == "algorithm" and keys.get("name", self.algorithm.name) != self.algorithm.name
+            values[section] = keys if is_whole else values[section] | keys
+        values["schedules"] = {key: schedule for key, schedule in values["schedules"].items() if schedule}
+        values["policies"] = {key: each.model_dump(exclude=set(OWN_SECTIONS)) for key, each in self.policies.items()}
+        return Config.model_validate(values)
+
+    @property
     def last_lesson(self) -> int:
         """The number of the last lesson, counted from 0. A run without a curriculum is always in lesson 0."""
         return max(0, len(self.curriculum) - 1)
@@ -239,6 +277,8 @@ class Config(Section):
     def for_workers(self, first_release: bool = False) -> str:
         """Gives it as JSON, without the newer keys that are not in use, since an older worker would refuse them."""
         unused: dict[str, Any] = {name: True for name in _NEWER_SECTIONS if not getattr(self, name)}
+        if not self.self_play.enabled:
+            unused["self_play"] = True
         for section, key, is_used in self._newer_keys(first_release):
             if not is_used:
                 unused.setdefault(section, set()).add(key)
@@ -249,6 +289,8 @@ class Config(Section):
         keys = [f"{section}.{key}" for section, key, is_used in self._newer_keys(first_release=True) if is_used]
         keys = [key for key in keys if key != "env.raw_order"]  # only its default is newer
         has_newer_value = {
+            "env.kind": self.env.abilities.is_game,
+            "self_play": self.self_play.enabled,
             "algorithm.name": self.algorithm.name == "pqn",
             "network.cnn": self.network.cnn in ("light", "minatar"),
             "evaluation.episodes": self.evaluation.episodes == 0,

@@ -166,6 +166,8 @@ class EvaluationConfig(Section):
     """Standard errors by which their mean must clear it."""
     success_return: Number | None = None
     """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
+    sample: Annotated[bool | None, _NEW] = None
+    """Whether trained policies sample their actions. Default: only after self-play with hidden or simultaneous moves."""
     best_by: Name = "return"
     """What chooses the best checkpoint: `return`, `success`, or a metric such as `env/profit`. Return breaks ties."""
     best_is: Annotated[Literal["highest", "lowest"], _NEW] = "highest"
@@ -206,10 +208,12 @@ class StopConfig(Section):
     """Stop after this much training time."""
     return_: Number | None = Field(default=None, alias="return")
     """Stop once an evaluation reaches this mean return, and fresh episodes confirm it."""
+    rating: Annotated[Number | None, _NEW] = None
+    """With `self_play`: stop once each policy's best is rated a standard error above this. Random play is rated 0."""
 
     @model_validator(mode="after")
     def _only_the_given_conditions(self) -> Self:
-        has_another = self.updates or self.seconds or self.return_ is not None
+        has_another = self.updates or self.seconds or self.return_ is not None or self.rating is not None
         if has_another and "env_steps" not in self.model_fields_set:
             self.env_steps = None
         return self

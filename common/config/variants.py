@@ -23,7 +23,8 @@ VARIANTS = {
     "env": Variants("kind", ENVIRONMENTS, environment_kind),
     "algorithm": Variants("name", ALGORITHMS, algorithm_name),
 }
-SECTIONS = [name for name in Config.model_fields if name not in ("curriculum", "schedules", "seed", "deterministic")]
+_NO_SECTIONS = ("policies", "curriculum", "schedules", "seed", "deterministic")
+SECTIONS = [name for name in Config.model_fields if name not in _NO_SECTIONS]
 
 
 def section_class(name: str, values: Mapping[str, Any]) -> type[Section] | None:

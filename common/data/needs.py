@@ -36,6 +36,10 @@ class DataNeeds(BaseModel):
     the next round while the learner trains, so that each is one version of the policy old."""
     round_seconds: float = 0
     """For rounds: the least time that a round waits for the other actors after its first rollout."""
+    central_critic: bool = False
+    """Whether each observation is stored with the state of the whole game, which only the critic sees."""
+    privileged: tuple[str, ...] = ()
+    """The parts of the observation that only the critic sees."""
 
     @property
     def on_policy(self) -> bool:

@@ -72,6 +72,19 @@ class Space(BaseModel):
         for key, part in zip(self.keys, self.parts, strict=True):
             yield from part.leaves((*path, key))
 
+    def without(self, paths: Sequence[Path]) -> "Space | None":
+        """Returns the space without the parts at these paths, or None if nothing is left."""
+        if () in paths:
+            return None
+        parts = {
+            key: kept
+            for key, part in zip(self.keys, self.parts, strict=True)
+            if (kept := part.without([path[1:] for path in paths if path[0] == key]))
+        }
+        if self.parts and not parts:
+            return None
+        return self.model_copy(update={"keys": tuple(parts), "parts": tuple(parts.values())})
+
     def __str__(self) -> str:
         if self.kind == "box":
             bounds = f", {_brief(self.low)} to {_brief(self.high)}" if self._has_declared_bounds else ""

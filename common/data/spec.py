@@ -16,6 +16,8 @@ MAX_SPEC_BYTES = 1 << 20
 MAX_OBSERVATION_VALUES = 1 << 24
 MAX_ACTION_VALUES = 1 << 16
 MAX_CODES = 256
+STATE = "@state"
+"""The key under which the state stands among the parts of an observation."""
 
 MaskSource = Literal["info", "action_masks", "unwrapped"] | Path
 """A mask is in `info`, or comes from that method, or is in the observation: under its wrappers, or at this path."""
@@ -35,13 +37,37 @@ class EnvSpec(BaseModel):
     """Whether a wrapper that would standardise the observations is switched off, so that the policy must do it."""
     corrected_sensors: bool = False
     """Whether a Unity sensor is read that release 0.1 would misread. That release cannot read such a spec."""
+    state: Space | None = None
+    """What a central critic sees of the whole game. It is stored as further parts of each observation."""
     unity_package: str = Field(default="", max_length=LONGEST_VERSION, exclude=True)
     """The version of ML-Agents in an actor's own player. It is declared, but is no part of the run's spec."""
 
     @cached_property
     def observations(self) -> dict[str, Leaf]:
         """The arrays of an observation, by their column's name."""
-        return {leaf.name("observation"): leaf for leaf in self.observation.leaves()}
+        leaves = [*self.observation.leaves(), *(self.state.leaves((STATE,)) if self.state else ())]
+        return {leaf.name("observation"): leaf for leaf in leaves}
+
+    def for_acting(self, config: Config) -> "EnvSpec":
+        """Gives the spec without the parts that only the critic sees."""
+        privileged = self._privileged(config)
+        if not (privileged or self.state):
+            return self
+        observation = self.observation.without([self.observations[name].path for name in privileged])
+        if observation is None:
+            raise InputError("algorithm.privileged leaves the policy nothing to see")
+        return EnvSpec.model_validate(dict(self) | {"observation": observation, "state": None})
+
+    def _privileged(self, config: Config) -> list[str]:
+        """A part is named with or without `observation/`, and stands for all the parts within it."""
+        names = []
+        for given in config.algorithm.data_needs().privileged:
+            prefixes = (f"{given}/", f"observation/{given}/")[given == "observation" and bool(self.observation.parts) :]
+            if not (found := [name for name in self.observations if f"{name}/".startswith(prefixes)]):
+                parts = [name.removeprefix("observation/") for name in self.observations]
+                raise InputError(f"algorithm.privileged: the observation has no {given}; {suggest(given, parts)}")
+            names += found
+        return names
 
     @cached_property
     def continuous(self) -> int:
@@ -76,6 +102,7 @@ class EnvSpec(BaseModel):
     @model_validator(mode="after")
     def _check(self) -> Self:
         observed, acted = list(self.observation.leaves()), list(self.action.leaves())
+        observed += self.state.leaves() if self.state else ()
         if len(self.observations) != len(observed):
             raise ValueError("two parts of the observation have the same path")
         for _, space in observed + acted:
@@ -119,6 +146,7 @@ class EnvSpec(BaseModel):
             "observation": self.observation.fits(other.observation),
             "action": self.action == other.action,
             "masked": self.masked == other.masked,
+            "state": self.state.fits(other.state) if self.state and other.state else self.state == other.state,
             "unnormalized": self.unnormalized == other.unnormalized,
         }
         found = [
@@ -152,7 +180,7 @@ class EnvSpec(BaseModel):
             raise InputError(
                 f"{config.algorithm.name} takes only {takes} actions, but the action space is {self.action}; use {able}"
             )
-        self._check_representation(config)
+        self.for_acting(config)._check_representation(config)
         if self.masked and config.env.abilities.action_repeat > 1:
             raise InputError(
                 "env.action_repeat cannot be used with action masks: a repeat may be an illegal action; to ignore the "

@@ -50,6 +50,14 @@ class ExportedPolicy:
         """Returns a hash of the graph, by which an actor says that it has this graph already."""
         return hashlib.sha256(self.graph).hexdigest()
 
+    @cached_property
+    def digest(self) -> str:
+        """Returns a hash of the graph and its variables, by which a frozen player is fetched and cached."""
+        digest = hashlib.sha256(self.graph)
+        for name, array in sorted(self.variables.items()):
+            digest.update(name.encode() + array.tobytes())
+        return digest.hexdigest()
+
     def to_message(self, with_graph: bool = True, half_precision: bool = False) -> data_pb2.Policy:
         """Returns the policy as a protobuf message. The graph can be left out for a receiver that has it.
 

@@ -33,4 +33,4 @@ def input_columns(config: Config, spec: EnvSpec) -> dict[str, Column]:
     switches = {"noise_scale": Column((1,), "float32"), "deterministic": Column((1,), "bool")}
     memory = memory_columns(spec, config.network.state_size)
     noise = noise_columns(spec, config.rnd.candidates)
-    return observed_columns(spec) | memory | noise | switches
+    return observed_columns(spec.for_acting(config)) | memory | noise | switches

@@ -16,6 +16,7 @@ from common.checksums import BLANK, UNREADABLE_HEADER, DamagedError, check_tenso
 from common.config import Config
 from common.config.environments import as_first_release_meant
 from common.data.codec import Columns
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.files import check_format
@@ -51,10 +52,18 @@ class Description(BaseModel):
     """The run's environment steps when it was saved."""
     unity_package: str | None = None
     """The version of ML-Agents in the Unity players that it was trained with, if the run knew it."""
+    policy: str | None = None
+    """In a game, the name of the policy that this is. `config` and `spec` are that policy's."""
+    game: GameSpec | None = None
     progress: dict[str, Any] | None = None
     """The parts of the evolver's state from which a lost database is rebuilt."""
     score: dict[str, Any] | None = None
     """The evaluation that made it the run's best. Only the spare copy of the best has this."""
+
+    @property
+    def samples(self) -> bool:
+        """Whether the policy samples its actions when it is used, unless it is told otherwise."""
+        return self.game.samples(self.config) if self.game else bool(self.config.evaluation.sample)
 
 
 @dataclass(frozen=True)

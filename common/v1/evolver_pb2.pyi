@@ -74,6 +74,7 @@ class RegisterRequest(_message.Message):
     """1 if it can read the config keys that came after release 0.1. Workers of that release send 0.
     2 if it also follows changes to hyperparameters within a term.
     3 if it also sends its incarnation with checkpoints and inserts, and takes invited workers.
+    4 if it also plays games, in which agents are shared out among policies.
     """
     certificate: _builtins.str
     """The certificate that a learner or replay server serves TLS with, as PEM. It is passed on in Peer."""
@@ -223,6 +224,7 @@ class Heartbeat(_message.Message):
     PICTURES_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
@@ -272,6 +274,10 @@ class Heartbeat(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the process has decided for the user since the last heartbeat, such as how to scale rewards."""
 
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Results]:
+        """In self-play, how the training matches that ended since the last heartbeat went."""
+
     def __init__(
         self,
         *,
@@ -289,14 +295,162 @@ class Heartbeat(_message.Message):
         pictures: _abc.Iterable[Global___Picture] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         turn: _builtins.int = ...,
+        results: _abc.Iterable[Global___Results] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "evaluation", b"evaluation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "statistics", b"statistics", "turn", b"turn", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "results", b"results", "statistics", b"statistics", "turn", b"turn", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
+
+@_typing.final
+class Results(_message.Message):
+    """How one player did against one opponent. A match's margin is its team's mean return less that of the other agents."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OPPONENT_FIELD_NUMBER: _builtins.int
+    WINS_FIELD_NUMBER: _builtins.int
+    DRAWS_FIELD_NUMBER: _builtins.int
+    LOSSES_FIELD_NUMBER: _builtins.int
+    WON_BY_FIELD_NUMBER: _builtins.int
+    LOST_BY_FIELD_NUMBER: _builtins.int
+    opponent: _builtins.str
+    """The opponent's Player.name."""
+    wins: _builtins.int
+    draws: _builtins.int
+    losses: _builtins.int
+    won_by: _builtins.float
+    """The sums of the margins by which it won, and by which it lost."""
+    lost_by: _builtins.float
+    def __init__(
+        self,
+        *,
+        opponent: _builtins.str = ...,
+        wins: _builtins.int = ...,
+        draws: _builtins.int = ...,
+        losses: _builtins.int = ...,
+        won_by: _builtins.float = ...,
+        lost_by: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draws", b"draws", "losses", b"losses", "lost_by", b"lost_by", "opponent", b"opponent", "wins", b"wins", "won_by", b"won_by"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Results: _TypeAlias = Results  # noqa: Y015
+
+@_typing.final
+class Player(_message.Message):
+    """Someone who can play a policy's agents, without being trained by the actor that it plays for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Frozen(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        DIGEST_FIELD_NUMBER: _builtins.int
+        STATE_SIZE_FIELD_NUMBER: _builtins.int
+        CANDIDATES_FIELD_NUMBER: _builtins.int
+        SAMPLE_FIELD_NUMBER: _builtins.int
+        digest: _builtins.str
+        """The SHA-256 of the policy's graph and variables."""
+        state_size: _builtins.int
+        candidates: _builtins.int
+        sample: _builtins.bool
+        def __init__(
+            self,
+            *,
+            digest: _builtins.str = ...,
+            state_size: _builtins.int = ...,
+            candidates: _builtins.int = ...,
+            sample: _builtins.bool = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "digest", b"digest", "sample", b"sample", "state_size", b"state_size"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    FROZEN_FIELD_NUMBER: _builtins.int
+    LEARNER_FIELD_NUMBER: _builtins.int
+    OWN_FIELD_NUMBER: _builtins.int
+    WEIGHT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """Unique within the run."""
+    policy: _builtins.str
+    """The policy whose agents it plays. Empty for one that can play any, such as a script."""
+    source: _builtins.str
+    """`random`, `zero` or a script, as the config names it."""
+    own: _builtins.bool
+    """The policy that the actor is training or evaluating."""
+    weight: _builtins.float
+    """Among opponents: its share of the matches."""
+    @_builtins.property
+    def frozen(self) -> Global___Player.Frozen:
+        """Weights that never change, to be fetched from the evolver."""
+
+    @_builtins.property
+    def learner(self) -> Global___Peer:
+        """The latest weights of another member. The peer is empty while that has no learner."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        policy: _builtins.str = ...,
+        source: _builtins.str = ...,
+        frozen: Global___Player.Frozen | None = ...,
+        learner: Global___Peer | None = ...,
+        own: _builtins.bool = ...,
+        weight: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frozen", b"frozen", "kind", b"kind", "learner", b"learner", "own", b"own", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frozen", b"frozen", "kind", b"kind", "learner", b"learner", "name", b"name", "own", b"own", "policy", b"policy", "source", b"source", "weight", b"weight"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["source", "frozen", "learner", "own"]  # noqa: Y015
+    _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
+
+Global___Player: _TypeAlias = Player  # noqa: Y015
+
+@_typing.final
+class Players(_message.Message):
+    """Who plays in a game, besides the policy that an actor trains or evaluates."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USUAL_FIELD_NUMBER: _builtins.int
+    OPPONENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def usual(self) -> _containers.RepeatedCompositeFieldContainer[Global___Player]:
+        """One for each other policy, trained or fixed. In self-play, also one for that policy's agents on other teams."""
+
+    @_builtins.property
+    def opponents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Player]:
+        """In self-play, one of these is drawn for each match. It replaces the usual players on the other teams."""
+
+    def __init__(
+        self,
+        *,
+        usual: _abc.Iterable[Global___Player] | None = ...,
+        opponents: _abc.Iterable[Global___Player] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["opponents", b"opponents", "usual", b"usual"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Players: _TypeAlias = Players  # noqa: Y015
 
 @_typing.final
 class Picture(_message.Message):
@@ -392,6 +546,26 @@ Global___Episodes: _TypeAlias = Episodes  # noqa: Y015
 class EvaluationResult(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PolicyReturnsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     JOB_FIELD_NUMBER: _builtins.int
     EPISODES_FIELD_NUMBER: _builtins.int
     STATISTICS_FIELD_NUMBER: _builtins.int
@@ -399,6 +573,8 @@ class EvaluationResult(_message.Message):
     CUT_SHORT_FIELD_NUMBER: _builtins.int
     VIDEO_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    RESULTS_FIELD_NUMBER: _builtins.int
+    POLICY_RETURNS_FIELD_NUMBER: _builtins.int
     job: _builtins.int
     lost: _builtins.int
     """Episodes that the environment's failures cost, and that others were played in place of."""
@@ -416,6 +592,14 @@ class EvaluationResult(_message.Message):
     def statistics(self) -> _containers.RepeatedCompositeFieldContainer[Global___Statistic]:
         """The environment's own metrics in those episodes."""
 
+    @_builtins.property
+    def results(self) -> _containers.RepeatedCompositeFieldContainer[Global___Results]:
+        """In self-play, how the matches against each opponent went."""
+
+    @_builtins.property
+    def policy_returns(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """In a game with several trained policies, the mean return of each one's agents."""
+
     def __init__(
         self,
         *,
@@ -426,10 +610,12 @@ class EvaluationResult(_message.Message):
         cut_short: _builtins.bool = ...,
         video: _builtins.bytes = ...,
         seconds: _builtins.float = ...,
+        results: _abc.Iterable[Global___Results] | None = ...,
+        policy_returns: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "seconds", b"seconds", "statistics", b"statistics", "video", b"video"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cut_short", b"cut_short", "episodes", b"episodes", "job", b"job", "lost", b"lost", "policy_returns", b"policy_returns", "results", b"results", "seconds", b"seconds", "statistics", b"statistics", "video", b"video"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -646,6 +832,8 @@ class ActorWork(_message.Message):
     EVALUATION_FIELD_NUMBER: _builtins.int
     LESSON_FIELD_NUMBER: _builtins.int
     PULL_SLOWDOWN_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    PLAYERS_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     """Unset for an actor that only evaluates."""
     noise: _builtins.float
@@ -654,12 +842,16 @@ class ActorWork(_message.Message):
     """The lesson of the curriculum to train in, counted from 0."""
     pull_slowdown: _builtins.int
     """What to multiply `actor.pull_seconds` by, so that a crowd does not keep its learner from training. 0 stands for 1."""
+    policy: _builtins.str
+    """In a game: the member's policy, and who plays the other agents."""
     @_builtins.property
     def learner(self) -> Global___Peer: ...
     @_builtins.property
     def shard(self) -> Global___Shard: ...
     @_builtins.property
     def evaluation(self) -> Global___EvaluationJob: ...
+    @_builtins.property
+    def players(self) -> Global___Players: ...
     def __init__(
         self,
         *,
@@ -670,10 +862,12 @@ class ActorWork(_message.Message):
         evaluation: Global___EvaluationJob | None = ...,
         lesson: _builtins.int = ...,
         pull_slowdown: _builtins.int = ...,
+        policy: _builtins.str = ...,
+        players: Global___Players | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "shard", b"shard"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "member", b"member", "players", b"players", "shard", b"shard"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "lesson", b"lesson", "member", b"member", "noise", b"noise", "pull_slowdown", b"pull_slowdown", "shard", b"shard"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_member", b"_member", "evaluation", b"evaluation", "learner", b"learner", "lesson", b"lesson", "member", b"member", "noise", b"noise", "players", b"players", "policy", b"policy", "pull_slowdown", b"pull_slowdown", "shard", b"shard"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__member: _TypeAlias = _typing.Literal["member"]  # noqa: Y015
     _WhichOneofArgType__member: _TypeAlias = _typing.Literal["_member", b"_member"]  # noqa: Y015
@@ -693,6 +887,8 @@ class EvaluationJob(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     LESSON_FIELD_NUMBER: _builtins.int
     CUT_SHORT_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    PLAYERS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     checkpoint: _builtins.int
     episodes: _builtins.int
@@ -701,6 +897,10 @@ class EvaluationJob(_message.Message):
     """The lesson to play, counted from 0."""
     cut_short: _builtins.bool
     """The run's time is up, so answer now with what has been played."""
+    policy: _builtins.str
+    """In a game: the checkpoint's policy, and who plays the other agents. Opponents are met in turn, from each team."""
+    @_builtins.property
+    def players(self) -> Global___Players: ...
     def __init__(
         self,
         *,
@@ -710,10 +910,12 @@ class EvaluationJob(_message.Message):
         seed: _builtins.int = ...,
         lesson: _builtins.int = ...,
         cut_short: _builtins.bool = ...,
+        policy: _builtins.str = ...,
+        players: Global___Players | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["players", b"players"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "cut_short", b"cut_short", "episodes", b"episodes", "id", b"id", "lesson", b"lesson", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "cut_short", b"cut_short", "episodes", b"episodes", "id", b"id", "lesson", b"lesson", "players", b"players", "policy", b"policy", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -773,6 +975,7 @@ class LearnerWork(_message.Message):
     ACTORS_NEARBY_FIELD_NUMBER: _builtins.int
     SETTINGS_FIELD_NUMBER: _builtins.int
     CURRENT_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     member: _builtins.int
     epoch: _builtins.int
     """The member's term. A new one means: drop what you hold, and start from `start`."""
@@ -783,6 +986,8 @@ class LearnerWork(_message.Message):
     learners_nearby: _builtins.int
     """Processes on the learner's machine, itself included, so that it can budget its threads."""
     actors_nearby: _builtins.int
+    policy: _builtins.str
+    """In a game, the member's policy. The orders' spec is then that policy's."""
     @_builtins.property
     def start(self) -> Global___Start: ...
     @_builtins.property
@@ -808,10 +1013,11 @@ class LearnerWork(_message.Message):
         actors_nearby: _builtins.int = ...,
         settings: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         current: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "current", b"current", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "settings", b"settings", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit", "actors_nearby", b"actors_nearby", "checkpoint_request", b"checkpoint_request", "current", b"current", "epoch", b"epoch", "learners_nearby", b"learners_nearby", "member", b"member", "policy", b"policy", "settings", b"settings", "shards", b"shards", "start", b"start", "update_limit", b"update_limit"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__update_limit: _TypeAlias = _typing.Literal["update_limit"]  # noqa: Y015
     _WhichOneofArgType__update_limit: _TypeAlias = _typing.Literal["_update_limit", b"_update_limit"]  # noqa: Y015
@@ -902,7 +1108,12 @@ class TableWork(_message.Message):
     TABLE_FIELD_NUMBER: _builtins.int
     READERS_FIELD_NUMBER: _builtins.int
     ACTORS_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    SPEC_JSON_FIELD_NUMBER: _builtins.int
     table: _builtins.int
+    policy: _builtins.str
+    """In a game: the policy whose steps it holds, and that policy's spec."""
+    spec_json: _builtins.str
     @_builtins.property
     def readers(self) -> _containers.ScalarMap[_builtins.int, _builtins.int]:
         """The term of each member that reads the table and has a live learner."""
@@ -917,10 +1128,12 @@ class TableWork(_message.Message):
         table: _builtins.int = ...,
         readers: _abc.Mapping[_builtins.int, _builtins.int] | None = ...,
         actors: _abc.Iterable[_builtins.str] | None = ...,
+        policy: _builtins.str = ...,
+        spec_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actors", b"actors", "readers", b"readers", "table", b"table"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actors", b"actors", "policy", b"policy", "readers", b"readers", "spec_json", b"spec_json", "table", b"table"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -953,8 +1166,11 @@ class DeclareSpecRequest(_message.Message):
     INCARNATION_FIELD_NUMBER: _builtins.int
     SPEC_JSON_FIELD_NUMBER: _builtins.int
     FINGERPRINT_FIELD_NUMBER: _builtins.int
+    GAME_JSON_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     spec_json: _builtins.str
+    game_json: _builtins.str
+    """In a game: its policies with their agents and specs, and its teams. `spec_json` is then the first policy's."""
     @_builtins.property
     def fingerprint(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Hashes or versions of what defines the environment on this machine, by name. A difference gives a warning."""
@@ -965,10 +1181,11 @@ class DeclareSpecRequest(_message.Message):
         incarnation: _builtins.str = ...,
         spec_json: _builtins.str = ...,
         fingerprint: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        game_json: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "incarnation", b"incarnation", "spec_json", b"spec_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "game_json", b"game_json", "incarnation", b"incarnation", "spec_json", b"spec_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1048,15 +1265,23 @@ class CheckpointRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     checkpoint: _builtins.int
+    digest: _builtins.str
+    """For only a policy: in place of `checkpoint`, the digest of a frozen Player."""
+    policy: _builtins.str
+    """For checkpoint 0, the weights that the run was started from: whose they are, if it has several policies."""
     def __init__(
         self,
         *,
         checkpoint: _builtins.int = ...,
+        digest: _builtins.str = ...,
+        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "digest", b"digest", "policy", b"policy"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1187,6 +1412,8 @@ class Milestone(_message.Message):
         IS_BEST_FIELD_NUMBER: _builtins.int
         CONFIRMING_FIELD_NUMBER: _builtins.int
         CHECKPOINT_FIELD_NUMBER: _builtins.int
+        POLICY_FIELD_NUMBER: _builtins.int
+        RATING_FIELD_NUMBER: _builtins.int
         member: _builtins.int
         mean_return: _builtins.float
         success_rate: _builtins.float
@@ -1195,6 +1422,10 @@ class Milestone(_message.Message):
         """These are the fresh episodes that check an earlier score."""
         checkpoint: _builtins.str
         """The file that was played, on the evolver's machine."""
+        policy: _builtins.str
+        """In a game, the member's policy."""
+        rating: _builtins.float
+        """In self-play, the checkpoint's rating."""
         @_builtins.property
         def returns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
         @_builtins.property
@@ -1210,13 +1441,20 @@ class Milestone(_message.Message):
             is_best: _builtins.bool = ...,
             confirming: _builtins.bool = ...,
             checkpoint: _builtins.str = ...,
+            policy: _builtins.str = ...,
+            rating: _builtins.float | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "success_rate", b"success_rate"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "_success_rate", b"_success_rate", "rating", b"rating", "success_rate", b"success_rate"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate", "checkpoint", b"checkpoint", "confirming", b"confirming", "is_best", b"is_best", "mean_return", b"mean_return", "member", b"member", "metrics", b"metrics", "returns", b"returns", "success_rate", b"success_rate"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "_success_rate", b"_success_rate", "checkpoint", b"checkpoint", "confirming", b"confirming", "is_best", b"is_best", "mean_return", b"mean_return", "member", b"member", "metrics", b"metrics", "policy", b"policy", "rating", b"rating", "returns", b"returns", "success_rate", b"success_rate"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        _WhichOneofReturnType__rating: _TypeAlias = _typing.Literal["rating"]  # noqa: Y015
+        _WhichOneofArgType__rating: _TypeAlias = _typing.Literal["_rating", b"_rating"]  # noqa: Y015
         _WhichOneofReturnType__success_rate: _TypeAlias = _typing.Literal["success_rate"]  # noqa: Y015
         _WhichOneofArgType__success_rate: _TypeAlias = _typing.Literal["_success_rate", b"_success_rate"]  # noqa: Y015
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__rating) -> _WhichOneofReturnType__rating | None: ...
+        @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__success_rate) -> _WhichOneofReturnType__success_rate | None: ...
 
     @_typing.final

@@ -56,6 +56,8 @@ class RunStatus(BaseModel):
     eval_return: float | None
     """The highest of the members' latest scores."""
     best_return: float | None
+    rating: float | None = None
+    """In self-play, the rating of the best snapshot. With several policies it is the lowest of theirs."""
     generation: int
     steps_per_second: float
     updates_per_second: float
@@ -75,6 +77,11 @@ class MemberStatus(WithHyperparameters):
     """The state, hyperparameters and latest scores of one member."""
 
     id: int
+    policy: str | None = None
+    """In a game, the policy that it trains."""
+    is_exploiter: bool = False
+    rating: float | None = None
+    """In self-play, the rating of its latest snapshot."""
     state: MemberState
     env_steps: int
     """The steps stored in its table."""
@@ -125,7 +132,7 @@ def describe(run: Run) -> Status:
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
     if run.phase == "running" and run.turns and run.turns.lacks_actors and "actor" not in missing:
         missing.append("actor")
-    latest_scores = [member.scores[-1].mean for member in state.current_members() if member.scores]
+    latest_scores = [member.scores[-1].overall for member in state.current_members() if member.scores]
     shares = state.shares_done(run.config.stop)
     nearest = max(shares, key=shares.__getitem__, default=None)
     return Status(
@@ -139,7 +146,8 @@ def describe(run: Run) -> Status:
             updates=state.updates,
             seconds=state.seconds,
             eval_return=max(latest_scores, default=None),
-            best_return=state.best.mean if state.best else None,
+            best_return=state.best.overall if state.best else None,
+            rating=min((state.league.players[name].rating for name in state.league.best.values()), default=None),
             generation=state.generation,
             steps_per_second=metrics.rate("env_steps"),
             updates_per_second=metrics.rate("updates"),
@@ -201,6 +209,9 @@ def _member(run: Run, member: Member) -> MemberStatus:
     )
     return MemberStatus(
         id=member.number,
+        policy=member.policy or None,
+        is_exploiter=member.is_exploiter,
+        rating=member.scores[-1].rating if member.scores else None,
         state=state,
         hyperparameters=member.hyperparameters | current_values(run.state, run.config, member),
         env_steps=run.state.steps_of(member),

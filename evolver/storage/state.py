@@ -1,12 +1,16 @@
 """All that the evolver must remember across a restart."""
 
 import math
+import statistics
 import uuid
+from functools import lru_cache
 from typing import Annotated, Literal, get_args
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, computed_field
 
 from common.config.sections import StopConfig
+from common.data.game import GameSpec
+from common.data.results import Results
 
 Limit = Literal["env_steps", "updates", "seconds"]
 """The keys of `stop` that limit a run's length."""
@@ -94,6 +98,23 @@ class Score(BaseModel):
     """How many more episodes were begun, and lost to the environment's failures."""
     lessons_left: int = 0
     """How many lessons follow the one that was played."""
+    returns: dict[str, float] = {}
+    """In a game with several trained policies and no league, each one's mean return. `mean` is the member's own."""
+    partners: dict[str, int] = {}
+    """The other trained policies' checkpoints: those that it played with or, in a league's best, their best."""
+    rating: float | None = None
+    """In self-play, its rating in the latest fit."""
+    rating_error: float = 0
+
+    @property
+    def overall(self) -> float:
+        """The mean return of the whole game, in which each trained policy counts equally."""
+        return statistics.fmean(self.returns.values()) if self.returns else self.mean
+
+    @property
+    def fitness(self) -> float:
+        """What evolution compares: the rating in self-play, and otherwise the mean return."""
+        return self.mean if self.rating is None else self.rating
 
     def ranking_key(self, best_by: str, best_is: str = "highest") -> tuple[int, float, float]:
         """Orders scores as `evaluation.best_by` asks, and then by mean return. A later lesson's always ranks higher."""
@@ -104,7 +125,7 @@ class Score(BaseModel):
             chosen = self.metrics[best_by] if best_is == "highest" else -self.metrics[best_by]
         elif best_by != "return":
             chosen = -math.inf
-        return -self.lessons_left, chosen, self.mean
+        return -self.lessons_left, chosen, self.overall
 
 
 class Member(BaseModel):
@@ -115,6 +136,10 @@ class Member(BaseModel):
     number: int
     table: int
     """The replay table that it reads."""
+    policy: str = ""
+    """In a game, the name of the policy that it trains."""
+    is_exploiter: bool = False
+    """Whether it trains only against the latest policy of its opponents, to find their weaknesses."""
     hyperparameters: _StoredHyperparameters = {}
     """Its values from the search space, by dotted config key."""
     epoch: int = 0
@@ -172,6 +197,39 @@ class Member(BaseModel):
         self.new_scores = []
 
 
+class LeaguePlayer(BaseModel):
+    """A frozen player that has a rating."""
+
+    name: str
+    policy: str
+    """The policy whose agents it plays."""
+    kind: Literal["snapshot", "exploiter", "anchor"]
+    source: str = ""
+    """For an anchor, what the config named."""
+    digest: str = ""
+    """For weights, their hash."""
+    score: Score | None = None
+    """The evaluation in which a snapshot or an exploiter joined, which names its checkpoint."""
+    in_pool: bool = True
+    """Whether it is still played. The results of one that has left go on holding the ratings together."""
+    rating: float = 0
+    """On the Elo scale, above the anchor `random` of the same policy."""
+    rating_error: float = 0
+
+
+class LeagueState(BaseModel):
+    """The players of a run's league, and their results. It is empty without self-play."""
+
+    players: dict[str, LeaguePlayer] = {}
+    """By name, in the order in which they joined."""
+    payoffs: dict[str, dict[str, Results]] = {}
+    """The matches of evaluations, by the player that was evaluated and then by its opponent. Each stands once."""
+    recent: dict[int, dict[str, Results]] = {}
+    """The fading results of training matches, by member and then by opponent."""
+    best: dict[str, str] = {}
+    """The name of each policy's best snapshot."""
+
+
 class Change(BaseModel):
     """A hyperparameter that a user has set while the run trained."""
 
@@ -185,6 +243,8 @@ class RunState(BaseModel):
 
     id: str = Field(default_factory=lambda: uuid.uuid4().hex)
     spec_json: str = ""
+    """In a game, this is the spec of the first trained policy."""
+    game_json: str = ""
     environment_digest: str = ""
     """A hash of the user's code for the environment, if the evolver can read it."""
     unity_package: str = ""
@@ -218,6 +278,7 @@ class RunState(BaseModel):
     draws: int = 0
     """How many random streams evolution has used."""
     best: Score | None = None
+    league: LeagueState = Field(default_factory=LeagueState)
     members: list[Member] = []
     processes: dict[str, Process] = {}
     """The registered processes, by incarnation."""
@@ -225,6 +286,15 @@ class RunState(BaseModel):
     """Short hashes of the incarnations of forgotten processes that would not say so if they came back."""
     invitations: dict[str, str] = Field(default={}, exclude=True)
     """What orders tell servers of the workers' invitations. It is never stored, since people share run directories."""
+
+    @property
+    def game(self) -> GameSpec | None:
+        """The game's policies and teams, once an actor has declared them. It is None if the run is of no game."""
+        return _read_game(self.game_json) if self.game_json else None
+
+    def spec_json_of(self, policy: str) -> str:
+        """Gives the spec of a policy. Outside a game, the one policy has no name."""
+        return _policy_specs(self.game_json)[policy] if policy and self.game_json else self.spec_json
 
     @property
     def env_steps(self) -> int:
@@ -268,3 +338,11 @@ class RunState(BaseModel):
         """Returns the member's learner, or None if it has no live one."""
         learner = self.processes.get(member.learner or "")
         return learner if learner and learner.alive else None
+
+
+_read_game = lru_cache(maxsize=1)(GameSpec.from_json)
+
+
+@lru_cache(maxsize=1)
+def _policy_specs(game_json: str) -> dict[str, str]:
+    return {name: policy.spec.to_json() for name, policy in _read_game(game_json).policies.items()}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from common.config import Config
 from common.config.algorithms.on_policy import OnPolicyConfig
@@ -43,7 +43,11 @@ class ActorCritic(Algorithm):
     def __init__(self, config: Config, spec: EnvSpec, parts: Parts) -> None:
         super().__init__(config, spec, parts)
         self.policy = StochasticPolicy(spec, parts, self.trunk.size)
-        self.values = Values(parts, self.trunk.size)
+        self.critic_encoder: nn.Module | None = None
+        privileged_size = 0
+        if self.inputs.privileged_shapes:
+            self.critic_encoder, privileged_size = parts.critic_encoder(self.inputs.privileged_shapes)
+        self.values = Values(parts, self.trunk.size + privileged_size)
 
     def evaluate(self, batch: Batch, features: Features) -> Evaluated:
         """Runs the policy and the value network on a batch. Padding gets a ratio of 1."""
@@ -53,8 +57,18 @@ class ActorCritic(Algorithm):
         log_prob = torch.where(valid, policy.log_prob(pre_squash, self.taken_actions(batch).choices), 0)
         log_ratio = torch.where(valid, log_prob - batch.trained(batch.steps("log_prob")), 0)
         log_ratio = log_ratio.clamp(max=_LARGEST_LOG_RATIO)
-        values = self.values(features.everywhere()).view(len(batch.valid), -1)
+        values = self.values(self.critic_features(batch, features)).view(len(batch.valid), -1)
         return Evaluated(policy, log_prob, log_ratio, log_ratio.exp(), values)
+
+    def critic_features(self, batch: Batch, features: Features) -> Tensor:
+        """Gives the value network's input for all T + 1 observations of each window, as [B * (T + 1), size].
+
+        A central or privileged critic (Yu et al. 2022; Pinto et al. 2017) also gets what the policy may not see.
+        """
+        if self.critic_encoder is None:
+            return features.everywhere()
+        observed = {name: batch.observations(name).flatten(0, 1) for name in self.inputs.privileged_shapes}
+        return torch.cat([features.everywhere(), self.critic_encoder(self.inputs.privileged(observed))], dim=1)
 
     def gae(self, batch: Batch, values: Tensor) -> returns.Estimate:
         """Gives value targets and advantages by generalised advantage estimation, without gradients."""
@@ -96,7 +110,8 @@ class ActorCritic(Algorithm):
 
     def groups(self) -> dict[str, Group]:
         """Gives the one group, `total`."""
-        return {"total": Group([self.trunk, self.policy, self.values])}
+        for_critic = [] if self.critic_encoder is None else [self.critic_encoder]
+        return {"total": Group([self.trunk, self.policy, self.values, *for_critic])}
 
     def decide(self, features: Tensor, inputs: Mapping[str, Tensor]) -> Tensors:
         """Samples the policy."""
@@ -108,5 +123,5 @@ class ActorCritic(Algorithm):
         return self.policy(features, mask)
 
     def inspect_value(self, features: Tensor, mask: Tensor | None) -> Tensor | None:
-        """Gives the value network's V."""
-        return self.values(features)
+        """Gives the value network's V, unless that needs more than the policy's observation."""
+        return self.values(features) if self.critic_encoder is None else None

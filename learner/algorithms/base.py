@@ -50,7 +50,8 @@ class Algorithm(nn.Module, ABC):
         self.register_buffer("update_count", torch.zeros((), dtype=torch.long), persistent=False)
         network = config.network
         is_built_in = not (network.file or config.algorithm.file)
-        self.inputs = Inputs(spec, network.normalize or spec.unnormalized, network.center_images, is_built_in)
+        visible = spec.for_acting(config).observations
+        self.inputs = Inputs(spec, network.normalize or spec.unnormalized, network.center_images, is_built_in, visible)
         self.reward_scaler = RewardScaler() if config.env.normalize_rewards else None
         seen = {name: shape for name, shape in self.inputs.shapes.items() if name not in config.prediction.hidden_parts}
         self.trunk = Trunk(spec, seen, parts, recurrent=config.network.memory != "none")

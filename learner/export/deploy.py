@@ -33,12 +33,13 @@ _UNITY_MODEL_VERSION = 3
 class Deployed(nn.Module):
     """A policy from raw observations to the environment's actions. Its memory is one vector, of zeros at the start."""
 
-    def __init__(self, acting: ActingStep, estimates: Sequence[str] = ()) -> None:
+    def __init__(self, acting: ActingStep, estimates: Sequence[str] = (), sample: bool = False) -> None:
         """`estimates` are what it gives beside the actions: any of `probabilities`, `value` and `q_values`."""
         super().__init__()
         self.acting = acting
         self._estimates = estimates
-        self.spec = acting.networks.spec
+        self._sample = sample
+        self.spec = acting.networks.spec.for_acting(acting.networks.config)
         self._carried = memory_columns(self.spec, acting.networks.config.network.state_size)
         self.memory_size = sum(column.shape[0] for column in self._carried.values())
         self._mask_parts = _mask_parts(self.spec)
@@ -60,7 +61,7 @@ class Deployed(nn.Module):
 
     def outputs(self, inputs: Tensors) -> Tensors:
         """Gives the file's outputs, by name."""
-        decided = self.decide(inputs, sample=False)
+        decided = self.decide(inputs, self._sample)
         outputs = dict(self._actions(decided)) | ({"next_state": self.pack(decided)} if self.memory_size else {})
         if self._estimates:
             outputs |= estimate(self.acting.networks, self._graph_inputs(inputs, sample=False), self._estimates)
@@ -124,8 +125,7 @@ class ForUnity(Deployed):
 
     def __init__(self, acting: ActingStep, sample: bool, package: UnityPackage | None = None) -> None:
         """Without a `package`, it is for version 3 and later."""
-        super().__init__(acting)
-        self._sample = sample
+        super().__init__(acting, sample=sample)
         self.for_barracuda = package is not None and package.uses_barracuda
 
     def example(self, rows: int, random: np.random.Generator) -> Columns:
@@ -200,8 +200,6 @@ def load_deployed(
     config = checkpoint.description.config
     if unity and not config.env.abilities.loads_unity_models:
         raise InputError(f"--unity is for runs with env.kind: unity, but this one trained on {config.env.id}")
-    if sample and not unity:
-        raise InputError("--sample needs --unity")
     if include and unity:
         raise InputError("--unity writes only the outputs that ML-Agents reads; use --include for a second, plain file")
     acting = load_acting_step(checkpoint, code)
@@ -214,7 +212,7 @@ def load_deployed(
             module.spelled_out = True
     if unity:
         return ForUnity(acting, sample, package)
-    return Deployed(acting, inspector.available() if "all" in include else include)
+    return Deployed(acting, inspector.available() if "all" in include else include, sample)
 
 
 def to_onnx(deployed: Deployed, sampled: bool = False, metadata: Mapping[str, object] | None = None) -> bytes:
@@ -239,7 +237,8 @@ def to_onnx(deployed: Deployed, sampled: bool = False, metadata: Mapping[str, ob
         inputs = deployed.example(rows, random)
         found = dict(zip(names, session.run(names, {node.name: inputs[node.name] for node in kept}), strict=True))
         for name, expected in deployed.outputs(to_tensors(inputs)).items():
-            comparable = not sampled or name in fixed or name.startswith("deterministic_")
+            is_drawn = name.startswith("action") or name.endswith("_actions") or name in ("next_state", "recurrent_out")
+            comparable = not (sampled and is_drawn) or name.startswith("deterministic_")
             # Rounding in a value is in proportion to the critics' unit, however near to zero the value is.
             tolerance = 1e-3 * (value_unit(deployed.acting.networks) if name in ("value", "q_values") else 1)
             if found[name].shape != expected.shape or (

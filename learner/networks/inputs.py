@@ -1,7 +1,7 @@
 """Turns raw observations into floats for a network. This is part of the exported policy, so actors do the same."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -205,15 +205,24 @@ class Inputs(nn.Module):
     """
 
     def __init__(
-        self, spec: EnvSpec, normalize: bool, center_images: bool = False, channels_last: bool = False
+        self,
+        spec: EnvSpec,
+        normalize: bool,
+        center_images: bool = False,
+        channels_last: bool = False,
+        visible: Collection[str] | None = None,
     ) -> None:
-        """`channels_last` allows images in that memory format of torch's, which a user's `view` may refuse."""
+        """`channels_last` allows images in that memory format of torch's, which a user's `view` may refuse.
+
+        `visible` names the parts that the policy sees, if only the critic may see the others.
+        """
         super().__init__()
         self._parts = {
             name: _Part(leaf.space, normalize, center_images, channels_last) for name, leaf in spec.observations.items()
         }
         self.parts = nn.ModuleList(self._parts.values())
-        self.shapes = {name: part.shape for name, part in self._parts.items()}
+        self.shapes = {name: part.shape for name, part in self._parts.items() if visible is None or name in visible}
+        self.privileged_shapes = {name: part.shape for name, part in self._parts.items() if name not in self.shapes}
         self.normalized = [name for name, part in self._parts.items() if part.normalizer or part.mean_image]
         self.sample_sizes = {name: _IMAGES_FOR_THE_MEAN for name in self.normalized if not self._parts[name].normalizer}
         """For the parts of which a sample of each message is enough, how many observations that is."""
@@ -226,4 +235,8 @@ class Inputs(nn.Module):
 
     def forward(self, observed: Mapping[str, Tensor]) -> Tensors:
         """Prepares N raw observations."""
-        return {name: part(observed[name]) for name, part in self._parts.items()}
+        return {name: self._parts[name](observed[name]) for name in self.shapes}
+
+    def privileged(self, observed: Mapping[str, Tensor]) -> Tensors:
+        """Prepares the parts of N raw observations that only the critic sees."""
+        return {name: self._parts[name](observed[name]) for name in self.privileged_shapes}

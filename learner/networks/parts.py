@@ -46,6 +46,10 @@ class Parts:
         features = self._try("encoder", encoder, {name: torch.zeros(_ROWS, *shape) for name, shape in shapes.items()})
         return encoder, self._expect("encoder", features, _ROWS, None)
 
+    def critic_encoder(self, shapes: Mapping[str, tuple[int, ...]]) -> tuple[nn.Module, int]:
+        """Builds the encoder of what only the critic sees. A user's encoder is written for other parts."""
+        return Parts(self._config.model_copy(update={"arguments": {}})).encoder(shapes)
+
     def memory(self, inputs: int) -> tuple[nn.Module, int]:
         """Builds the memory, and says how many features it gives."""
         size = self._config.state_size

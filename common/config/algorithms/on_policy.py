@@ -2,11 +2,15 @@
 
 from typing import Annotated, Literal
 
+from pydantic import Field
+
 from common.config.algorithms.base import NEW, Setup
 from common.config.algorithms.rollouts import InEpochsConfig, InRoundsConfig, RolloutsConfig
 from common.config.keys import Key
-from common.config.values import Count, NonNegative, Positive
+from common.config.values import Count, Name, NonNegative, OneOrMany, Positive
 from common.data.needs import DataNeeds
+
+_CRITIC_INPUT = Key(changes_shapes=True, fixed_on_resume=True, after_first_release=True)
 
 
 class OnPolicyConfig(RolloutsConfig):
@@ -18,6 +22,15 @@ class OnPolicyConfig(RolloutsConfig):
     """The weight of the value loss."""
     normalize_advantages: Annotated[bool, Key(aliases=("normalize_advantage", "norm_adv"))] = True
     """Standardise the advantages within each batch."""
+    central_critic: Annotated[bool, _CRITIC_INPUT] = False
+    """Show the value network the game's `state()`, or else the teammates' observations. With `ppo` this is MAPPO."""
+    privileged: Annotated[list[Name], OneOrMany, _CRITIC_INPUT] = Field(default_factory=list)
+    """Parts of the observation that only the value network sees. The trained policy does not need them."""
+
+    def data_needs(self) -> DataNeeds:
+        """Also says what only the critic sees."""
+        for_critic = {"central_critic": self.central_critic, "privileged": tuple(self.privileged)}
+        return super().data_needs().model_copy(update=for_critic)
 
 
 class RoundsConfig(InRoundsConfig, OnPolicyConfig):

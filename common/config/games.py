@@ -1,0 +1,101 @@
+"""Resolves the parts of a config that only a game has: its defaults, and what each of its policies has of its own."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from common.config.algorithms import algorithm_name
+from common.config.environments import environment_kind
+from common.config.layers import Layer, Values, merge
+from common.config.policies import OWN_SECTIONS
+from common.config.schema import Config
+from common.errors import InputError
+
+_OWN_ENV_KEYS = ("reward_scale", "clip_rewards", "normalize_rewards")
+_SHARED_KEYS = {
+    "algorithm": ("file",),
+    "network": ("file",),
+    "actor": ("count", "threads", "device"),
+    "replay": ("snapshot_seconds", "compress"),
+}
+_MATCHES = {"pettingzoo": 200, "unity": 40}
+# A large entropy bonus and a small clip keep self-play from cycling (Rudolph et al. 2025, arXiv 2502.08938).
+_SELF_PLAY_PPO = {"entropy_weight": 0.05, "clip": 0.1}
+# Matches are often short, and a window is padded to its length.
+_PETTINGZOO_PPO_SIZES = {"sequence_length": 8, "rollout_steps": 2048, "batch_size": 64}
+
+
+def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> list[Layer]:
+    """Adds a game's defaults to its layers, and to a policy's `own`. They come last, with only keys that are unset."""
+    merged = merge(layers)
+    kind = environment_kind(merged.section("env"))
+    self_play = merged.values.get("self_play")
+    has_league = bool(self_play.get("enabled", bool(self_play)) if isinstance(self_play, Mapping) else self_play)
+    if not (kind == "pettingzoo" or has_league or merged.section("policies")):
+        return [*layers, *own]
+    is_chosen = any(merged.section("algorithm").get(key) for key in ("name", "file"))
+    layers = [*([] if is_chosen else [Layer({"algorithm": {"name": "ppo"}})]), *layers, *own]
+    merged = merge(layers)
+    algorithm = merged.section("algorithm")
+    defaults: dict[str, Values] = {"algorithm": {}, "evaluation": {}}
+    if has_league:
+        defaults["evaluation"]["episodes"] = _MATCHES.get(kind, 1)
+    if algorithm_name(algorithm) == "ppo" and not algorithm.get("file"):
+        if has_league:
+            defaults["algorithm"] |= _SELF_PLAY_PPO
+        if kind == "pettingzoo" and not algorithm.get("minibatch_size"):
+            defaults["algorithm"] |= _PETTINGZOO_PPO_SIZES
+    unset = {
+        name: {key: value for key, value in keys.items() if key not in merged.section(name)}
+        for name, keys in defaults.items()
+        if isinstance(merged.values.get(name) or {}, dict)  # validation reports any other
+    }
+    return [*layers, Layer({name: keys for name, keys in unset.items() if keys})]
+
+
+def complete_policies(config: Config, layers: Sequence[Layer], resolve: Callable[[list[Layer]], Config]) -> None:
+    """Replaces what each policy was given with all that then differs from the run's sections, derived values too.
+
+    So `Config.for_policy` derives nothing, and a stored run keeps its values whatever later defaults are.
+    """
+    for name, policy in config.policies.items():
+        if not policy.own_sections:
+            continue
+        _refuse_shared_keys(name, policy.own_sections, config)
+        try:
+            own = resolve(with_game_defaults(layers, list(_own_layers(name, layers))))
+        except InputError as error:
+            raise InputError(f"policies.{name}: {error}") from None
+        given = policy.own_sections
+        ours, theirs = own.as_written(), config.as_written()
+        for section in OWN_SECTIONS:
+            is_whole = section == "algorithm" and own.algorithm.name != config.algorithm.name
+            differing = _differences(ours[section], {} if is_whole else theirs[section], given.get(section, {}))
+            setattr(policy, section, differing)
+
+
+def _differences(ours: Values, theirs: Values, given: Values) -> Values:
+    """A key that was given stays even if it is the same, so that a later change to the run's leaves it alone."""
+    kept = {key: value for key, value in ours.items() if key in given or key not in theirs or theirs[key] != value}
+    return kept | dict.fromkeys(theirs.keys() - ours.keys())
+
+
+def _own_layers(name: str, layers: Sequence[Layer]) -> Iterator[Layer]:
+    prefix = f"policies.{name}."
+    for layer in layers:
+        policy = {str(key): each for key, each in layer.section("policies").items()}.get(name)
+        if isinstance(policy, Mapping):
+            origins = {key.removeprefix(prefix): at for key, at in layer.origins.items() if key.startswith(prefix)}
+            yield Layer({key: policy[key] for key in OWN_SECTIONS if policy.get(key)}, origins, layer.folder)
+
+
+def _refuse_shared_keys(name: str, sections: Mapping[str, Mapping[str, Any]], config: Config) -> None:
+    for section, keys in sections.items():
+        for key, value in keys.items():
+            is_shared = key not in _OWN_ENV_KEYS if section == "env" else key in _SHARED_KEYS.get(section, ())
+            if is_shared and not (key == "file" and value is None):
+                raise InputError(f"policies.{name}: {section}.{key} is the same for all policies; set it outside them")
+    if config.algorithm.file and "name" not in sections.get("algorithm", {"name": None}):
+        raise InputError(
+            f"policies.{name}: the keys of algorithm.file are the same for all the policies that use it; "
+            "to give this one a built-in algorithm, set its algorithm.name"
+        )
