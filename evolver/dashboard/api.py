@@ -19,6 +19,7 @@ from evolver.dashboard.curves import Curve, read_curve, thinned, whole_curves
 from evolver.dashboard.differences import Differences
 from evolver.dashboard.farewell import Farewell, FinalState
 from evolver.dashboard.guard import Guard
+from evolver.dashboard.league import League, describe_league
 from evolver.dashboard.source import Controls, RunEntry, Source, labels
 from evolver.reporting.status import MemberStatus, ProcessStatus, Status
 from evolver.storage.database import Axis, Generation, LineageRecord, Series
@@ -141,6 +142,11 @@ def _history() -> APIRouter:
     async def lineage(source: Chosen, skip: Skip = 0, limit: Limit = 1000) -> list[LineageRecord]:
         """List each start of a member, with its parents and its hyperparameters."""
         return source.database.lineage(skip, limit)
+
+    @router.get("/league")
+    async def league(source: Chosen) -> League:
+        """Return the league's players with their ratings, and the results of each pair. Only self-play has any."""
+        return describe_league(source.database.load().league)
 
     @router.get("/series")
     async def series(source: Chosen) -> list[Series]:

@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from evolver.dashboard.curves import Curve, whole_curves
+from evolver.dashboard.league import League, describe_league
 from evolver.dashboard.source import RunEntry, Source, labels
 from evolver.reporting.status import Status
 from evolver.storage.database import LineageRecord, Series
@@ -33,6 +34,7 @@ class FinalState(BaseModel):
     series: list[Series]
     curves: dict[str, list[Curve]]
     lineage: list[LineageRecord]
+    league: League
     video: str | None
     """The latest evaluation's video, as a `data:` URL."""
 
@@ -92,5 +94,6 @@ def _final_state(source: Source) -> FinalState:
         series=series,
         curves=whole_curves(database, series, _POINTS),
         lineage=list(lineage),
+        league=describe_league(database.load().league),
         video=video and f"data:image/webp;base64,{video}",
     )

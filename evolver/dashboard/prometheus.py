@@ -13,6 +13,7 @@ from evolver.reporting.status import Status
 _RUN_GAUGES = {
     "eval_return": "The latest evaluation of the leading member",
     "best_return": "The best checkpoint's evaluation",
+    "rating": "In self-play, the best snapshot's rating, or the lowest of several policies' best",
     "generation": "Generations so far",
     "replay_fill": "The share of replay's capacity in use",
 }
@@ -39,7 +40,7 @@ class _StatusCollector(Collector):
         processes = self._status.processes
         yield CounterMetricFamily("covey_env_steps", "Environment steps stored", run.env_steps)
         for name, meaning in _RUN_GAUGES.items():
-            if (value := getattr(run, name)) is not None:
+            if (value := getattr(run, name, None)) is not None:
                 yield GaugeMetricFamily(f"covey_{name}", meaning, value)
         alive = Counter(process.role for process in processes if process.alive)
         scores = {str(each.id): each.eval_return for each in self._status.members if each.eval_return is not None}
@@ -48,6 +49,8 @@ class _StatusCollector(Collector):
             "processes", "Live processes", "role", {role: alive[role] for role in ("actor", "learner", "replay")}
         )
         yield _labelled("member_eval_return", "Each member's latest evaluation", "member", scores)
+        if ratings := {str(each.id): each.rating for each in self._status.members if each.rating is not None}:
+            yield _labelled("member_rating", "The rating of each member's latest snapshot", "member", ratings)
 
 
 def _labelled(name: str, meaning: str, label: str, values: dict[str, float]) -> Metric:

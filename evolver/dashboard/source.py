@@ -1,6 +1,7 @@
 """What the dashboard knows of one run, and what it may do to it."""
 
 import re
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Protocol, get_args
@@ -11,7 +12,7 @@ from common.config import Config
 from common.runs.directory import RunDirectory
 from common.runs.summary import Outcome
 from evolver.dashboard.video import VideoOrigin, origin_of
-from evolver.reporting.status import RunStatus, Status
+from evolver.reporting.status import MemberStatus, RunStatus, Status
 from evolver.storage.database import Database
 
 
@@ -45,6 +46,8 @@ class RunEntry(BaseModel):
     """The evaluation that its video shows, if that is known."""
     differences: dict[str, str] = {}
     """Among several runs, its value of each config key that differs between them, as `covey compare` shows it."""
+    member_labels: dict[int, str] = {}
+    """In a game, what the page calls each member, such as `hider` or `hider (member 3)`."""
 
 
 @dataclass
@@ -91,6 +94,7 @@ class Source:
             error=(self.failure() or _failure_in_events(status)) if status.run.state == "failed" else None,
             video_time=video_time,
             video_origin=origin_of(self.database, video_time),
+            member_labels=_member_labels(status.members),
         )
 
 
@@ -110,6 +114,13 @@ def labels(sources: list[Source]) -> list[str]:
         return "/".join(path[-length:]).replace("//", "/")
 
     return [label(path) for path in paths]
+
+
+def _member_labels(members: list[MemberStatus]) -> dict[int, str]:
+    """A member's number is added only where its policy does not tell it from the others."""
+    names = {each.id: each.policy + (" exploiter" if each.is_exploiter else "") for each in members if each.policy}
+    counts = Counter(names.values())
+    return {number: name if counts[name] == 1 else f"{name} (member {number})" for number, name in names.items()}
 
 
 def _failure_in_events(status: Status) -> str | None:

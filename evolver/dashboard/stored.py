@@ -69,7 +69,8 @@ class _Stored:
             run.env_steps = state.env_steps
             run.updates = state.updates
             run.seconds = state.seconds
-            run.best_return = state.best.mean if state.best else None
+            run.best_return = state.best.overall if state.best else None
+            run.rating = min((state.league.players[name].rating for name in state.league.best.values()), default=None)
             status.events = self._database.recent_events(40)
         return status
 

@@ -12,7 +12,7 @@ export function showEmpty(target, text) {
   fill(target, element("p", "empty", text));
 }
 
-export function plot(target, traces, axis, vertical = {}, subject = "") {
+export function plot(target, traces, axis, vertical = {}, subject = "", more = {}) {
   target.querySelector(".empty")?.remove();
   const { color, borderTopColor } = getComputedStyle(target.closest(".card"));
   const lines = { gridcolor: borderTopColor, zeroline: false, automargin: true, ticklabelstandoff: 4 };
@@ -29,6 +29,7 @@ export function plot(target, traces, axis, vertical = {}, subject = "") {
     hoverlabel: { namelength: -1 },
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom", // a finger on a chart scrolls the page
     uirevision: [axis, vertical.type, subject].join(),
+    ...more,
   };
   Plotly.react(target, traces, layout, { displayModeBar: false });
 }

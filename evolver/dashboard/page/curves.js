@@ -1,7 +1,7 @@
 // One metric's chart: the curves of every run and member, with smoothing, a log scale and the spread.
 
 import { line, plot, showEmpty } from "./charts.js";
-import { pointsIn } from "./data.js";
+import { memberLabel, pointsIn } from "./data.js";
 import { colourOf, dashOf, number } from "./elements.js";
 
 // A mean's band runs from its _min to its _max, which are written at the same moments.
@@ -27,7 +27,7 @@ export function smoothed(values, decay) {
 // `figure` holds a .chart and a .note. It is drawn again only if something has changed.
 export function showMetric(figure, name, view, empty) {
   const shown = view.runs.filter((run) => !view.hidden.has(run.entry.path) && run.sizes.has(name));
-  const loaded = shown.map((run) => [run.entry.path, namesToRead(name, run, view).map((each) => pointsIn(run.curves(each) ?? []))]);
+  const loaded = shown.map((run) => [run.entry.path, run.entry.member_labels, namesToRead(name, run, view).map((each) => pointsIn(run.curves(each) ?? []))]);
   const signature = JSON.stringify([name, loaded, view.axis, view.smoothing, view.log, view.theme, view.connected, view.runs.length, empty, figure.clientWidth]);
   if (figure.drawn === signature || !figure.checkVisibility()) return;
   figure.drawn = signature;
@@ -58,7 +58,7 @@ function describeCurves(run, name, view) {
   const [lows, highs] = namesToRead(name, run, view).slice(1).map((bound) => run.curves(bound));
   return (run.curves(name) ?? []).map((curve, _, all) => {
     const x = curve[view.axis];
-    const member = curve.member < 0 ? "run" : `member ${curve.member}`;
+    const member = curve.member < 0 ? "run" : memberLabel(run.entry, curve.member);
     const [low, high] = [lows, highs].map((bounds) => bounds?.find((each) => each.member === curve.member && each.total === curve.total && each.values.length === x.length)?.values);
     return {
       label: several ? run.entry.label + (all.length > 1 ? `, ${member}` : "") : member,

@@ -2,8 +2,17 @@
 
 const MOST_LINEAGE_RECORDS = 2000;
 const NAMES_IN_A_REQUEST = 30;
+const LEAGUE_SECONDS = 10;
 
 export const hasEnded = (run) => ["solved", "finished", "interrupted", "failed"].includes(run.state);
+export const hasLeague = ({ config }) => Boolean(config.self_play?.enabled);
+export const memberLabel = (entry, id) => entry.member_labels[id] ?? `member ${id}`;
+
+// A game has a member for each policy and each exploiter even without evolution.
+export function isPopulation(members) {
+  const policies = members.filter((member) => !member.is_exploiter).map((member) => member.policy);
+  return new Set(policies).size < policies.length;
+}
 
 export async function call(path, options = { signal: AbortSignal.timeout(15000) }) {
   const response = await fetch(`api/${path}`, options);
@@ -17,12 +26,14 @@ export class Run {
   status = null;
   config = null;
   lineage = [];
+  league = { players: [], payoffs: [] };
   video = null;
   sizes = new Map(); // how many points each metric has, over all members
   #curves = new Map();
   #lineageRead = 0;
   #seriesAsOf = null;
   #configAsOf = null;
+  #leagueAsOf = null;
 
   curves(name) {
     return this.#curves.get(name);
@@ -39,6 +50,7 @@ export class Run {
     const { run, number, video_time } = this.entry;
     const asOf = hasEnded(run) ? `${run.state} ${run.seconds}` : run.state; // a resume may change the limits
     const [status, config] = await Promise.all([this.#call("status"), asOf === this.#configAsOf ? this.config : this.#call("config")]);
+    if (hasLeague({ config })) await this.#readLeague(status);
     Object.assign(this, { status, config, video: video_time && `api/video?run=${number}&saved=${video_time}` });
     this.#configAsOf = asOf;
     for (let page; status.members.length > 1 && (page = await this.#call("lineage", `skip=${this.#lineageRead}&limit=5000`)).length; ) {
@@ -55,10 +67,18 @@ export class Run {
     }
   }
 
-  takeFinalState({ entry, status, config, series, curves, lineage, video }) {
-    Object.assign(this, { entry, status, config, lineage, video });
+  takeFinalState({ entry, status, config, series, curves, lineage, league, video }) {
+    Object.assign(this, { entry, status, config, lineage, league, video });
     this.#takeSeries(series);
     this.#takeCurves(curves);
+  }
+
+  // A league is large, so it is read when a rating moves, and now and then in case it was saved later than the status.
+  async #readLeague({ run, members }) {
+    const moment = hasEnded(run) ? run.seconds : Math.floor(performance.now() / 1000 / LEAGUE_SECONDS);
+    const asOf = JSON.stringify([run.state, run.rating, members.map((member) => member.rating), moment]);
+    if (asOf !== this.#leagueAsOf) this.league = await this.#call("league");
+    this.#leagueAsOf = asOf;
   }
 
   #call(route, query = "") {

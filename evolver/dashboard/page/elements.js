@@ -2,6 +2,7 @@
 
 // Neighbours in hue differ in lightness too, and each shows on a light and on a dark page.
 const COLOURS = ["#2f74ee", "#f59a1e", "#17964a", "#f783d0", "#9a3fd6", "#3ccbe6", "#8f6238", "#e02424"];
+const LONGEST_ANCHOR_NAME = 16;
 
 export const byId = (id) => document.getElementById(id);
 export const colourOf = (member) => COLOURS[Math.max(member, 0) % COLOURS.length];
@@ -20,6 +21,14 @@ export function number(value) {
   if (value && Math.abs(value) < 0.001) return value.toExponential(2);
   const digits = Math.abs(value) >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 };
   return value.toLocaleString("en", digits);
+}
+
+export const rating = (value) => number(value === null ? null : Math.round(value) || 0); // never -0
+
+// For a chart that already names the policy, and has the whole name on hover.
+export function anchorName({ name, policy }) {
+  const letters = [...(name.startsWith(`${policy}:`) ? name.slice(policy.length + 1) : name)];
+  return letters.length > LONGEST_ANCHOR_NAME ? `${letters.slice(0, LONGEST_ANCHOR_NAME - 1).join("")}…` : letters.join("");
 }
 
 export function duration(seconds) {

@@ -3,7 +3,7 @@
 import { showMetric, spreadOf } from "./curves.js";
 import { byId, element } from "./elements.js";
 
-const FIRST_GROUPS = ["eval", "train", "env", "learner"];
+const FIRST_GROUPS = ["league", "eval", "train", "env", "learner"];
 const narrowScreen = matchMedia("(max-width: 600px)"); // it has one chart to a row, so groups start folded
 
 const figures = new Map();

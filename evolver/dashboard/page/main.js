@@ -5,6 +5,7 @@ import { call, hasEnded, Run } from "./data.js";
 import { byId, markOverflow } from "./elements.js";
 import { showEvolution } from "./evolution.js";
 import { metricsOnScreen, showGrid, watchGrid } from "./grid.js";
+import { showLeague } from "./league.js";
 import { showEvents, showFigures, showMembers, showOutcome, showProgress, showTopology } from "./panels.js";
 import { showLegends, showRuns, toneOf } from "./runs.js";
 import { showVideo } from "./video.js";
@@ -88,7 +89,7 @@ function draw() {
   if (!selected) return;
   const view = currentView();
   showHeader(selected, view);
-  for (const show of [showOutcome, showFigures, showProgress, showMembers, showTopology, showEvents, showVideo, showEvolution]) show(selected, view);
+  for (const show of [showOutcome, showFigures, showProgress, showMembers, showTopology, showEvents, showVideo, showEvolution, showLeague]) show(selected, view);
   for (const show of [showRuns, showLegends, showGrid]) show(view);
   markOverflow();
   const kind = byId("return-kind");
@@ -165,7 +166,7 @@ byId("pause").onclick = () => act(selected.status.run.state === "paused" ? "resu
 byId("checkpoint").onclick = () => act("checkpoint");
 byId("stop").onclick = () => confirm("Save a checkpoint and end the run?") && act("stop");
 for (const id of ["return-kind", "spread"]) byId(id).onchange = drawAndRefresh;
-for (const id of ["axis", "log", "smoothing", "filter"]) byId(id).oninput = draw;
+for (const id of ["axis", "log", "smoothing", "filter", "pairing", "former"]) byId(id).oninput = draw;
 byId("runs").onclick = ({ target }) => {
   if (target.matches("input")) target.checked ? hidden.delete(target.value) : hidden.add(target.value);
   else if (target.matches("button")) wantedPath = target.value;

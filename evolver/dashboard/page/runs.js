@@ -1,9 +1,9 @@
 // The table of several runs, and the legends that tell curves apart.
 
-import { hasEnded } from "./data.js";
-import { byId, colourOf, dashOf, duration, element, fill, number } from "./elements.js";
+import { hasEnded, memberLabel } from "./data.js";
+import { byId, colourOf, dashOf, duration, element, fill, number, rating } from "./elements.js";
 
-const FIXED_COLUMNS = 6;
+const FIXED_COLUMNS = 7;
 
 export const toneOf = (state) => ({ running: "good", solved: "good", failed: "bad" })[state] ?? "";
 
@@ -19,7 +19,7 @@ export function showLegends({ runs, hidden, selected }) {
   const members = selected.status.members;
   const entries = () => {
     if (runs.length > 1) return runs.filter((run) => !hidden.has(run.entry.path)).map((run) => element("span", "", swatchOf(run), run.entry.label));
-    return members.length > 1 ? members.filter((member) => member.state !== "retired").map(({ id }) => element("span", "", swatch(colourOf(id)), `member ${id}`)) : [];
+    return members.length > 1 ? members.filter((member) => member.state !== "retired").map(({ id }) => element("span", "", swatch(colourOf(id)), memberLabel(selected.entry, id))) : [];
   };
   for (const legend of document.querySelectorAll(".curves-legend")) fill(legend, ...entries());
 }
@@ -28,6 +28,7 @@ export function showLegends({ runs, hidden, selected }) {
 export function showRuns({ runs, hidden, selected, connected }) {
   byId("runs").hidden = runs.length < 2;
   document.body.classList.toggle("several", runs.length > 1);
+  byId("runs").classList.toggle("rated", runs.some((run) => run.entry.run.rating !== null));
   const body = byId("runs").querySelector("tbody");
   const keys = Object.keys(runs[0].entry.differences); // every run has the same ones
   const shape = JSON.stringify([runs.map((run) => run.entry.path), keys]);
@@ -41,7 +42,7 @@ export function showRuns({ runs, hidden, selected, connected }) {
     const { run, path, differences } = each.entry;
     const row = body.children[index];
     const known = connected || hasEnded(run);
-    const texts = [known ? run.state : "unknown", number(run.best_return), number(run.eval_return), number(run.env_steps), duration(run.seconds), ...keys.map((key) => differences[key])];
+    const texts = [known ? run.state : "unknown", rating(run.rating), number(run.best_return), number(run.eval_return), number(run.env_steps), duration(run.seconds), ...keys.map((key) => differences[key])];
     texts.forEach((text, column) => {
       const cell = row.children[column + 1];
       if (cell.textContent !== text) cell.textContent = text;

@@ -1,6 +1,6 @@
 // The video of the latest evaluation, or why there is none.
 
-import { hasEnded } from "./data.js";
+import { hasEnded, memberLabel } from "./data.js";
 import { byId, element, fill, number } from "./elements.js";
 
 const WATCH_MS = 8000; // evaluations may come faster than their videos can be watched
@@ -21,7 +21,7 @@ export function showVideo({ entry, status, config, video }, { connected }) {
   }
   if (picture.getAttribute("src") === video) showing.origin = entry.video_origin; // it may be stored later than the file
   const { origin } = showing;
-  const member = origin && status.members.length > 1 ? `member ${origin.member}'s` : "its";
+  const member = origin && status.members.length > 1 ? `${memberLabel(entry, origin.member)}'s` : "its";
   const step = origin ? ` at step ${number(origin.env_steps)}` : "";
   const saved = showing.saved?.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
   fill(caption, element("p", "", `The start of ${member} first episode${step}. Saved ${saved}.`), ...(failure ? [element("p", "bad", `Recording has since failed: ${failure}`)] : []));
