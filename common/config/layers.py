@@ -28,6 +28,8 @@ class Layer:
     """Where each dotted key was written, for error messages."""
     folder: str = "."
     """What its paths are relative to."""
+    warnings: list[str] = field(default_factory=list)
+    """Sentences on what was lost or changed, if it was translated from another library's config."""
 
     @classmethod
     def of(cls, document: Mapping[str, Any], origins: dict[str, str], folder: Path = Path()) -> "Layer":

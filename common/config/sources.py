@@ -1,11 +1,15 @@
-"""Reads a config's layers from a file, a preset, a run directory, an environment id, a mapping or `--set`."""
+"""Reads a config's layers from a file, a preset, a run directory, an environment id, a mapping or `--set`.
+
+A file or a mapping may also be a trainer config of ML-Agents, which is translated.
+"""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import configs
-from common.config import yaml_text
+from common.config import ml_agents, yaml_text
 from common.config.derived import without_derived
 from common.config.layers import Layer
 from common.errors import InputError, shorten, suggest
@@ -29,6 +33,8 @@ def read_source(source: ConfigSource, folder: Path = Path(), children: tuple[Pat
     A path is relative to `folder`. `children` are the files that led here through `extends`.
     """
     if isinstance(source, Mapping):
+        if ml_agents.is_trainer_config(source):
+            return [ml_agents.translate(source)]
         return _with_parents(Layer.of(source, {}, folder), children)
     name = str(source)
     path = user_path(folder / user_path(name))
@@ -58,8 +64,15 @@ def read_file(path: Path) -> Layer:
         raise InputError(f"{path} is empty; a config needs at least env.id")
     if not isinstance(document, dict):
         raise InputError(f"{path} must hold keys and values, such as `env: {{id: Pendulum-v1}}`")
+    if ml_agents.is_trainer_config(document):
+        return ml_agents.translate(document, str(path), lines)
     origins = {key: f"{path}, line {line}" for key, line in lines.items()}
     return Layer.of(document, {"": str(path)} | origins, path.parent)
+
+
+def source_warnings(layers: Iterable[Layer]) -> list[str]:
+    """Gives the sentences that list what these layers' sources held that was not translated, or only approximately."""
+    return [warning for layer in layers for warning in layer.warnings]
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -102,7 +115,7 @@ def _use_kept_files(layer: Layer, folder: Path) -> None:
 
 
 def _with_parents(layer: Layer, children: tuple[Path, ...]) -> list[Layer]:
-    layer = without_derived(layer)
+    layer = replace(layer, values=without_derived(layer).values)
     parent = layer.values.pop("extends", None)
     if parent is None:
         return [layer]
