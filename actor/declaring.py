@@ -2,6 +2,7 @@
 
 import grpc
 
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.process.lifecycle import Lifecycle
@@ -16,10 +17,15 @@ _RETRY_SECONDS = 0.25
 class Declaration:
     """Declares the spec, and again whenever the evolver may have forgotten it or taken another."""
 
-    def __init__(self, evolver: EvolverClient, spec: EnvSpec, fingerprint: dict[str, str]) -> None:
+    def __init__(
+        self, evolver: EvolverClient, spec: EnvSpec, fingerprint: dict[str, str], game: GameSpec | None = None
+    ) -> None:
         self._evolver = evolver
         self._request = pb.DeclareSpecRequest(
-            incarnation=evolver.incarnation, spec_json=spec.to_declaration(), fingerprint=fingerprint
+            incarnation=evolver.incarnation,
+            spec_json=spec.to_declaration(),
+            fingerprint=fingerprint,
+            game_json=game.to_json() if game else "",
         )
         self._accepted_for: tuple[pb.RegisterReply, str] | None = None
 

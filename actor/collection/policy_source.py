@@ -45,6 +45,11 @@ class PulledPolicy(PeerStream):
         """Returns the version of the newest policy that has arrived."""
         return self._latest.version if self._latest else Version()
 
+    @property
+    def has_policy(self) -> bool:
+        """Says whether the first policy has arrived."""
+        return self._latest is not None
+
     def current(self) -> Runtime | None:
         """Returns a runtime for the newest policy, or None before the first arrives.
 

@@ -11,12 +11,13 @@ _LINK_SHARE = 0.2
 class PullPace:
     """Follows how long pulls take. It goes by the faster of the last two, so that one outage changes nothing."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, is_trained: bool = True) -> None:
+        """A policy that only plays the other agents of a game is not `is_trained`, and may lag a little."""
         self.slowdown = 1
         """What the least pause is multiplied by. The evolver raises it as more actors share a learner."""
         needs = config.needs
-        self._is_awaited = needs.table == "rounds" or config.deterministic  # the actor cannot go on without it
-        needs_exact_weights = needs.on_policy or config.deterministic
+        self._is_awaited = is_trained and (needs.table == "rounds" or config.deterministic)
+        needs_exact_weights = is_trained and (needs.on_policy or config.deterministic)
         self._least_seconds = 0 if needs_exact_weights else config.actor.pull_seconds
         self._precision = "full" if needs_exact_weights else config.actor.pull_precision
         self._recent: deque[float] = deque(maxlen=2)

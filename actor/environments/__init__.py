@@ -6,11 +6,11 @@ import numpy as np
 
 from actor.environments.group import Group, Restarting
 from actor.environments.interface import Environment, Launch
-from common.config.environments import GymnasiumConfig, UnityConfig
+from common.config.environments import AnyEnvironment, GymnasiumConfig, UnityConfig
 
 
 def open_environment(
-    config: GymnasiumConfig | UnityConfig, copies: int, fallback_limit: int | None = None, launch: Launch | None = None
+    config: AnyEnvironment, copies: int, fallback_limit: int | None = None, launch: Launch | None = None
 ) -> Environment:
     """Starts that many copies of the environment.
 
@@ -20,6 +20,7 @@ def open_environment(
     launch = launch or Launch()
     if isinstance(config, UnityConfig):
         return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch)
+    assert isinstance(config, GymnasiumConfig)  # a game is opened as GameCopies
     if config.subprocess:
         from actor.environments.gymnasium.processes import open_in_processes
 
@@ -29,7 +30,7 @@ def open_environment(
     return open_copies(config, copies, fallback_limit, seed=launch.seed)
 
 
-def fingerprint(config: GymnasiumConfig | UnityConfig) -> dict[str, str]:
+def fingerprint(config: AnyEnvironment) -> dict[str, str]:
     """Hashes the code of an open environment. A Unity build has none, since its files differ between systems."""
     if isinstance(config, UnityConfig):
         return {}

@@ -49,6 +49,7 @@ def open_in_window(config: AnyEnvironment, fallback_limit: int | None, seed: int
     """Opens one copy that shows itself in a window, at its natural speed."""
     if isinstance(config, UnityConfig):
         return open_environment(config.for_watching(), 1, fallback_limit, Launch(seed))
+    assert isinstance(config, GymnasiumConfig)
     return _open_gymnasium(config, fallback_limit, "human", seed)
 
 

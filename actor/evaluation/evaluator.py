@@ -22,6 +22,7 @@ from common.v1 import evolver_pb2 as pb
 
 if TYPE_CHECKING:
     from actor.evaluation.video import Recorder
+    from actor.games.series import Series
 
 _VIDEO_SECONDS = 60
 _LONGEST_TURN_SECONDS = 0.1  # after which the actor looks at its orders and collects again
@@ -67,7 +68,7 @@ class Evaluator:
         self._borrow = borrow
         self._is_exclusive = borrow is not None or config.env.abilities.real_time
         self._environment: Environment | None = None
-        self._evaluation: Evaluation | None = None
+        self._evaluation: Evaluation | Series | None = None
         self._job = 0
         self._seconds = 0.0  # that the current job has taken
         self._paused_at = 0.0
@@ -126,16 +127,13 @@ class Evaluator:
         if not job.id:
             return True
         self._fetch = self._fetch or PolicyFetch(self._life, self._evolver, job.checkpoint)
-        if (exported := self._fetch.policy) is None or not may_start:
+        if not self._has_its_players(job) or (exported := self._fetch.policy) is None or not may_start:
             return False
         self._fetch = None
-        environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
+        begin = self._prepare(job, exported)
         started = time.monotonic()  # the copies are opened only once, so that is no part of what a job costs
-        runtime = self._loader.load(exported)
         self._job = job.id
-        self._evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, lesson=job.lesson)
-        if self._recorder:
-            self._recorder.begin(job, exported, environment)
+        self._evaluation = begin()
         self._paused_at = time.monotonic()
         self._seconds = self._paused_at - started
         return True
@@ -166,9 +164,30 @@ class Evaluator:
         if environment:
             environment.close()
 
-    def _play_tick(self, evaluation: Evaluation) -> None:
+    def _has_its_players(self, job: pb.EvaluationJob) -> bool:
+        """Says whether all who play beside the job's policy have arrived. Only a game has any."""
+        return True
+
+    def _prepare(self, job: pb.EvaluationJob, policy: ExportedPolicy) -> Callable[[], "Evaluation | Series"]:
+        """Opens or borrows the environment, and gives the call that begins the job in it."""
+        environment = self._borrow() if self._borrow else self._own_copies(job.lesson)
+
+        def begin() -> Evaluation:
+            runtime = self._loader.load(policy)
+            evaluation = Evaluation(environment, runtime, self._config, job.episodes, job.seed, sample, job.lesson)
+            if self._recorder:
+                self._recorder.begin(job, policy, environment)
+            return evaluation
+
+        sample = bool(self._config.evaluation.sample)
+        return begin
+
+    def _add_details(self, result: pb.EvaluationResult) -> None:
+        """Adds to the result what only a game has."""
+
+    def _play_tick(self, evaluation: "Evaluation | Series") -> None:
         started = time.monotonic()
-        if self._recorder:
+        if self._recorder and isinstance(evaluation, Evaluation):
             self._recorder.before_step(evaluation)
         try:
             problems = evaluation.advance().problems
@@ -224,6 +243,7 @@ class Evaluator:
             result.episodes.CopyFrom(episodes_message(evaluation.outcomes, self._config))
             result.statistics.extend(evaluation.statistics.take())
             result.lost = evaluation.lost
+            self._add_details(result)
         self._finished = _Finished(result, video, time.monotonic())
         self._evaluation = None
         if video:

@@ -21,8 +21,10 @@ log = logging.getLogger(__name__)
 class PolicyFetch:
     """Fetches one checkpoint's policy, and tries again until it has it or is cancelled. It has no deadline."""
 
-    def __init__(self, life: Lifecycle, evolver: EvolverClient, checkpoint: int) -> None:
+    def __init__(self, life: Lifecycle, evolver: EvolverClient, checkpoint: int = 0, digest: str = "") -> None:
+        """`digest` names a frozen player of a game, in place of a checkpoint."""
         self.checkpoint = checkpoint
+        self._digest = digest
         self.policy: ExportedPolicy | None = None
         """Set once all of it has arrived. The main loop is then woken."""
         self._life = life
@@ -60,7 +62,7 @@ class PolicyFetch:
             pause = min(2 * pause, _LONGEST_RETRY_SECONDS)
 
     def _fetch(self) -> ExportedPolicy | None:
-        request = pb.CheckpointRequest(checkpoint=self.checkpoint)
+        request = pb.CheckpointRequest(checkpoint=self.checkpoint, digest=self._digest)
         call = self._evolver.stub.StreamCheckpointPolicy(request)
         self._cancel_call = call.cancel
         if self._cancelled.is_set():
@@ -72,4 +74,8 @@ class PolicyFetch:
             if error.code() != grpc.StatusCode.UNIMPLEMENTED:
                 raise
             message = self._evolver.stub.GetCheckpointPolicy(request)  # the evolver is of release 0.1
-        return ExportedPolicy.of(message) if message else None
+        policy = ExportedPolicy.of(message) if message else None
+        if policy and self._digest and policy.digest != self._digest:
+            self._evolver.report("a player arrived with other weights than its hash says, so it is fetched again")
+            return None
+        return policy

@@ -112,7 +112,8 @@ class Recorder:
         env = config.evaluation_task(job.lesson).env
         camera = self._camera = self._camera or Camera(env, config.evaluation.max_steps)
         clip = Clip(camera.render_fps, env.abilities.action_repeat)
-        episode = Evaluation(camera.environment, OnnxRuntime(policy), config, 1, job.seed, lesson=job.lesson)
+        sample = bool(config.evaluation.sample)
+        episode = Evaluation(camera.environment, OnnxRuntime(policy), config, 1, job.seed, sample, job.lesson)
         while video is self._video and not clip.is_full:
             if episode.is_playing or episode.done:
                 clip.add_step(camera.render, is_last=episode.done)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 
 from common.config import Config
 from common.config.policies import MAX_POLICIES, PolicyName, as_policy_name
+from common.data.spaces import Space
 from common.data.spec import MAX_SPEC_BYTES, EnvSpec
 from common.errors import InputError, MessageError, shorten, suggest
 
@@ -69,6 +70,18 @@ class GameSpec(BaseModel):
     def rivals(self, policy: str) -> list[str]:
         """Lists the trained policies that this one plays against. In a symmetric game, that is itself."""
         return [other for other in self.trained if self.teams_against(policy, other)]
+
+    def with_central_critics(self, config: Config) -> list[str]:
+        """Lists the trained policies whose critics need the state."""
+        return [name for name in self.trained if config.for_policy(name).needs.central_critic]
+
+    def with_states(self, states: Mapping[str, Space]) -> "GameSpec":
+        """Gives the game in which these policies, and no others, have a state."""
+        policies = {
+            name: policy.model_copy(update={"spec": policy.spec.changed(state=states.get(name))})
+            for name, policy in self.policies.items()
+        }
+        return GameSpec(policies=policies, teams=self.teams, perfect_information=self.perfect_information)
 
     def samples(self, config: Config) -> bool:
         """Says whether a policy that was trained with this config samples its actions when it is used."""

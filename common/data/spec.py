@@ -48,6 +48,10 @@ class EnvSpec(BaseModel):
         leaves = [*self.observation.leaves(), *(self.state.leaves((STATE,)) if self.state else ())]
         return {leaf.name("observation"): leaf for leaf in leaves}
 
+    def changed(self, **fields: object) -> "EnvSpec":
+        """Gives a copy with other values of some fields. `model_copy` would keep what was cached from the old ones."""
+        return EnvSpec.model_validate({name: getattr(self, name) for name in EnvSpec.model_fields} | fields)
+
     def for_acting(self, config: Config) -> "EnvSpec":
         """Gives the spec without the parts that only the critic sees."""
         privileged = self._privileged(config)
@@ -56,7 +60,7 @@ class EnvSpec(BaseModel):
         observation = self.observation.without([self.observations[name].path for name in privileged])
         if observation is None:
             raise InputError("algorithm.privileged leaves the policy nothing to see")
-        return EnvSpec.model_validate(dict(self) | {"observation": observation, "state": None})
+        return self.changed(observation=observation, state=None)
 
     def _privileged(self, config: Config) -> list[str]:
         """A part is named with or without `observation/`, and stands for all the parts within it."""

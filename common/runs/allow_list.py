@@ -10,7 +10,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from common.config import Config
-from common.config.environments import GymnasiumConfig, UnityConfig
+from common.config.environments import PythonEnvConfig, UnityConfig
+from common.config.players import player_kind
 from common.config.tasks import Task
 from common.errors import InputError, shorten
 from common.process.resources import PLATFORM
@@ -29,6 +30,7 @@ def restrict_environment(config: Config, patterns: Sequence[str], has_own_build:
     env = config.env
     if not patterns:
         return
+    _restrict_players(config, patterns)
     if isinstance(env, UnityConfig):
         build = env.path.get(PLATFORM) if isinstance(env.path, Mapping) else env.path
         if build and not (has_own_build or env.editor):
@@ -37,10 +39,9 @@ def restrict_environment(config: Config, patterns: Sequence[str], has_own_build:
             if not any(fnmatchcase(argument, pattern) for pattern in patterns):
                 raise _refusal("give its player the argument", argument, "env.args")
         return
-    searched_anyway = {Path.cwd().resolve(), *(Path(folder).resolve() for folder in sys.path)}
     env.import_path = [folder for folder in env.import_path if os.path.exists(folder)]  # noqa: PTH110 (never raises)
     for folder in env.import_path:
-        if Path(folder).resolve() not in searched_anyway:
+        if Path(folder).resolve() not in _searched_anyway():
             _require_path("import from the folder", folder, "env.import_path", patterns)
     lessons = range(config.last_lesson + 1)
     for task in (Task(env=env), *map(config.training_task, lessons), *map(config.evaluation_task, lessons)):
@@ -59,10 +60,25 @@ def restrict_files(config: Config, patterns: Sequence[str], own_copies: Collecti
             _require_path("run the file", str(path), f"{part}.file", patterns)
 
 
+def _restrict_players(config: Config, patterns: Sequence[str]) -> None:
+    for key, source in config.player_sources.items():
+        if player_kind(source) != "script":
+            continue
+        if not any(_allows_name(pattern, source) for pattern in patterns):
+            raise _refusal("load", source, key)
+        file = source.rpartition(":")[0]
+        if file.endswith(".py") and _resolved(file, key).parent not in _searched_anyway():
+            _require_path("import from the folder", str(Path(file).parent), key, patterns)
+
+
+def _searched_anyway() -> set[Path]:
+    return {Path.cwd().resolve(), *(Path(folder).resolve() for folder in sys.path)}
+
+
 def _names(task: Task) -> Iterator[tuple[str, str]]:
     """Yields the key and the name of each id, class and function that a task names, but for Gymnasium's wrappers."""
     env = task.env
-    assert isinstance(env, GymnasiumConfig)
+    assert isinstance(env, PythonEnvConfig)
     yield "env.id", env.id
     for wrapper in env.wrappers:
         source, _, name = wrapper.name.rpartition(":" if ":" in wrapper.name else ".")

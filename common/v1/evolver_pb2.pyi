@@ -225,6 +225,7 @@ class Heartbeat(_message.Message):
     NOTES_FIELD_NUMBER: _builtins.int
     TURN_FIELD_NUMBER: _builtins.int
     RESULTS_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     incarnation: _builtins.str
     leaving: _builtins.bool
     """The last heartbeat of a process that is exiting."""
@@ -234,6 +235,8 @@ class Heartbeat(_message.Message):
     """In a deterministic run, the last turn in which the process has done its part. The rest of the heartbeat is at least
     that new.
     """
+    policy: _builtins.str
+    """In a game, the policy that an actor's episodes and results are of."""
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """Totals since the process started, so a lost heartbeat loses nothing."""
@@ -296,10 +299,11 @@ class Heartbeat(_message.Message):
         notes: _abc.Iterable[_builtins.str] | None = ...,
         turn: _builtins.int = ...,
         results: _abc.Iterable[Global___Results] | None = ...,
+        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["episodes", b"episodes", "evaluation", b"evaluation", "version", b"version"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "problems", b"problems", "results", b"results", "statistics", b"statistics", "turn", b"turn", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "divergence", b"divergence", "episodes", b"episodes", "evaluation", b"evaluation", "gauges", b"gauges", "incarnation", b"incarnation", "inserted", b"inserted", "leaving", b"leaving", "notes", b"notes", "pictures", b"pictures", "policy", b"policy", "problems", b"problems", "results", b"results", "statistics", b"statistics", "turn", b"turn", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -386,7 +390,7 @@ class Player(_message.Message):
     name: _builtins.str
     """Unique within the run."""
     policy: _builtins.str
-    """The policy whose agents it plays. Empty for one that can play any, such as a script."""
+    """The policy whose agents it plays."""
     source: _builtins.str
     """`random`, `zero` or a script, as the config names it."""
     own: _builtins.bool
@@ -432,7 +436,7 @@ class Players(_message.Message):
     OPPONENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def usual(self) -> _containers.RepeatedCompositeFieldContainer[Global___Player]:
-        """One for each other policy, trained or fixed. In self-play, also one for that policy's agents on other teams."""
+        """One for each policy, trained or fixed. In self-play, the actor's own policy plays its agents in its own team."""
 
     @_builtins.property
     def opponents(self) -> _containers.RepeatedCompositeFieldContainer[Global___Player]:

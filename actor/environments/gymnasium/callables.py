@@ -46,6 +46,13 @@ def require_wrapper(named: Any, name: str) -> None:
         )
 
 
+def require_own(named: Any, name: str, key: str) -> None:
+    """Raises InputError unless it is defined in the user's own code."""
+    module = _module_of(_behind_partials(named))
+    if home_of(module) != "own" and not _is_installed_from_source(module):
+        raise InputError(f"{key}: {_describe(_behind_partials(named), name)}; {_WAY_OUT}")
+
+
 def check_arguments(taker: Any, kwargs: Mapping[str, Any], key: str) -> None:
     """Raises InputError if a library would be given a name such as `os:system`, which some import and call.
 

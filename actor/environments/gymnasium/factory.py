@@ -15,11 +15,18 @@ from gymnasium.vector import VectorEnv
 from actor.environments.gymnasium import callables, handover, lookup
 from actor.environments.gymnasium.process_state import without_arguments
 from actor.environments.gymnasium.wrappers import Env, KeepObservations, layers
-from common.config.environments import GymnasiumConfig, WrapperConfig
+from common.config.environments import GymnasiumConfig, PythonEnvConfig, WrapperConfig
 from common.errors import InputError, shorten, suggest
 from common.process.user_modules import describe_error, import_user_module
 
-_EXTRAS = {"box2d": "box2d", "mujoco": "mujoco", "pygame": "video", "opencv": "atari", "ale_py": "atari"}
+_EXTRAS = {
+    "box2d": "box2d",
+    "mujoco": "mujoco",
+    "pygame": "video",
+    "opencv": "atari",
+    "ale_py": "atari",
+    "mpe2": "pettingzoo",
+}
 
 
 class GaveVectorError(InputError):
@@ -36,6 +43,11 @@ def is_vector(env: Any) -> bool:
     inner = layers(env)[-1]
     has_attributes = hasattr(inner, "num_envs") and hasattr(inner, "single_action_space")
     return isinstance(env, VectorEnv) or has_attributes
+
+
+def is_pettingzoo(kind: Any) -> bool:
+    """Says whether this is a class of PettingZoo's environments, without importing that package."""
+    return any(base.__module__ == "pettingzoo.utils.env" for base in getattr(kind, "__mro__", ()))
 
 
 def make(config: GymnasiumConfig, fallback_limit: int | None = None, render_mode: str | None = None) -> Env:
@@ -77,7 +89,7 @@ def _construct(config: GymnasiumConfig, render_mode: str | None) -> Env:
 
 
 @contextmanager
-def explaining_failure(config: GymnasiumConfig) -> Iterator[None]:
+def explaining_failure(config: PythonEnvConfig) -> Iterator[None]:
     """Turns a failure to make the environment into an InputError of one line."""
     try:
         yield
@@ -111,6 +123,8 @@ def _entry_point(maker: Callable[..., Any]) -> Callable[..., Any]:
         made = call_maker(maker, kwargs)
         if is_vector(made):
             raise GaveVectorError(made)
+        if is_pettingzoo(type(made)):
+            raise TypeError("it is a PettingZoo environment; set env.kind: pettingzoo")
         return made
 
     if isinstance(metadata := getattr(maker, "metadata", None), dict):
@@ -141,8 +155,11 @@ def accept_reset_arguments(env: Any, config: GymnasiumConfig) -> None:
     env.reset = lenient_reset
 
 
-def apply_wrapper(env: Any, kind: Any, wrapper: WrapperConfig) -> Any:
-    """Wraps the environment in `kind`, with the arguments of this entry of `env.wrappers`."""
+def apply_wrapper(env: Any, kind: Any, wrapper: WrapperConfig, forms: tuple[type, ...] = ()) -> Any:
+    """Wraps the environment in `kind`, with the arguments of this entry of `env.wrappers`.
+
+    `forms` are the classes that the result may have, if those are not Gymnasium's.
+    """
     callables.check_arguments(kind, wrapper.kwargs, "env.wrappers")
     try:
         parameters = inspect.signature(kind).parameters
@@ -154,12 +171,12 @@ def apply_wrapper(env: Any, kind: Any, wrapper: WrapperConfig) -> Any:
         is_missing = isinstance(error, gymnasium.error.DependencyNotInstalled)
         cause = (_install_advice(error) if is_missing else None) or describe_error(error)
         raise InputError(f"env.wrappers: cannot apply {wrapper.name}: {cause}") from error
-    if not isinstance(wrapped, VectorEnv if isinstance(env, VectorEnv) else gymnasium.Env):
+    if not isinstance(wrapped, forms or (VectorEnv if isinstance(env, VectorEnv) else gymnasium.Env)):
         raise InputError(f"env.wrappers: {wrapper.name} must give an environment, but gives {type(wrapped).__name__}")
     return wrapped
 
 
-def find_wrapper(full_name: str, config: GymnasiumConfig) -> Any:
+def find_wrapper(full_name: str, config: PythonEnvConfig) -> Any:
     """Gives the class or function that an entry of `env.wrappers` names."""
     source, _, name = full_name.rpartition(":" if ":" in full_name else ".")
     module = import_user_module(source, "env.wrappers", config.import_path) if source else gymnasium.wrappers

@@ -1,4 +1,4 @@
-"""Hashes the code of a Gymnasium environment, so that the evolver can tell when two actors run different versions."""
+"""Hashes the code of a Python environment, so that the evolver can tell when two actors run different versions."""
 
 import hashlib
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium
 
 from actor.environments.gymnasium.lookup import entry_module
-from common.config.environments import GymnasiumConfig
+from common.config.environments import PythonEnvConfig
 from common.config.import_path import named_modules
 from common.process.user_modules import OUR_PACKAGES, module_name
 
@@ -18,7 +18,7 @@ _LEFT_OUT = (*OUR_PACKAGES, "gymnasium", "__main__")  # the ids of Gymnasium's o
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 
 
-def code_fingerprint(config: GymnasiumConfig) -> dict[str, str]:
+def code_fingerprint(config: PythonEnvConfig) -> dict[str, str]:
     """Gives a hash for each imported module that belongs with the environment or its wrappers, by the module's name.
 
     Those are the rest of an installed package, or else all that was imported from the same folder. Call this once the

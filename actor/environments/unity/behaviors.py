@@ -1,5 +1,6 @@
 """Translates between one behaviour's agents, as the protocol has them, and rows of columns."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,9 @@ from common.data.codec import Array, Columns
 from common.data.spaces import Space
 from common.data.spec import EnvSpec
 from common.data.unity_package import UnityPackage
-from common.errors import InputError
+from common.errors import InputError, suggest
+
+log = logging.getLogger(__name__)
 
 
 def is_named(behavior: str, name: str | None) -> bool:
@@ -93,6 +96,10 @@ class Behavior:
         discrete = np.array([branch.argmax(1) for branch in branches], np.int32)
         return actions | {"discrete": discrete.reshape(len(branches), len(agents)).T}
 
+    def idle_messages(self, agents: Sequence[Any]) -> list[dict[str, Any]]:
+        """Returns the encoded actions of agents that stand still."""
+        return self.encode(self.idle(agents), len(agents))
+
     def encode(self, actions: Columns, rows: int) -> list[dict[str, Any]]:
         """Returns the fields of each AgentActionProto. Players before protocol 1.3 read only the deprecated one."""
         continuous = actions["continuous"].clip(-1, 1).tolist() if self.continuous else [[]] * rows
@@ -101,6 +108,37 @@ class Behavior:
             {"continuous_actions": first, "discrete_actions": second, "vector_actions_deprecated": first + second}
             for first, second in zip(continuous, discrete, strict=True)
         ]
+
+
+def new_behaviors(output: Any, package: UnityPackage) -> dict[str, BehaviorSpec]:
+    """Returns the behaviours that a message introduces, by name."""
+    return {
+        parameters.brain_name: BehaviorSpec(parameters, agents[0], package)
+        for parameters in output.rl_initialization_output.brain_parameters
+        if (agents := output.rl_output.agentInfos[parameters.brain_name].value)
+    }
+
+
+def split_agents(output: Any, behavior: str) -> tuple[list[Any], list[Any]]:
+    """Returns a behaviour's agents that ended an episode, and those that need an action."""
+    agents = output.rl_output.agentInfos[behavior].value
+    return [agent for agent in agents if agent.done], [agent for agent in agents if not agent.done]
+
+
+def check_sensors(behaviors: Sequence[Behavior], config: UnityConfig) -> list[str]:
+    """Refuses a config that names a sensor which none of the behaviours has. Returns what the user should look into."""
+    sensors = [sensor for behavior in behaviors for sensor in behavior.sensors]
+    owners = " or ".join(behavior.name for behavior in behaviors)
+    known = sorted(name for sensor in sensors for name in sensor.aliases)
+    grids = config.grid_sensors if isinstance(config.grid_sensors, list) else []
+    for key, names in (("rays", config.rays), ("plain_sensors", config.plain_sensors), ("grid_sensors", grids)):
+        if unknown := set(names).difference(known):
+            name = min(unknown)
+            raise InputError(f"env.{key}: {owners} has no sensor {name!r}; {suggest(name, known)}")
+    has_camera = any(sensor.space.is_image and not sensor.is_grid for sensor in sensors)
+    if has_camera and not (config.graphics or config.editor):
+        log.warning("%s observes images, but cameras are blind unless env.graphics is true", owners)
+    return list(dict.fromkeys(doubt for sensor in sensors for doubt in sensor.doubts))
 
 
 def _action_sizes(parameters: Any) -> tuple[int, tuple[int, ...]]:

@@ -1,14 +1,20 @@
 """A Unity scene as an environment: one behaviour's agents are trained, and the rest are acted for."""
 
 import difflib
-import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from actor.environments.interface import Launch, Rows, Tick
-from actor.environments.unity.behaviors import Behavior, BehaviorSpec, is_named
+from actor.environments.unity.behaviors import (
+    Behavior,
+    BehaviorSpec,
+    check_sensors,
+    is_named,
+    new_behaviors,
+    split_agents,
+)
 from actor.environments.unity.connection import Connection
 from actor.environments.unity.episodes import Episodes, Report
 from actor.environments.unity.fixed_opponents import Idle, make_fixed_opponent
@@ -18,10 +24,8 @@ from common.data.codec import Columns
 from common.errors import InputError, suggest
 
 # Behaviours show themselves only when one of their agents first decides, so a scene is watched for a while.
-_SURVEY_TICKS = 25
-_LONGEST_SURVEY = 2000
-
-log = logging.getLogger(__name__)
+SURVEY_TICKS = 25
+LONGEST_SURVEY = 2000
 
 
 class Scene:
@@ -92,22 +96,24 @@ class Scene:
         wanted = self._config.behavior
         self._send_parameters()
         output = self._connection.reset()
-        for tick in range(_LONGEST_SURVEY):
+        for tick in range(LONGEST_SURVEY):
             self._record_behaviors(output)
             found = any(is_named(name, wanted) for name in self._behavior_specs)
-            if found or (wanted is None and self._behavior_specs and tick >= _SURVEY_TICKS):
+            if found or (wanted is None and self._behavior_specs and tick >= SURVEY_TICKS):
                 break
             idle = {}
             for name, behavior_spec in self._behavior_specs.items():
-                _, deciding = _split(output, name)
-                idle[name] = _idle(Idle(behavior_spec).behavior, deciding)
+                _, deciding = split_agents(output, name)
+                idle[name] = Idle(behavior_spec).behavior.idle_messages(deciding)
             output = self._connection.step(idle)
         self._connection.take_statistics()
         names = sorted({name.partition("?")[0] for name in self._behavior_specs})
         if not names:
             raise InputError("no agent in the scene asks for a decision; give one a Decision Requester")
         if wanted is None and len(names) > 1:
-            raise InputError(f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior")
+            raise InputError(
+                f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior, or several in policies"
+            )
         if wanted is not None and not found:
             raise InputError(
                 f"env.behavior: the scene has no {wanted!r}; {suggest(wanted, [*names, *self._behavior_specs])}"
@@ -115,10 +121,7 @@ class Scene:
         return wanted or names[0]
 
     def _record_behaviors(self, output: Any) -> None:
-        for parameters in output.rl_initialization_output.brain_parameters:
-            if agents := output.rl_output.agentInfos[parameters.brain_name].value:
-                behavior_spec = BehaviorSpec(parameters, agents[0], self._connection.package)
-                self._behavior_specs.setdefault(parameters.brain_name, behavior_spec)
+        self._behavior_specs = {**self._behavior_specs, **new_behaviors(output, self._connection.package)}
 
     def _assign_behaviors(self) -> None:
         """Makes each new behaviour either a team of the trained policy or a fixed opponent."""
@@ -131,7 +134,7 @@ class Scene:
             behavior = Behavior(behavior_spec, self._config)
             if not self._teams:
                 self.spec = behavior.describe()
-                self._check_sensors(behavior)
+                self._doubts += check_sensors([behavior], self._config)
             else:
                 self.spec.require_same(behavior.describe(), f"{name} cannot share a policy with its other teams")
             self._teams[name] = behavior
@@ -150,34 +153,21 @@ class Scene:
             self._notes.append(f"the behaviour {name} appeared late; only {self._trained} is trained (env.behavior)")
         return "zero"
 
-    def _check_sensors(self, behavior: Behavior) -> None:
-        config = self._config
-        known = sorted(name for sensor in behavior.sensors for name in sensor.aliases)
-        grids = config.grid_sensors if isinstance(config.grid_sensors, list) else []
-        for key, names in (("rays", config.rays), ("plain_sensors", config.plain_sensors), ("grid_sensors", grids)):
-            if unknown := set(names).difference(known):
-                name = min(unknown)
-                raise InputError(f"env.{key}: {behavior.name} has no sensor {name!r}; {suggest(name, known)}")
-        self._doubts += [doubt for sensor in behavior.sensors for doubt in sensor.doubts]
-        has_camera = any(sensor.space.is_image and not sensor.is_grid for sensor in behavior.sensors)
-        if has_camera and not (config.graphics or config.editor):
-            log.warning("%s observes images, but cameras are blind unless env.graphics is true", behavior.name)
-
     def _tick(self, output: Any) -> Tick:
         if output.rl_initialization_output.brain_parameters:
             self._record_behaviors(output)
             self._assign_behaviors()
         self._actions = {}
         for name, opponent in self._fixed_opponents.items():
-            ended, deciding = _split(output, name)
+            ended, deciding = split_agents(output, name)
             self._actions[name] = opponent.behavior.encode(opponent.act(ended, deciding), len(deciding))
 
         reports = []
         parts = []
         self._slots = list[dict[str, Any]]()
         for name, team in self._teams.items():
-            ended, deciding = _split(output, name)
-            self._actions[name] = _idle(team, deciding)  # which an agent with a bad value is left with
+            ended, deciding = split_agents(output, name)
+            self._actions[name] = team.idle_messages(deciding)  # which an agent with a bad value is left with
             self._slots += [*({} for _ in ended), *self._actions[name]]
             agents = [*ended, *deciding]
             share = self._config.group_reward
@@ -192,13 +182,3 @@ class Scene:
         self._notes = []
         self._doubts = []
         return tick
-
-
-def _idle(behavior: Behavior, agents: list[Any]) -> list[dict[str, Any]]:
-    return behavior.encode(behavior.idle(agents), len(agents))
-
-
-def _split(output: Any, behavior: str) -> tuple[list[Any], list[Any]]:
-    """Returns a behaviour's agents that ended an episode, and those that need an action."""
-    agents = output.rl_output.agentInfos[behavior].value
-    return [agent for agent in agents if agent.done], [agent for agent in agents if not agent.done]

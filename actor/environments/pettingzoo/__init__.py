@@ -1,0 +1,1 @@
+"""PettingZoo environments, in their parallel and their turn-based form."""

@@ -1,0 +1,1 @@
+"""Games: environments whose agents are shared out among policies, and play in matches."""
