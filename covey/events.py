@@ -64,6 +64,10 @@ class EvaluationEvent(Event):
     """Whether these are the fresh episodes that check an earlier score, which met `stop.return`."""
     checkpoint: Path
     """The file that was played, on the evolver's machine."""
+    policy: str | None = None
+    """In a game, the member's policy."""
+    rating: float | None = None
+    """In self-play, the rating with which the checkpoint has joined the league."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from common.config.sources import ConfigSource
-from common.data.sizes import check_table_fits
+from common.data.game import GameSpec
+from common.data.sizes import check_table_fits, table_bytes
 from common.errors import InputError, suggest
 from common.files import check_writable, path_from_variable, user_path
 from common.process.streams import print_any_text
@@ -15,7 +16,7 @@ from common.runs.directory import user_run_path
 from common.runs.summary import Summary
 from common.runs.user_files import named_files
 from covey.callbacks import Callbacks, checked
-from covey.local.inspection import check_environment, check_start, check_user_code
+from covey.local.inspection import check_start, check_user_code, inspect_training
 from covey.local.launcher import Launcher
 from covey.local.objects import Namer, pack_for_actors
 from covey.local.running import LocalRun, run_to_the_end, start_in_background
@@ -23,7 +24,7 @@ from covey.local.supervisor import Supervisor
 from covey.output.display import Progress, in_notebook
 from covey.output.notebook import NotebookProgress
 from covey.script_environments import pack_for_a_new_run, remember_objects
-from evolver.storage.planning import plan_run
+from evolver.storage.planning import Plan, plan_run
 
 
 def train(
@@ -123,16 +124,7 @@ def _prepare(
     plan = plan_run(source, given, folder, resume, reload_network, reload_algorithm)
     handed = pack_for_actors(plan.config) if resume else pack_for_a_new_run(plan.config)
     remember_objects(plan.config)
-    if layout := check_environment(plan.config):
-        plan.check_spec(layout.spec)
-        check_table_fits(plan.config, layout, tables=plan.config.evolution.tables)
-    elif max(plan.config.actor.count, plan.config.evolution.tables) > 1:
-        raise InputError("the Unity editor is one instance, so it serves one actor and one member")
-    if not resume:
-        check_start(plan.config, layout)
-    if plan.user_files:
-        kept = named_files(plan.config).keys() - plan.user_files.keys()
-        check_user_code(plan.config, layout, {part: plan.directory.user_file(part) for part in kept})
+    game = _check(plan, resume)
     if dump_file:
         check_writable(dump_file)
     if dashboard_port:
@@ -143,4 +135,28 @@ def _prepare(
     progress = NotebookProgress(advice) if is_drawn else Progress(quiet, advice, in_background)
     # The order of a set of strings, as in an environment's own code, would otherwise differ from process to process.
     launcher = Launcher(plan.directory.logs, {"PYTHONHASHSEED": "0"} if plan.config.deterministic else {})
-    return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed)
+    return Supervisor(plan, launcher, progress, device, dashboard_port, dump_file, handed, game)
+
+
+def _check(plan: Plan, resume: bool) -> GameSpec | None:
+    """Tries the environment and the user's code. It returns the spec of a game that could be opened."""
+    run = plan.config
+    game, trainings = inspect_training(run)
+    if game:
+        plan.check_game(game)
+    tables = run.evolution.tables + run.self_play.exploiters
+    promised = 0
+    for config, layout in trainings:
+        if layout:
+            if not game:
+                plan.check_spec(layout.spec)
+            check_table_fits(config, layout, promised, tables)
+            promised += tables * table_bytes(config, layout)
+        elif max(run.actor.count, run.evolution.tables) > 1:
+            raise InputError("the Unity editor is one instance, so it serves one actor and one member")
+        if not resume:
+            check_start(config, layout)
+        if plan.user_files:
+            kept = named_files(config).keys() - plan.user_files.keys()
+            check_user_code(config, layout, {part: plan.directory.user_file(part) for part in kept})
+    return game

@@ -93,7 +93,9 @@ class _Check:
         self.problems: list[Problem] = []
         self._directory = directory
         self._attempt(directory.checksums, self._small_files)
-        for path in sorted(directory.checkpoints.glob("*.safetensors")):
+        for path in sorted(
+            [*directory.checkpoints.glob("*.safetensors"), *directory.players.glob("[!.]*/*.safetensors")]
+        ):
             self._attempt(path, partial(self._tensors, path, check_checkpoint))
         self._attempt(directory.database, self._state)
         for folder in sorted(directory.path.glob("state/replay-*/*/table-*")):
@@ -159,6 +161,10 @@ class _Check:
         if best := state.best:
             yield directory.new_checkpoint(best.checkpoint, best.member, best.env_steps).path
             yield directory.named_checkpoint("best")
+        for policy in state.best_checkpoints() if state.has_several_policies else ():
+            yield directory.named_checkpoint("best", policy)
+        for score in (each.score for each in state.league.players.values() if each.in_pool and each.score):
+            yield directory.new_checkpoint(score.checkpoint, score.member, score.env_steps).path
         if state.has_checkpoints:
             yield directory.named_checkpoint("latest")
 
@@ -212,5 +218,5 @@ def _correct_summary(directory: RunDirectory, state: RunState) -> None:
         return
     summary = Summary.read(directory)
     best = state.best
-    if (summary.eval_return, summary.best_env_steps) != ((best.mean, best.env_steps) if best else (None, None)):
+    if (summary.eval_return, summary.best_env_steps) != ((best.overall, best.env_steps) if best else (None, None)):
         summarise(state, directory, summary.status, summary.error).write()

@@ -119,6 +119,8 @@ def _as_event(milestone: pb.Milestone) -> Event | None:
             is_best=score.is_best,
             confirming=score.confirming,
             checkpoint=Path(score.checkpoint),
+            policy=score.policy or None,
+            rating=score.rating if score.HasField("rating") else None,
         )
     if milestone.HasField("checkpoint"):
         saved = milestone.checkpoint

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 import grpc
 
 from common.config import Config
 from common.config.derived import derived_keys
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.policy.exported import Version
 from common.rpc.handlers import RefusalError
@@ -24,6 +25,7 @@ from evolver.cluster.turns import Turns
 from evolver.curriculum import Curriculum
 from evolver.dashboard.video import save_video
 from evolver.idleness import activity
+from evolver.league.season import results_by_opponent
 from evolver.phases import Phase, RunPhases
 from evolver.population import tuning
 from evolver.population.costs import Costs
@@ -37,7 +39,7 @@ from evolver.saves import Saves
 from evolver.shutdown import Shutdown
 from evolver.stop_conditions import StopConditions
 from evolver.storage.opening import open_storage
-from evolver.storage.state import Member, Process, Role
+from evolver.storage.state import Member, Process, Role, Score
 
 _STALL_SECONDS = 2.0
 _MODES: dict[Phase, Mode] = {
@@ -55,6 +57,8 @@ class Run:
     def __init__(self, directory: RunDirectory, config: Config, now: float) -> None:
         self.directory = directory
         self.config = config
+        self.config_of = cache(lambda policy: config.for_policy(policy) if policy else config)
+        """Gives a policy's config, and for no name the run's."""
         self.database, state, self.checkpoints, warnings = open_storage(directory, config)
         self.state = state
         self.registry = Registry(state, config.seed, now)
@@ -72,18 +76,31 @@ class Run:
         self.turns: Turns | None = None
         if config.deterministic:
             self.turns = Turns(state, config, self.curriculum, self._warn)
-        self._on_policy = config.needs.on_policy
+        self._on_policy = any(self.config_of(name).needs.on_policy for name in ("", *config.policies))
         self._evaluations = self.population.evaluations
         derived = derived_keys(read_stored_layer(directory))
         self._spaces_snapshots = "replay.snapshot_seconds" in derived
         self.costs = Costs(state, config, derived, self.metrics.note)
         self._scheduler = Scheduler(state, config, self._evaluations, self.costs)
         self._stop_conditions = StopConditions(
-            state, config, self.phases, self._evaluations, self._scheduler, self.curriculum, self._warn
+            state,
+            config,
+            self.phases,
+            self._evaluations,
+            self._scheduler,
+            self.curriculum,
+            self.population.league,
+            self._warn,
         )
         self._admission = Admission(state, config, self.registry, self.metrics)
         self._specs = Specs(
-            state, config, self.database, self.checkpoints, self.metrics, self.population.forget_untrained
+            state,
+            config,
+            self.database,
+            self.checkpoints,
+            self.metrics,
+            self.population.forget_untrained,
+            self.population.players.take_game,
         )
         self.shutdown: Shutdown | None = None
         """Set when the run starts to stop."""
@@ -116,9 +133,15 @@ class Run:
         """Admits a process, or recognises one that has registered before."""
         return self._admission.register(request, now)
 
-    def declare_spec(self, incarnation: str, spec: EnvSpec, fingerprint: Mapping[str, str] | None = None) -> None:
+    def declare_spec(
+        self,
+        incarnation: str,
+        spec: EnvSpec,
+        fingerprint: Mapping[str, str] | None = None,
+        game: GameSpec | None = None,
+    ) -> None:
         """Accepts an actor's environment spec. The first one sets the run's, and one that differs is refused."""
-        self._specs.declare(self.registry.find(incarnation), spec, fingerprint or {})
+        self._specs.declare(self.registry.find(incarnation), spec, fingerprint or {}, game)
 
     def hear(self, beat: pb.Heartbeat, now: float) -> Process:
         """Takes in all that a heartbeat reports, and returns the process that sent it."""
@@ -134,10 +157,7 @@ class Run:
         if process.member is not None:
             member = self.state.members[process.member]
             if process.role == "actor":
-                self.metrics.add_training(member.number, beat.episodes)
-                self.metrics.add_statistics(member.number, beat.statistics)
-                if self.turns is None:
-                    self.curriculum.hear(member.number, beat.episodes)
+                self._hear_actor(beat, member)
             else:
                 new_updates = process.counters.get("updates", 0) - updates_before
                 self.metrics.add_learner_gauges(member.number, process.gauges, new_updates)
@@ -152,14 +172,7 @@ class Run:
         if isinstance(score, Unscored):
             self._warn(score.reason)
         elif score:
-            self.metrics.add_evaluation(score, beat.evaluation.episodes)
-            self.population.take_score(score)
-            played = self.directory.new_checkpoint(score.checkpoint, score.member, score.env_steps)
-            self.metrics.milestones.add_evaluation(score, beat.evaluation.episodes.returns, played.path)
-            if video := beat.evaluation.video:
-                self.metrics.writes.attempt(
-                    "the video", partial(save_video, self.directory, self.database, video, score)
-                )
+            self._take_score(score, beat.evaluation)
         if beat.leaving and self.phase in ("running", "paused"):
             self.metrics.event("left", process.id)
         return process
@@ -224,7 +237,13 @@ class Run:
         if self.shutdown and self.phase == "stopping" and self.shutdown.is_draining:
             modes["replay"] = pb.Orders.MODE_DRAIN
         return OrderWriter(
-            self.state, self.config, modes, self._evaluations.orders(), self.turns, self._spaces_snapshots
+            self.state,
+            self.config_of,
+            modes,
+            self._evaluations.orders(),
+            self.population.players,
+            self.turns,
+            self._spaces_snapshots,
         )
 
     def close(self) -> None:
@@ -271,6 +290,25 @@ class Run:
         """A slow environment's first rollout takes a long time to reach replay, and that is training time too."""
         return self.phase == "running" and any(actor.gauges.get("unsent_steps") for actor in self.state.live("actor"))
 
+    def _take_score(self, score: Score, result: pb.EvaluationResult) -> None:
+        self.metrics.add_evaluation(score, result.episodes)
+        self.population.take_score(score, result.results)
+        played = self.directory.new_checkpoint(score.checkpoint, score.member, score.env_steps)
+        self.metrics.milestones.add_evaluation(score, result.episodes.returns, played.path)
+        if result.video:
+            self.metrics.writes.attempt(
+                "the video", partial(save_video, self.directory, self.database, result.video, score)
+            )
+
+    def _hear_actor(self, beat: pb.Heartbeat, member: Member) -> None:
+        if beat.policy != member.policy:  # it has yet to change over from another policy
+            return
+        self.metrics.add_training(member.number, beat.episodes)
+        self.metrics.add_statistics(member.number, beat.statistics)
+        self.population.league.pool.note_training(member.number, results_by_opponent(beat.results))
+        if self.turns is None and not member.is_exploiter:
+            self.curriculum.hear(member.number, beat.episodes)
+
     def _hear_learner(self, beat: pb.Heartbeat, learner: Process, member: Member) -> None:
         if beat.version.epoch != member.epoch:  # it speaks of a term that is over
             return
@@ -310,7 +348,8 @@ class Run:
     def _place_processes(self) -> None:
         evolution = self.config.evolution
         self.population.place_learners()
-        unplaced = placement.place_tables(self.state, evolution.tables, sharded=not (self._on_policy or self.turns))
+        tables = self.state.game.tables(self.config) if self.state.game else evolution.tables
+        unplaced = placement.place_tables(self.state, tables, sharded=not (self._on_policy or self.turns))
         for warning in unplaced:
             if warning not in self._unplaced:
                 self._warn(warning)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import MessageError
 from common.policy.transfer import to_pieces
@@ -134,7 +135,8 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
     @answering_errors
     async def DeclareSpec(self, request: pb.DeclareSpecRequest, context: Context) -> pb.DeclareSpecReply:
         """Checks an actor's environment spec against the run's. The first one fixes it."""
-        self._run.declare_spec(request.incarnation, EnvSpec.from_json(request.spec_json), request.fingerprint)
+        game = GameSpec.from_json(request.game_json) if request.game_json else None
+        self._run.declare_spec(request.incarnation, EnvSpec.from_json(request.spec_json), request.fingerprint, game)
         self._wake()
         return pb.DeclareSpecReply()
 
@@ -167,7 +169,10 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
         self, request: pb.CheckpointRequest, context: Context
     ) -> AsyncIterator[data_pb2.PolicyPiece]:
         """Streams the same policy, in pieces. It is never rounded, since a score belongs to the weights on disk."""
-        policy = await self._transfers.read_policy(request.checkpoint)
+        transfers = self._transfers
+        policy = await (
+            transfers.read_player(request.digest) if request.digest else transfers.read_policy(request.checkpoint)
+        )
         for piece in to_pieces(policy.to_message().SerializeToString()):
             yield piece
 

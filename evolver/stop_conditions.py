@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from common.config import Config
 from common.runs.summary import Outcome
 from evolver.curriculum import Curriculum
+from evolver.league.season import League
 from evolver.phases import RunPhases
 from evolver.population.deadline import FinalDeadline
 from evolver.population.evaluations import Evaluations
@@ -26,6 +27,7 @@ class StopConditions:
         evaluations: Evaluations,
         scheduler: Scheduler,
         curriculum: Curriculum,
+        league: League,
         warn: Callable[[str], None],
     ) -> None:
         self.finalists: list[Member] = []
@@ -36,6 +38,7 @@ class StopConditions:
         self._evaluations = evaluations
         self._scheduler = scheduler
         self._curriculum = curriculum
+        self._league = league
         self._warn = warn
         self._deadline: FinalDeadline | None = None
 
@@ -49,12 +52,13 @@ class StopConditions:
         A run that was interrupted at its limit still owes those, so once resumed it waits for a learner and an actor.
         """
         state = self._state
-        current = state.current_members()
-        all_diverged = bool(current) and all(member.condition == "diverged" for member in current)
-        if self._evaluations.solves(state.best):
+        if self._evaluations.solves(state.best) or self._league.is_solved():
             return "solved", None
-        if all_diverged and self._config.evolution.method == "none":  # evolution would restart them
-            return "failed", current[0].failure
+        if self._config.evolution.method == "none":  # evolution would restart them
+            for policy in state.game.trained if state.game else [""]:
+                members = state.main_members(policy)
+                if members and all(member.condition == "diverged" for member in members):
+                    return "failed", members[0].failure
         if self._phases.phase != "running" or not self.reached_limit():
             return None
         if state.finished:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeVar
 
 import grpc
 
@@ -27,6 +28,8 @@ from evolver.run import Run
 from evolver.storage.checkpoints import INITIAL, problem_with
 from evolver.storage.rebuilding import origin_of
 from evolver.storage.state import Member
+
+T = TypeVar("T")
 
 MAX_CHECKPOINT_BYTES = 8 << 30
 _STALLED_SECONDS = 120
@@ -59,9 +62,11 @@ class Transfers:
             steps = run.state.env_steps
             origin = _origin(run, member.model_copy(update={"updates": version.update}))
             with run.saves.finishing():
-                await _to_its_end(partial(_check_and_label, upload, run.state.spec_json, origin))
+                digest = await _to_its_end(
+                    partial(_check_and_label, upload, run.state.spec_json_of(member.policy), origin)
+                )
             member = run.population.current_member(header.member, version)  # its term may have ended meanwhile
-            saved = run.population.keep_checkpoint(upload, member, version, header.request, steps)
+            saved = run.population.keep_checkpoint(upload, member, version, header.request, steps, digest)
             run.saves.note_saved(member.number, version)
             run.costs.add_checkpoint(member.number, time.monotonic() - started)
         except OSError as error:
@@ -99,6 +104,19 @@ class Transfers:
             return (await asyncio.to_thread(Checkpoint.read, path, with_state=False)).policy
         except InputError as error:  # it has changed just now, which the caller's next try finds
             raise RefusalError(grpc.StatusCode.UNAVAILABLE, str(error)) from error
+
+    async def read_player(self, digest: str) -> ExportedPolicy:
+        """Returns the policy of a game's frozen player."""
+        population = self._run.population
+        if path := population.players.saved_file(digest):
+            try:
+                return (await asyncio.to_thread(Checkpoint.read, path, with_state=False)).policy
+            except InputError as error:
+                self._run.stop("failed", f"{error}; delete its folder, and resume the run to copy that player again")
+                raise RefusalError(grpc.StatusCode.UNAVAILABLE, str(error)) from error
+        if (checkpoint := population.checkpoint_with(digest)) is None:
+            raise RefusalError(grpc.StatusCode.NOT_FOUND, "the run has no player with this digest")
+        return await self.read_policy(checkpoint)
 
     async def save_all(self, wake: Callable[[], None]) -> list[str]:
         """Asks each training member for a checkpoint, waits for as long as uploads advance, and returns the paths."""
@@ -189,7 +207,8 @@ async def _apply(run: Run, step: ExploitStep) -> None:
         if saved:
             member = run.state.members[step.member]
             changes = {"hyperparameters": step.hyperparameters, "epoch": member.epoch + 1}
-            await asyncio.to_thread(step.write, saved.path, run.config, _origin(run, member.model_copy(update=changes)))
+            origin = _origin(run, member.model_copy(update=changes)) | {"game": run.state.game}
+            await asyncio.to_thread(step.write, saved.path, run.config_of(member.policy), origin)
     except OSError as error:
         run.saves.note_failure(step.member, _failure(run, error))
         if step.member in steps:
@@ -223,24 +242,26 @@ def _copy_for_first_release(path: Path, copy: Path) -> None:
     add_to_description(path, {"config": config, "spec": json.loads(description.spec.to_json())}, copy)
 
 
-async def _to_its_end(work: Callable[[], None]) -> None:
+async def _to_its_end(work: Callable[[], T]) -> T:
     """Runs `work` in a thread. A cancelled call still waits for it, so that it can clear away what that wrote."""
     running = asyncio.ensure_future(asyncio.to_thread(work))
     try:
-        await asyncio.shield(running)
+        return await asyncio.shield(running)
     finally:
         await asyncio.gather(running, return_exceptions=True)
 
 
-def _check_and_label(path: Path, spec_json: str, origin: Mapping[str, object]) -> None:
+def _check_and_label(path: Path, spec_json: str, origin: Mapping[str, object]) -> str | None:
     """Checks that an upload is whole, since a killed learner's stream ends just as a finished one does.
 
-    It then adds the `origin`, so that a copy still says which run and step it is.
+    It then adds the `origin`, so that a copy still says which run and step it is. In a game, it returns the policy's
+    digest.
     """
     try:
         if read_description(path).spec.to_json() != spec_json:
             raise MessageError("the checkpoint is for another environment")
-        Checkpoint.read(path, with_state=False)
+        policy = Checkpoint.read(path, with_state=False).policy
         add_to_description(path, origin)  # which checks the rest against the learner's checksums
     except InputError as error:
         raise MessageError("the upload is not a whole checkpoint") from error
+    return policy.digest if "game" in origin else None

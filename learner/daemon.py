@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -58,15 +59,33 @@ def run(
                 _check_files(config, copies, evolver.welcome)
                 if config.deterministic and device.type == "cuda":
                     use_deterministic_kernels()
-                service.publishes_every_version = config.needs.on_policy or config.deterministic
-                code = UserCode(config, copies)
-                while spec := evolver.wait_for_spec():  # the evolver replaces a spec that was never trained on
-                    with closing(TrainingLoop(life, evolver, service, config, spec, code, ranks or device)) as loop:
+                code_of = cache(lambda policy: UserCode(config.for_policy(policy), copies))
+                if not config.is_game:
+                    code_of("")  # now, while the actors are still starting
+                # The evolver replaces a spec that was never trained on, and in a game may give it another policy.
+                while orders := _wait_for_work(life, evolver, config):
+                    policy = orders.learner.policy
+                    own = config.for_policy(policy)
+                    service.publishes_every_version = own.needs.on_policy or own.deterministic
+                    loop = TrainingLoop(
+                        life, evolver, service, own, orders.spec_json, code_of(policy), ranks or device, policy
+                    )
+                    with closing(loop):
                         loop.work(options.state_dir)
                     if ranks and evolver.running():
-                        raise RunError("the environment's spec has changed; start this learner's ranks again")
+                        raise RunError("the spec or the policy has changed; start this learner's ranks again")
     if ranks:
         ranks.dismiss()
+
+
+def _wait_for_work(life: Lifecycle, evolver: EvolverClient, config: Config) -> pb.Orders | None:
+    """Gives the first orders that say what to build, or None if the process is stopped first."""
+    while evolver.running():
+        orders = evolver.orders
+        if orders.spec_json and (orders.learner.policy or not config.is_game):
+            return orders
+        life.wait()
+    return None
 
 
 def _check_files(config: Config, copies: Mapping[Part, Path], welcome: pb.RegisterReply) -> None:

@@ -4,8 +4,10 @@ import asyncio
 import logging
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 from common.config import Config
+from common.config.policies import MAX_POLICIES
 from common.data.layout import Layout
 from common.data.sizes import check_table_fits, table_bytes
 from common.data.spec import EnvSpec
@@ -36,6 +38,20 @@ def make_table(config: Config, layout: Layout, seed: int) -> BaseTable:
     return Table(config, layout, seed)
 
 
+class _Kind(NamedTuple):
+    """What a table holds."""
+
+    policy: str
+    spec_json: str
+    config: Config
+    layout: Layout
+
+    @property
+    def size(self) -> int:
+        """Its bytes, once it is full."""
+        return table_bytes(self.config, self.layout)
+
+
 class Tables:
     """Gives the service the tables that the orders name, and tells the evolver how many there is room for.
 
@@ -50,6 +66,7 @@ class Tables:
         self._saver = saver
         self._evolver = evolver
         self._spec_json = ""
+        self._kinds: dict[int, _Kind] = {}  # of the tables that have been ordered
         self._measured_at = 0.0
         self._refused: set[int] = set()
 
@@ -62,6 +79,8 @@ class Tables:
             await self._take_spec(orders.spec_json)
         if self._spec_json and time.monotonic() > self._measured_at + _MEASURE_SECONDS:
             self._measure_room()
+        for work in orders.replay.tables:
+            await self._take_kind(work)
         wanted = [work.table for work in orders.replay.tables]
         self._refused &= set(wanted)
         for number in wanted:
@@ -75,20 +94,41 @@ class Tables:
         for number in list(self._service.tables):
             await self._saver.discard(number)
         self._spec_json = spec_json
-        self._layout = Layout.of(self._config, EnvSpec.from_json(spec_json))
+        self._kinds = {}
+        self._first_kind = self._kind_of("", spec_json)
         self._measure_room()
+
+    async def _take_kind(self, work: pb.TableWork) -> None:
+        """In a game, each table has its own policy's config and spec."""
+        named = (work.policy, work.spec_json or self._spec_json)
+        known = self._kinds.get(work.table)
+        if known is None or (known.policy, known.spec_json) != named:
+            if work.table in self._service.tables:
+                await self._saver.discard(work.table)
+            self._kinds[work.table] = self._kind_of(*named)
+
+    def _kind_of(self, policy: str, spec_json: str) -> _Kind:
+        config = self._config.for_policy(policy)
+        return _Kind(policy, spec_json, config, Layout.of(config, EnvSpec.from_json(spec_json)))
 
     def _promised(self, but: int | None = None) -> int:
         """Gives the memory that the open tables, but for one, will fill but have not touched yet."""
-        tables = [table for number, table in list(self._service.tables.items()) if number != but]
-        unfilled = sum(max(0, 1 - table.rows / table.capacity) for table in tables if not isinstance(table, Table))
-        buffers = sum(table.unfilled_bytes for table in tables if isinstance(table, Table))
-        return buffers + int(unfilled * table_bytes(self._config, self._layout))
+        promised = 0
+        for number, table in list(self._service.tables.items()):
+            if number == but:
+                continue
+            if isinstance(table, Table):
+                promised += table.unfilled_bytes
+            else:
+                promised += int(max(0, 1 - table.rows / table.capacity) * self._kinds[number].size)
+        return promised
 
     def _measure_room(self) -> None:
-        size = table_bytes(self._config, self._layout)
+        config = self._config
+        size = max(kind.size for kind in self._kinds.values() or [self._first_kind])
         # Counting only as many as may be needed keeps the gauge still while free memory wavers.
-        further = min(max(0, available_memory() - self._promised()) // size, self._config.evolution.tables + 1)
+        needed = (config.evolution.tables + config.self_play.exploiters) * (MAX_POLICIES if config.is_game else 1)
+        further = min(max(0, available_memory() - self._promised()) // size, needed + 1)
         gauges: dict[str, float] = {"table_room": len(self._service.tables) + further, "table_bytes": size}
         self._measured_at = time.monotonic()
         if gauges != self.gauges:
@@ -98,7 +138,7 @@ class Tables:
     async def _make_room(self, number: int, wanted: list[int]) -> bool:
         """Says whether one more table fits, in place of an unwanted one if need be."""
         try:
-            check_table_fits(self._config, self._layout, self._promised())
+            check_table_fits(self._kinds[number].config, self._kinds[number].layout, self._promised())
         except InputError as error:
             if not self._service.tables:
                 raise
@@ -115,8 +155,8 @@ class Tables:
 
     async def _open(self, number: int) -> BaseTable:
         """Makes a table, and fills it from its snapshot or else from `replay.start_from`."""
-        config = self._config
-        table = make_table(config, self._layout, self._evolver.welcome.seed + number)
+        config = self._kinds[number].config
+        table = make_table(config, self._kinds[number].layout, self._evolver.welcome.seed + number)
         if not isinstance(table, Table):  # what a queue holds would be stale after a restart
             return table
         table.warn = self._evolver.report

@@ -13,6 +13,7 @@ from actor.evaluation.fetching import PolicyFetch
 from common.config import Config
 from common.data.spec import EnvSpec
 from common.errors import CoveyError, InputError
+from common.policy.exported import ExportedPolicy
 from common.policy.runtime import PolicyLoader
 from common.policy.sessions import ONE_THREAD, Hardware
 from common.process.lifecycle import Lifecycle

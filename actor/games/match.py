@@ -138,7 +138,7 @@ class Match:
         return Ending(episode, report) if episode.length else None
 
     def _share_rewards(self, reports: Sequence[Report]) -> None:
-        """Gives each agent that has left the mean reward of its teammates, and discounts once for each of their turns."""
+        """Gives each agent that has left the mean reward of its teammates, discounted once for each of their turns."""
         assert self._gamma is not None
         for ending in self._left_early.values():
             teammates = {key for key, episode in self.open.items() if episode.group == ending.episode.group}

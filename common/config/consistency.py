@@ -165,7 +165,7 @@ def _in_game(config: Config) -> Iterator[str]:
             for_one = ", or for one agent use algorithm.privileged" if key.startswith("algorithm") else ""
             yield f"{key} needs several agents; set env.kind to pettingzoo or unity{for_one}"
         if getattr(config.env, "behavior", None) or getattr(config.env, "others", None):
-            yield f"{key} cannot be used with env.behavior or env.others; give each other behaviour a player in policies"
+            yield f"{key} cannot be used with env.behavior or env.others; give the other behaviours players in policies"
     if len({name.lower() for name in config.policies}) < len(config.policies):
         yield "policies: two names differ only in their capitals, which some file systems cannot tell apart"
     if config.stop.rating is not None and not has_league:

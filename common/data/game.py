@@ -71,14 +71,28 @@ class GameSpec(BaseModel):
         """Lists the trained policies that this one plays against. In a symmetric game, that is itself."""
         return [other for other in self.trained if self.teams_against(policy, other)]
 
+    def members(self, config: Config) -> int:
+        """Counts the members that train it. Each needs a learner."""
+        return len(self.trained) * (config.evolution.population + config.self_play.exploiters)
+
+    def tables(self, config: Config) -> int:
+        """Counts the replay tables of those members."""
+        return len(self.trained) * (config.evolution.tables + config.self_play.exploiters)
+
     def with_central_critics(self, config: Config) -> list[str]:
         """Lists the trained policies whose critics need the state."""
         return [name for name in self.trained if config.for_policy(name).needs.central_critic]
 
     def with_states(self, states: Mapping[str, Space]) -> "GameSpec":
         """Gives the game in which these policies, and no others, have a state."""
+        return self.with_specs(
+            {name: each.spec.changed(state=states.get(name)) for name, each in self.policies.items()}
+        )
+
+    def with_specs(self, specs: Mapping[str, EnvSpec]) -> "GameSpec":
+        """Gives the game in which these policies have these specs."""
         policies = {
-            name: policy.model_copy(update={"spec": policy.spec.changed(state=states.get(name))})
+            name: policy.model_copy(update={"spec": specs.get(name, policy.spec)})
             for name, policy in self.policies.items()
         }
         return GameSpec(policies=policies, teams=self.teams, perfect_information=self.perfect_information)
@@ -237,11 +251,15 @@ def _teams(config: Config, agents: list[str], policies: Mapping[str, list[str]])
 
 
 def _check_fits(config: Config, game: GameSpec) -> None:
-    if config.self_play.enabled:
-        if alone := next((name for name in game.trained if not game.rivals(name)), None):
-            raise InputError(
-                f"self_play needs trained agents in two teams, but {alone} has no trained opponent; the teams are "
-                f"{' against '.join(map(listed, game.teams.values()))}. To change them, set self_play.teams"
-            )
-    if len(game.trained) > 1 and config.deterministic:
-        raise InputError(f"deterministic trains one policy, but this game has {listed(game.trained)}")
+    if config.self_play.enabled and (alone := next((name for name in game.trained if not game.rivals(name)), None)):
+        raise InputError(
+            f"self_play needs trained agents in two teams, but {alone} has no trained opponent; the teams are "
+            f"{' against '.join(map(listed, game.teams.values()))}. To change them, set self_play.teams"
+        )
+    for_one_policy = {
+        "deterministic": config.deterministic,
+        "checkpoint.start_from": config.checkpoint.start_from,
+        "replay.start_from": config.replay.start_from,
+    }
+    if len(game.trained) > 1 and (key := next((key for key, value in for_one_policy.items() if value), None)):
+        raise InputError(f"{key} is for a run that trains one policy, but this game has {listed(game.trained)}")

@@ -104,12 +104,6 @@ class EvolverClient:
             self._life.wait()
         return self.running()
 
-    def wait_for_spec(self) -> str | None:
-        """Waits for the environment's spec, and returns its JSON. Returns None if the process was stopped first."""
-        while self.running() and not self.orders.spec_json:
-            self._life.wait()
-        return self.orders.spec_json if self.running() else None
-
     def running(self) -> bool:
         """Says whether to go on, which is so until the process is stopped or the evolver orders it to exit."""
         return self._life.running() and self.orders.mode != pb.Orders.MODE_EXIT

@@ -95,6 +95,11 @@ class RunDirectory:
         return self.path / "checkpoints"
 
     @property
+    def players(self) -> Path:
+        """The folder that holds the run's copies of the saved policies that play in its game."""
+        return self.path / "players"
+
+    @property
     def initial_weights(self) -> Path:
         """The run's own copy of the checkpoint that `checkpoint.start_from` named."""
         return self.checkpoints / "initial.safetensors"
@@ -117,9 +122,16 @@ class RunDirectory:
         """Returns that copy, if it exists, and then those that reloading has set aside, the newest first."""
         return [*self.path.glob(f"{part}.py"), *sorted(self.path.glob(f"{part}-until-*.py"), reverse=True)]
 
-    def named_checkpoint(self, name: str) -> Path:
-        """Returns the path of the checkpoint with this name, such as "best" or "latest"."""
-        return self.checkpoints / f"{name}.safetensors"
+    def named_checkpoint(self, name: str, policy: str = "") -> Path:
+        """Returns the path of the checkpoint with this name, such as "best" or "latest".
+
+        A run that trains several policies also has those two for each `policy`.
+        """
+        return self.checkpoints / (f"{name}@{policy}.safetensors" if policy else f"{name}.safetensors")
+
+    def policy_links(self, name: str = "*") -> list[Path]:
+        """Lists the files that name one of several policies' "best" or "latest" checkpoint, or by default both."""
+        return sorted(self.checkpoints.glob(f"{name}@*.safetensors"))
 
     def new_checkpoint(self, number: int, member: int, env_steps: int) -> SavedCheckpoint:
         """Names the file for a checkpoint that is about to be written."""

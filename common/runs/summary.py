@@ -17,6 +17,14 @@ Outcome = Literal["solved", "finished", "interrupted", "failed"]
 log = logging.getLogger(__name__)
 
 
+class PolicySummary(BaseModel):
+    """How one policy's best checkpoint scored in a game."""
+
+    eval_return: float
+    rating: float | None = None
+    """In self-play, its rating on the Elo scale, on which random play has 0."""
+
+
 class Summary(BaseModel):
     """The result of a run: how it ended, how long it trained and how well its best checkpoint scored."""
 
@@ -33,6 +41,10 @@ class Summary(BaseModel):
     """The environment's own metrics in that checkpoint's evaluation, such as `env/cost`."""
     best_env_steps: int | None = None
     error: str | None = None
+    rating: float | None = None
+    """In self-play, the rating of the best checkpoint. With several policies it is the lowest of theirs."""
+    policies: dict[str, PolicySummary] = {}
+    """In a game, each trained policy by name. Without self-play, `eval_return` is the mean of theirs."""
 
     def __getitem__(self, key: str) -> Any:
         return dict(self)[key]

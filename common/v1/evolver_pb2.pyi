@@ -1270,22 +1270,18 @@ class CheckpointRequest(_message.Message):
 
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
-    POLICY_FIELD_NUMBER: _builtins.int
     checkpoint: _builtins.int
     digest: _builtins.str
     """For only a policy: in place of `checkpoint`, the digest of a frozen Player."""
-    policy: _builtins.str
-    """For checkpoint 0, the weights that the run was started from: whose they are, if it has several policies."""
     def __init__(
         self,
         *,
         checkpoint: _builtins.int = ...,
         digest: _builtins.str = ...,
-        policy: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "digest", b"digest", "policy", b"policy"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "digest", b"digest"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -104,16 +104,23 @@ def check(
     """Validate a config, and print it as JSON with every default filled in."""
     from common.config.consistency import config_warnings
     from common.config.loading import load_config
-    from covey.local.inspection import check_environment, check_start, check_user_code
+    from common.config.sources import read_source, source_warnings
+    from common.runs.saved_players import SavedPlayers
+    from covey.local.inspection import check_start, check_user_code, inspect_training
     from evolver.storage.planning import find_initial_weights, read_user_files
 
     resolved = load_config(config, _overrides(assignments))
     read_user_files(resolved)
     find_initial_weights(resolved)
-    layout = None if skip_env else check_environment(resolved)
-    check_start(resolved, layout)
-    check_user_code(resolved, layout, {})
-    for warning in config_warnings(resolved):
+    players = SavedPlayers(resolved, None)
+    players.check()
+    game, trainings = inspect_training(resolved, try_environment=not skip_env)
+    if game:
+        players.in_game(game)
+    for own, layout in trainings:
+        check_start(own, layout)
+        check_user_code(own, layout, {})
+    for warning in (*source_warnings(read_source(config)), *config_warnings(resolved)):
         print(f"warning: {warning}", file=sys.stderr)
     print(json.dumps(resolved.as_written(), indent=2, ensure_ascii=False))
 

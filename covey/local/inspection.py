@@ -5,12 +5,16 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
+from typing import NamedTuple
 
 from actor.environments import open_environment
 from actor.environments.gymnasium.process_state import keeping_global_generators
 from actor.environments.interface import Environment
+from actor.games.checks import check_game
+from actor.games.copies import GameCopies
 from common.config import Config
 from common.config.tasks import Task
+from common.data.game import GameSpec
 from common.data.layout import Layout
 from common.data.sizes import check_batch_fits
 from common.data.spec import EnvSpec
@@ -36,6 +40,42 @@ def check_environment(config: Config) -> Layout | None:
     layout = Layout.of(config, spec)
     check_batch_fits(config, layout)
     return layout
+
+
+def inspect_game(config: Config) -> GameSpec | None:
+    """Opens one copy of a game, checks that the config can train it, and returns its spec.
+
+    It returns None for a game that must be opened only once, as in the Unity editor.
+    """
+    if config.env.abilities.one_instance:
+        return None
+    with hosting_an_environment():
+        with closing(GameCopies(config, config.training_task().env, 1, for_training=True)) as copies:
+            game = copies.spec
+        for name, task in other_tasks(config).items():
+            with closing(GameCopies(config, task.env, 1, for_training=True)) as copies:
+                if differences := game.differences(copies.spec):
+                    raise InputError(f"{name}: it must be the game that training begins with: its {differences[0]}")
+        check_game(config, game)
+    return game
+
+
+class Training(NamedTuple):
+    """What one policy is trained with. Outside a game there is one such policy."""
+
+    config: Config
+    layout: Layout | None
+    """None if the environment cannot be tried beforehand."""
+
+
+def inspect_training(config: Config, try_environment: bool = True) -> tuple[GameSpec | None, list[Training]]:
+    """Checks the environment, whether or not it is a game, and returns any game's spec and each trained policy."""
+    if not config.is_game:
+        return None, [Training(config, check_environment(config) if try_environment else None)]
+    if not try_environment or (game := inspect_game(config)) is None:
+        return None, [Training(config, None)]
+    configs = {name: config.for_policy(name) for name in game.trained}
+    return game, [Training(own, Layout.of(own, game.policies[name].spec)) for name, own in configs.items()]
 
 
 def other_tasks(config: Config) -> dict[str, Task]:

@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from common.data.game import GameSpec
 from common.errors import CoveyError, InputError, RunError
 from common.runs.directory import RunDirectory
 from common.runs.summary import Summary
@@ -41,8 +42,11 @@ class Supervisor:
         dashboard_port: int | None,
         dump: Path | None,
         handed: bytes | None = None,
+        game: GameSpec | None = None,
     ) -> None:
-        """`handed` is for the actors, and holds what they could not import."""
+        """`handed` holds what the actors could not import. A `game` gives the number of members."""
+        self._game = game
+        self._learners = 0
         self._handed = handed
         self._dump = ("--dump", dump) if dump else ()
         self._plan = plan
@@ -120,14 +124,13 @@ class Supervisor:
         directory = self._plan.directory
         config = self._plan.config
         launcher = self._launcher
-        joining = ("--evolver-host", "127.0.0.1", "--evolver-port", self._port)
-        files = [word for part in named_files(config) for word in (f"--{part}-file", directory.user_file(part))]
+        joining = self._joining()
         dashboard = ("--dashboard-port", self._dashboard_port) if self._dashboard_port else ("--no-dashboard",)
-        for number in range(config.evolution.population):  # first, since they are the slowest to start
-            launcher.start(f"learner-{number}", "learner", *joining, "--device", self._device, *files)
+        game = self._game
+        self._start_learners(game.members(config) if game else config.evolution.population)  # they are the slowest
         launcher.start("evolver", "evolver", "--run-dir", directory.path, "--resume", "--port", self._port, *dashboard)
         launcher.start("replay-0", "replay", *joining, "--state-dir", directory.path / "state", *self._dump)
-        for number in range(max(config.actor.count, config.evolution.tables)):
+        for number in range(max(config.actor.count, game.tables(config) if game else config.evolution.tables)):
             launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs, handed=self._handed)
         for note in self._plan.resolved.notes:
             self._say(note)
@@ -136,6 +139,18 @@ class Supervisor:
         )
         if self._dashboard_port:
             self._say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
+
+    def _joining(self) -> tuple[object, ...]:
+        return "--evolver-host", "127.0.0.1", "--evolver-port", self._port
+
+    def _start_learners(self, wanted: int) -> None:
+        directory = self._plan.directory
+        files = [
+            word for part in named_files(self._plan.config) for word in (f"--{part}-file", directory.user_file(part))
+        ]
+        for number in range(self._learners, wanted):
+            self._launcher.start(f"learner-{number}", "learner", *self._joining(), "--device", self._device, *files)
+        self._learners = max(self._learners, wanted)
 
     def _evolver(self) -> Child:
         return next(child for child in self._launcher.children if child.role == "evolver")
@@ -170,6 +185,8 @@ class Supervisor:
         try:
             status = self._client.status(timeout=1)
             self._is_ending = status["run"]["state"] not in _GOING
+            if not self._is_ending:  # a game in the Unity editor is known only now
+                self._start_learners(status["run"]["members"])
             with suppress(OSError):  # the output may be a file on a full disk
                 self._progress.show(status)
             if self._stop_request is not None and not self._is_ending:

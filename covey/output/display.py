@@ -86,7 +86,10 @@ class Progress:
         """Prints how the run ended, and which command to run next."""
         self.close()
         score = "no evaluation"
-        if summary.eval_return is not None:
+        if summary.rating is not None:
+            ratings = [f"{each.rating:z,.0f} for {name}" for name, each in summary.policies.items()]
+            score = f"rating {', '.join(ratings)} at its best,"
+        elif summary.eval_return is not None:
             score = f"return {show_return(summary.eval_return)} at its best,"
         self.say(
             f"{summary.status.capitalize()}: {score} after {summary.env_steps:,} steps, {summary.updates:,} updates "
@@ -107,8 +110,10 @@ class Progress:
             self._live.stop()
 
     def _next_step(self, summary: Summary) -> str:
-        command = "train --resume --run-dir" if summary.status == "interrupted" else "eval"
-        return f"covey {command} {shlex.quote(str(summary.run_dir))}"
+        run = shlex.quote(str(summary.run_dir))
+        if summary.status == "interrupted":
+            return f"covey train --resume --run-dir {run}"
+        return f"covey eval {run}" if summary.rating is None else f"covey match {run} random"
 
     def _warn(self, text: str) -> None:
         if text not in self._recent_warnings:
@@ -130,7 +135,9 @@ def headline(status: Status) -> str:
         f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)",
         f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)",
     ]
-    if run["eval_return"] is not None:
+    if run.get("rating") is not None:
+        parts.append(f"rating {run['rating']:z,.0f}")
+    elif run["eval_return"] is not None:
         parts.append(f"return {show_return(run['eval_return'])}")
     if lesson := run.get("lesson"):
         parts.append(f"lesson {lesson['number']} of {lesson['lessons']}")
@@ -154,11 +161,10 @@ def print_status(status: Status) -> None:
     run = status["run"]
     console.print(printable(f"{run['algorithm']} on {run['env']}: {run['state']}"), style="bold")
     console.print(headline(status), soft_wrap=True)
-    members = [
-        [member[key] for key in ("id", "state", "learner", "actors", "updates", "train_return", "eval_return")]
-        for member in status["members"]
-    ]
-    console.print(_table("member state learner actors updates training evaluation", members))
+    in_game = [key for key in ("policy", "rating") if any(each.get(key) is not None for each in status["members"])]
+    keys = ("id", "state", "learner", "actors", "updates", "train_return", "eval_return", *in_game)
+    members = [[member[key] for key in keys] for member in status["members"]]
+    console.print(_table(" ".join(["member state learner actors updates training evaluation", *in_game]), members))
     processes = [
         [
             each["id"],

@@ -11,7 +11,7 @@ from common.config.layers import canonical_key, flatten
 from common.config.sources import override_layer
 from common.data.spec import EnvSpec
 from common.errors import InputError, shorten
-from covey.local.inspection import check_environment
+from covey.local.inspection import inspect_game, check_environment
 from covey.local.objects import pack_for_actors
 from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.effects import why_unused
@@ -166,6 +166,9 @@ class _Checker:
     def _spec(self, config: Config) -> EnvSpec | None:
         """Opens the environment, unless it has been opened in just this way."""
         pack_for_actors(config)
+        if config.is_game:  # its spec depends on the policies' keys too
+            inspect_game(config)
+            return None
         name = config.model_dump_json(include={"env": True, "curriculum": True, "evaluation": {"env"}})
         if name not in self._specs:
             layout = check_environment(config)

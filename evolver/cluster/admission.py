@@ -14,6 +14,7 @@ from evolver.reporting.metrics import Metrics
 from evolver.storage.state import Process, RunState
 
 _FOLLOWS_CHANGES = 2  # the first `config_revision` whose learners take new hyperparameters within a term
+_PLAYS_GAMES = 4
 _FIRST_SPEC_FIELDS = {"observation", "action", "masked"}
 _FIRST_SPACE_FIELDS = {"kind", "shape", "dtype", "layout", "low", "high", "sizes", "starts", "keys", "parts"}
 
@@ -32,6 +33,10 @@ class Admission:
         state = self._state
         if not request.config_revision and (keys := self._config.newer_keys_in_use()):
             self._tell_to_upgrade(keys[0])
+        if request.config_revision < _PLAYS_GAMES and self._config.is_game:
+            reason = "it runs an older Covey, which cannot train the policies of a game; upgrade it to the evolver's"
+            self._metrics.note(f"a worker was refused, since {reason}")
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, reason)
         if request.incarnation in state.processes:
             return self._registry.register(request, now)
         if request.role == pb.ROLE_ACTOR and self._config.env.abilities.admits_one_actor:

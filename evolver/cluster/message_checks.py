@@ -78,6 +78,7 @@ def check_heartbeat(beat: pb.Heartbeat) -> None:
         raise MessageError(f"a heartbeat may hold {MAX_PICTURES} pictures, of up to {MAX_PICTURE_BYTES:,} bytes")
     if not beat.evaluation.seconds >= 0:
         raise MessageError("an evaluation's time is negative, or not a number")
+    _check_matches(beat)
     _check_episodes(beat.episodes)
     _check_episodes(beat.evaluation.episodes)
 
@@ -103,6 +104,17 @@ def as_text(name: str) -> str:
 def _is_too_large(picture: pb.Picture) -> bool:
     longest_side = max(picture.width, picture.height)
     return len(picture.png) > MAX_PICTURE_BYTES or longest_side > 1 << 16 or len(picture.name) > MAX_NAME
+
+
+def _check_matches(beat: pb.Heartbeat) -> None:
+    results = (*beat.results, *beat.evaluation.results)
+    returns = beat.evaluation.policy_returns.values()
+    if len(results) + len(returns) > MAX_EPISODES:
+        raise MessageError(f"a heartbeat may hold at most {MAX_EPISODES:,} results")
+    if not all(0 <= margin < 1e100 for each in results for margin in (each.won_by, each.lost_by)):
+        raise MessageError("a match's margin is negative, or not finite")
+    if not all(abs(value) < 1e100 for value in returns):
+        raise MessageError("a policy's return is not finite")
 
 
 def _check_episodes(episodes: pb.Episodes) -> None:

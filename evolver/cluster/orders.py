@@ -1,11 +1,13 @@
 """Orders, which tell each process the whole of what it should be doing now."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import TypeAlias
 
 from common.config import Config
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.placement import live_shards, noise_ladder, shards_of
+from evolver.cluster.players import Players
 from evolver.cluster.registry import TAKES_INVITATIONS
 from evolver.cluster.turns import Turns
 from evolver.population.tuning import current_values
@@ -23,16 +25,20 @@ class OrderWriter:
     def __init__(
         self,
         state: RunState,
-        config: Config,
+        config_of: Callable[[str], Config],
         modes: dict[Role, Mode],
         jobs: dict[str | None, pb.EvaluationJob],
+        players: Players,
         turns: Turns | None = None,
         spaces_snapshots: bool = False,
     ) -> None:
+        """`config_of` gives a policy's config, and for no name the run's."""
         self._turns = turns
         self._spaces_snapshots = spaces_snapshots
         self._state = state
-        self._config = config
+        self._config = config_of("")
+        self._config_of = config_of
+        self._players = players
         self._modes = modes
         self._jobs = jobs
         self._shards = {
@@ -42,7 +48,7 @@ class OrderWriter:
             }
             for member in state.members
         }
-        self._noise = _noise_by_actor(state, config)
+        self._noise = _noise_by_actor(state, config_of)
         self._nearby = Counter((process.machine, process.role) for process in state.processes.values() if process.alive)
         self._team_sizes = Counter(actor.member for actor in state.live("actor"))
         self._shared: dict[tuple[int | None, str | None, float | None], pb.Orders] = {}
@@ -68,6 +74,7 @@ class OrderWriter:
             orders.actor.CopyFrom(self._for_actor(process, member))
         elif process.role == "learner" and member:
             orders.learner.CopyFrom(self._for_learner(process, member))
+            orders.spec_json = self._state.spec_json_of(member.policy)
         elif live_shards(self._state).get(process.shard) is process:
             orders.replay.CopyFrom(self._for_replay(process))
         if self._turns:
@@ -84,6 +91,7 @@ class OrderWriter:
             learner = self._state.learner_of(member)
             shard = self._shards[member.number].get(actor.writes_to or "")
             work.MergeFrom(pb.ActorWork(member=member.number, learner=_peer(learner) if learner else None, shard=shard))
+            work.MergeFrom(pb.ActorWork(policy=member.policy, players=self._players.for_training(member, _peer)))
             # A power of two, so that a whole team's orders seldom change when one actor comes or goes.
             work.pull_slowdown = 1 << (max(0, self._team_sizes[member.number] - 1) // _PULLERS).bit_length()
         return work
@@ -93,7 +101,8 @@ class OrderWriter:
             member=member.number,
             epoch=member.epoch,
             settings=member.hyperparameters,
-            current=current_values(self._state, self._config, member),
+            policy=member.policy,
+            current=current_values(self._state, self._config_of(member.policy), member),
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
             shards=self._shards[member.number].values(),
             checkpoint_request=member.request if member.request > member.answered else 0,
@@ -117,7 +126,10 @@ class OrderWriter:
         for table in state.shards.get(server.shard, ()):
             readers = (member for member in state.training_members() if member.table == table)
             table_work = work.tables.add(table=table, readers={each.number: each.epoch for each in readers})
-            if config.needs.on_policy:
+            if game := state.game:
+                table_work.policy = game.trained[table % len(game.trained)]
+                table_work.spec_json = state.spec_json_of(table_work.policy)
+            if self._config_of(table_work.policy).needs.on_policy:
                 table_work.actors.extend(self._writers(server.shard, table))
         if config.stop.env_steps:
             work.step_limit = sum(server.inserted.values()) + max(0, config.stop.env_steps - state.env_steps)
@@ -132,11 +144,12 @@ class OrderWriter:
         ]
 
 
-def _noise_by_actor(state: RunState, config: Config) -> dict[str, float]:
+def _noise_by_actor(state: RunState, config_of: Callable[[str], Config]) -> dict[str, float]:
     """Gives each member's actors a ladder of exploration noise, which decays with the member's steps."""
     noise = {}
     actors = state.live("actor")
     for member in state.training_members():
+        config = config_of(member.policy)
         team = [actor.incarnation for actor in actors if actor.member == member.number]
         values = member.hyperparameters | current_values(state, config, member)
         top = values.get("actor.noise", config.actor.noise or 0)

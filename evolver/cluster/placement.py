@@ -14,6 +14,7 @@ Place = TypeVar("Place", int, str)
 
 _REPORTS_ROOM = 3  # the first `config_revision` whose replay servers send the gauge `table_room`
 _ANY_ROOM = 1 << 20
+_TURN_SECONDS = 10
 
 
 def live_shards(state: RunState) -> dict[str, Process]:
@@ -90,13 +91,17 @@ def shards_of(state: RunState, table: int) -> dict[str, Process]:
 def place_actors(state: RunState, cap: int | None) -> None:
     """Spreads the actors evenly over the training members, at most `cap` each, and then over the shards.
 
-    While no member is training, actors stay where they were, since a learner may come back.
+    While no member is training, actors stay where they were, since a learner may come back. A game's members need
+    each other to learn, so if there are too few actors they take turns with them.
     """
     members = [member.number for member in state.training_members()]
     if not members:
         return
     # Those that have a member come first, so that the cap leaves out newcomers.
     actors = sorted((actor for actor in state.live("actor") if actor.declared), key=lambda actor: actor.member is None)
+    if state.game and 0 < len(actors) < len({state.members[member].table for member in members}):
+        first = int(state.seconds // _TURN_SECONDS) * len(actors)
+        members = [members[(first + place) % len(members)] for place in range(len(actors))]
     wanted = cap * len(members) if cap else len(actors)
     for actor, member in zip_longest(actors, _balanced([actor.member for actor in actors[:wanted]], members)):
         actor.member = member

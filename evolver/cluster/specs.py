@@ -6,8 +6,9 @@ import grpc
 from pydantic import RootModel
 
 from common.config import Config
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
-from common.errors import MessageError, shorten
+from common.errors import InputError, MessageError, shorten
 from common.rpc.handlers import RefusalError
 from common.runs.checkpoint import Checkpoint
 from evolver.cluster.registry import MAX_NAME, MAX_REPORTED
@@ -32,6 +33,7 @@ class Specs:
         checkpoints: CheckpointStore,
         metrics: Metrics,
         forget_untrained: Callable[[], None],
+        take_game: Callable[[GameSpec], None],
     ) -> None:
         self._state = state
         self._config = config
@@ -39,32 +41,67 @@ class Specs:
         self._checkpoints = checkpoints
         self._metrics = metrics
         self._forget_untrained = forget_untrained
+        self._take_game = take_game
+        if state.game:
+            take_game(state.game)
         self._fingerprint = _Fingerprint.model_validate_json(database.document("fingerprint") or "{}").root
         # For each actor that differs from an unused spec: whether one that holds to it has been heard from since.
         self._is_contradicted: dict[str, bool] = {}
 
-    def declare(self, actor: Process, spec: EnvSpec, fingerprint: Mapping[str, str]) -> None:
-        """Accepts an actor's spec, or refuses it with the differences."""
+    def declare(self, actor: Process, spec: EnvSpec, fingerprint: Mapping[str, str], game: GameSpec | None) -> None:
+        """Accepts an actor's spec, with that of its game if it plays one, or refuses it with the differences."""
         state = self._state
         if len(fingerprint) > MAX_REPORTED or any(
             len(name + digest) > MAX_NAME for name, digest in fingerprint.items()
         ):
             raise MessageError(f"a fingerprint may hold {MAX_REPORTED} entries, of up to {MAX_NAME} characters")
-        if state.spec_json and (differences := EnvSpec.from_json(state.spec_json).differences(spec)):
+        if self._config.is_game != bool(game):
+            raise MessageError("an actor declares a game exactly if the run's config is of one")
+        if state.spec_json and (differences := self._differences(spec, game)):
             self._give_way_or_refuse(actor, f"its {'; its '.join(differences)}")
+        if game and not state.spec_json:
+            self._begin_game(game)
         state.spec_json = state.spec_json or self._as_initial_weights_read(spec).to_json()
         if not actor.declared:
             self._compare_code(actor, fingerprint)
             for warning in record_package(state, spec):
                 self._metrics.event(warning, actor.id, "warning")
         actor.declared = True
-        for reading in EnvSpec.from_json(state.spec_json).readings()[:_MOST_READINGS]:
+        for reading in self._readings()[:_MOST_READINGS]:
             self._metrics.note(reading)
 
     def hear(self, process: Process) -> None:
         """Notes a heartbeat, which shows that its sender is still there."""
         if process.declared and process.alive:
             self._is_contradicted = dict.fromkeys(self._is_contradicted, True)
+
+    def _differences(self, spec: EnvSpec, game: GameSpec | None) -> list[str]:
+        if game and self._state.game:
+            return self._state.game.differences(game)
+        if bool(game) != bool(self._state.game):
+            return ["agents are shared out among policies in only one of the run's environment and this"]
+        return EnvSpec.from_json(self._state.spec_json).differences(spec)
+
+    def _readings(self) -> list[str]:
+        if (game := self._state.game) is None:
+            return EnvSpec.from_json(self._state.spec_json).readings()
+        readings = game.readings(self._config)
+        if (members := game.members(self._config)) > 1:
+            readings.append(f"the run has {members} members, and each needs a learner")
+        for name in game.trained:
+            prefix = f"{name}: " if len(game.trained) > 1 else ""
+            readings += [prefix + text for text in game.policies[name].spec.readings()]
+        return readings
+
+    def _begin_game(self, game: GameSpec) -> None:
+        first = game.trained[0]
+        game = game.with_specs({first: self._as_initial_weights_read(game.policies[first].spec)})
+        try:
+            self._take_game(game)
+        except InputError as error:
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, str(error)) from error
+        self._state.game_json = game.to_json()
+        self._state.spec_json = self._state.spec_json_of(first)
 
     def _give_way_or_refuse(self, actor: Process, differences: str) -> None:
         """Forgets a spec that nothing was stored for and that no live actor holds to, since a stale worker set it."""
@@ -79,6 +116,7 @@ class Specs:
         text = f"its environment replaces an earlier actor's, of which no step was stored: {differences}"
         self._metrics.event(shorten(text, 2000), actor.id, "warning")
         state.spec_json = ""
+        state.game_json = ""
         self._fingerprint = {}
         self._is_contradicted = {}
         for process in state.processes.values():

@@ -70,7 +70,7 @@ class _Stored:
             run.updates = state.updates
             run.seconds = state.seconds
             run.best_return = state.best.overall if state.best else None
-            run.rating = min((state.league.players[name].rating for name in state.league.best.values()), default=None)
+            run.rating = state.league.rating
             status.events = self._database.recent_events(40)
         return status
 

@@ -29,7 +29,8 @@ class Costs:
         self._state = state
         self._config = config
         self._note = note
-        self._spaces_evaluations = "evaluation.every_steps" in derived and not config.deterministic
+        self.spaces_evaluations = "evaluation.every_steps" in derived and not config.deterministic
+        """Whether Covey chooses when to evaluate."""
         self._spaces_checkpoints = "checkpoint.every_seconds" in derived
         self._saving: dict[int, float] = {}  # by member, the seconds that its latest checkpoint took
         self._usual_saving: dict[int, float] = {}  # the faster of its last two, so that one outage changes nothing
@@ -45,7 +46,7 @@ class Costs:
     @property
     def evaluation_gap(self) -> float:
         """The least time from the start of a member's evaluation to the start of its next."""
-        if not (self._spaces_evaluations and self._evaluating):
+        if not (self.spaces_evaluations and self._evaluating):
             return 0
         gap = max(_LEAST_EVALUATION_GAP, self._highest(self._evaluating) / self._config.evaluation.time_share)
         evolution = self._config.evolution
@@ -114,7 +115,7 @@ class Costs:
     def _review(self) -> None:
         """Says so if evaluations at a fixed interval have taken much of the time."""
         elapsed = self._state.seconds - self._reviewed_at
-        if self._spaces_evaluations or elapsed < _REVIEW_SECONDS:
+        if self.spaces_evaluations or elapsed < _REVIEW_SECONDS:
             return
         share = self._evaluating_total / elapsed / max(1, len(self._state.training_members()))
         self._evaluating_total = 0

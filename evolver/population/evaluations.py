@@ -1,7 +1,7 @@
 """Evaluation jobs. Each plays one checkpoint, so a score always belongs to weights that are on disk."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from common.policy.transfer import SLOW_SECONDS
 from common.runs.directory import SavedCheckpoint
 from common.runs.summary import metric_values, show_return
 from common.v1 import evolver_pb2 as pb
+from evolver.cluster.players import Cast, Players
 from evolver.cluster.registry import derived_seed
 from evolver.storage.state import Member, Process, RunState, Score
 
@@ -39,6 +40,8 @@ class Job:
     progress: tuple[float, ...] = ()
     progress_at: float = 0
     has_warned: bool = False
+    cast: Cast | None = None
+    """In a game, who else plays. No actor gets the job until that is known."""
 
 
 class Unscored(NamedTuple):
@@ -50,11 +53,12 @@ class Unscored(NamedTuple):
 class Evaluations:
     """The evaluations under way. A member has at most one: first a request for a checkpoint, and then a job."""
 
-    def __init__(self, state: RunState, config: Config) -> None:
+    def __init__(self, state: RunState, config: Config, players: Players) -> None:
         self.jobs: dict[int, Job] = {}
         """The job under way for each member that has one."""
         self._state = state
         self._config = config
+        self._players = players
         self._requests: dict[int, int] = {}  # the checkpoint request that each member's evaluation awaits
         self._patience = _LEAST_PATIENCE  # it grows to fit an environment whose steps or starts are slow
         self._unreliable: set[str] = set()  # the actors that have stalled, and not answered a job since
@@ -64,9 +68,22 @@ class Evaluations:
         return member.number in self._requests or member.number in self.jobs
 
     def begin(self, member: Member) -> None:
-        """Starts an evaluation, by asking the member's learner for a checkpoint."""
+        """Starts an evaluation, by asking for a checkpoint of the member, and of each that it plays with."""
         member.request += 1
         self._requests[member.number] = member.request
+        for partner in self._players.partners(member):
+            if partner.number not in self._requests and partner.request == partner.answered:
+                partner.request += 1
+
+    def other_checkpoints(self) -> dict[str, int]:
+        """Gives the checkpoints that play beside or against those being evaluated, by digest."""
+        return {digest: each for job in self.jobs.values() if job.cast for digest, each in job.cast.checkpoints.items()}
+
+    def recast_without(self, saved: Collection[int]) -> None:
+        """Begins again each job of which another player's checkpoint is no longer among the `saved`."""
+        for job in list(self.jobs.values()):
+            if job.cast and not all(each in saved for each in job.cast.checkpoints.values()):
+                self._add(replace(job, cast=None))
 
     def on_checkpoint(self, member: Member, checkpoint: SavedCheckpoint | None) -> None:
         """Makes a job of the checkpoint if an evaluation awaited it. After None, for a failed save, it waits on."""
@@ -91,6 +108,8 @@ class Evaluations:
         self._unreliable &= actors.keys()
         warnings: list[str] = []
         for member, job in self.jobs.items():
+            if not self._is_cast(job):
+                continue
             if actor := actors.get(job.actor or ""):
                 warnings += self._watch(job, actor, self._free_actor(actors, member), now)
             else:
@@ -122,6 +141,8 @@ class Evaluations:
                 seed=derived_seed(self._config.seed, _SEED_PATH, job.id),
                 lesson=job.lesson,
                 cut_short=job.cut_short,
+                policy=self._state.members[job.checkpoint.member].policy,
+                players=job.cast.players if job.cast else None,
             )
             for job in self.jobs.values()
             for actor in (job.actor, *job.stalled)
@@ -172,6 +193,10 @@ class Evaluations:
             lost=result.lost,
             lessons_left=self._config.last_lesson - job.lesson,
         )
+        if job.cast and job.cast.partners:
+            score.partners = job.cast.partners
+            policies = [player.policy for player in job.cast.players.usual]
+            score.returns = {name: result.policy_returns[name] for name in policies if name in result.policy_returns}
         if self.needs_confirming(score):
             self._add(replace(job, episodes=self._config.evaluation.confirm_episodes, confirming=True))
         return score
@@ -179,7 +204,7 @@ class Evaluations:
     def needs_confirming(self, score: Score) -> bool:
         """Says whether a score meets `stop.return` but has yet to be checked on fresh episodes."""
         target = self._config.stop.return_
-        return target is not None and score.mean >= target and not (score.confirming or score.lessons_left)
+        return target is not None and score.overall >= target and not (score.confirming or score.lessons_left)
 
     def solves(self, score: Score | None) -> bool:
         """Says whether a confirming score beats `stop.return` by `confirm_margin` standard errors."""
@@ -187,7 +212,16 @@ class Evaluations:
         margin = self._config.evaluation.confirm_margin
         if score is None or target is None:
             return False
-        return score.confirming and score.mean - margin * score.standard_error >= target
+        return score.confirming and score.overall - margin * score.standard_error >= target
+
+    def _is_cast(self, job: Job) -> bool:
+        """A job waits for the checkpoints that its partners' learners have been asked for."""
+        member = self._state.members[job.checkpoint.member]
+        if member.policy and not job.cast:
+            training = [each for each in self._players.partners(member) if each in self._state.training_members()]
+            if all(each.answered >= each.request for each in training):
+                job.cast = self._players.for_evaluation(member)
+        return bool(job.cast) or not member.policy
 
     def _free_actor(self, actors: dict[str, Process], member: int) -> Process | None:
         """Prefers one that has never stalled, then one on a fast link, and then one of the member's own."""

@@ -3,6 +3,7 @@
 A member is replaced by writing a new checkpoint for it, so its learner only ever has to restore one.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from common.runs.checkpoint import Checkpoint
 from common.runs.directory import SavedCheckpoint
 from evolver.cluster.registry import derived_seed
 from evolver.population import search, selection
-from evolver.population.selection import Fitness
+from evolver.population.selection import Fitness, Selection
 from evolver.storage.checkpoints import CheckpointStore
 from evolver.storage.database import Database, Generation
 from evolver.storage.state import Cause, Member, RunState
@@ -72,8 +73,12 @@ class Evolution:
 
     def start_from_elites(self, member: Member) -> None:
         """Plans for a member that joins late to inherit from the elites, if there are any yet."""
-        if parents := self._parents_among(self._state.elites):
+        if parents := self._parents_among(self._state.elites, member):
             self._plan(member, "joined", parents, member.hyperparameters)
+
+    def start_afresh(self, member: Member) -> None:
+        """Plans for a member to start again from new weights."""
+        self._plan(member, "replaced", [], member.hyperparameters)
 
     def replace_parent(self, checkpoint: SavedCheckpoint) -> None:
         """Has the steps that would inherit from a lost checkpoint take its member's newest whole one instead."""
@@ -87,13 +92,12 @@ class Evolution:
 
     def advance(self) -> Generation | None:
         """Plans restarts for diverged members, and runs and returns a generation if one is due."""
-        if self._config.evolution.method == "none":
-            return None
+        evolves = self._config.evolution.method != "none"
         for member in self._state.members:
             can_restart = self._state.learner_of(member) and member.number not in self.exploit_steps
-            if member.condition == "diverged" and can_restart:
+            if member.condition == "diverged" and can_restart and (evolves or member.is_exploiter):
                 self._revive(member)
-        ranking = self._ranking()
+        ranking = self._ranking() if evolves else None
         return self._run_generation(ranking) if ranking and not self.exploit_steps else None
 
     def _ranking(self) -> list[Fitness] | None:
@@ -104,11 +108,16 @@ class Evolution:
         state = self._state
         options = self._config.evolution
         served = {actor.member for actor in state.live("actor")}
-        members = [each for each in state.training_members() if options.share_replay or each.number in served]
+        takes_turns = state.has_several_policies  # actors then go from one member to the next
+        members = [
+            each for each in state.training_members() if options.share_replay or takes_turns or each.number in served
+        ]
+        members = [each for each in members if not each.is_exploiter]
         scored = [member for member in members if member.new_scores and self._checkpoints.latest(member.number)]
         complete = all(len(member.new_scores) >= options.scores for member in members)
         overdue = state.seconds - state.generation_started >= options.generation_seconds
-        if len(scored) < 2 or not (complete or overdue):
+        scored = [each for each in scored if sum(other.policy == each.policy for other in scored) > 1]
+        if not scored or not (complete or overdue):
             return None
         return sorted((Fitness.of(member.new_scores) for member in scored), key=lambda fitness: -fitness.mean)
 
@@ -116,10 +125,7 @@ class Evolution:
         state = self._state
         options = self._config.evolution
         random = self._random()
-        if options.method == "pbt":
-            chosen = selection.select_pbt(ranking, options.fraction or 0.25, random)
-        else:
-            chosen = selection.select_cem(ranking, options.fraction or 0.3)
+        chosen = self._select(ranking, random)
         state.generation += 1
         state.generation_started = state.seconds
         state.elites = chosen.elites
@@ -147,16 +153,37 @@ class Evolution:
         self._database.add_generation(generation)
         return generation
 
+    def _select(self, ranking: list[Fitness], random: np.random.Generator) -> Selection:
+        """Members compete only with those of the same policy."""
+        options = self._config.evolution
+        by_policy: defaultdict[str, list[Fitness]] = defaultdict(list)
+        for fitness in ranking:
+            by_policy[self._state.members[fitness.member].policy].append(fitness)
+        chosen = Selection([], {})
+        for rivals in by_policy.values():
+            if options.method == "pbt":
+                elites, parents = selection.select_pbt(rivals, options.fraction or 0.25, random)
+            else:
+                elites, parents = selection.select_cem(rivals, options.fraction or 0.3)
+            chosen.elites.extend(elites)
+            chosen.parents.update(parents)
+        return chosen
+
     def _revive(self, member: Member) -> None:
         """Restarts a diverged member from the elites, or else from the best healthy member, or else afresh."""
-        scored = sorted((each for each in self._state.members if each.scores), key=lambda each: -each.scores[-1].mean)
-        parents = self._parents_among(self._state.elites) or self._parents_among([each.number for each in scored])[:1]
+        scored = sorted(
+            (each for each in self._state.members if each.scores), key=lambda each: -each.scores[-1].fitness
+        )
+        parents = self._parents_among(self._state.elites, member)
+        parents = parents or self._parents_among([each.number for each in scored], member)[:1]
         inherited = self._state.members[parents[0].member].hyperparameters if parents else {}
         hyperparameters = search.mutate(self._config, inherited, self._state.choice_counts, self._random())
         self._plan(member, "diverged", parents, hyperparameters)
 
-    def _parents_among(self, numbers: list[int]) -> list[SavedCheckpoint]:
-        healthy = {member.number for member in self._state.training_members()}
+    def _parents_among(self, numbers: list[int], child: Member) -> list[SavedCheckpoint]:
+        """An exploiter has no parents, and is nobody's."""
+        kin = [] if child.is_exploiter else self._state.main_members(child.policy)
+        healthy = {member.number for member in self._state.training_members() if member in kin}
         parents = [latest for number in numbers if number in healthy and (latest := self._checkpoints.latest(number))]
         return parents if self._config.evolution.method == "cem" else parents[:1]
 

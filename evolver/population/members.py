@@ -1,27 +1,31 @@
 """Keeping track of members: which learner trains each, from which checkpoint, and how each has scored."""
 
-import math
+from collections.abc import Iterable
 from pathlib import Path
 
 import grpc
 
 from common.config import Config
-from common.errors import InputError, shorten, suggest
+from common.errors import InputError
 from common.files import move_durably
 from common.policy.exported import Version
 from common.rpc.handlers import RefusalError
 from common.runs.directory import SavedCheckpoint
 from common.runs.summary import show_return
+from common.v1 import evolver_pb2 as pb
+from evolver.cluster.players import Players
+from evolver.league.season import League
+from evolver.population import places
 from evolver.population.evaluations import Evaluations
 from evolver.population.evolution import Evolution, ExploitStep
 from evolver.population.safekeeping import Safekeeping
+from evolver.population.scores import Scores
 from evolver.reporting.metrics import Metrics
 from evolver.storage.best import forget_best
 from evolver.storage.checkpoints import INITIAL, CheckpointStore
 from evolver.storage.database import Database, LineageRecord
-from evolver.storage.state import Cause, Member, Process, RunState, Score
+from evolver.storage.state import Cause, LeagueState, Member, Process, RunState, Score
 
-_KEPT_SCORES = 16
 _UNSAVED_REQUESTS = 1000  # far more than an evolver can make between two saves of its state
 
 
@@ -36,9 +40,12 @@ class Population:
         self._database = database
         self._checkpoints = checkpoints
         self._metrics = metrics
-        self.evaluations = Evaluations(state, config)
         self.evolution = Evolution(state, config, checkpoints, database)
+        self.league = League(state, config, checkpoints, self.evolution, metrics)
+        self.players = Players(state, config, checkpoints, self.league.pool)
+        self.evaluations = Evaluations(state, config, self.players)
         self._safekeeping = Safekeeping(state, config, database, checkpoints, metrics)
+        self._scores = Scores(state, config, checkpoints, self.evaluations, self.league, self._safekeeping, metrics)
         self._fit_members_to_config()
         for member in state.members:
             # An evolver that was killed may have made requests that it never stored. Learners ignore a number twice.
@@ -52,10 +59,22 @@ class Population:
         state = self._state
         for spare in (learner for learner in state.live("learner") if learner.member is None):
             members = state.current_members()
+            members.sort(key=lambda each: each.is_exploiter)
             if member := next((each for each in members if state.learner_of(each) is None), None):
                 self._hand_over(member, spare)
-            elif len(members) < self._config.evolution.population:
-                self._hand_over(self._new_member(members), spare)
+            elif member := places.next_member(state, self._config):
+                self._hand_over(self._admit(member), spare)
+
+    def policies_without_learner(self) -> list[str]:
+        """Lists the policies of a game that no learner trains."""
+        state = self._state
+        served = {each.policy for each in state.current_members() if state.learner_of(each) and not each.is_exploiter}
+        return [name for name in state.game.trained if name not in served] if state.game else []
+
+    def checkpoint_with(self, digest: str) -> int | None:
+        """Gives the id of the checkpoint in the pool, or in an evaluation, whose policy has this digest."""
+        known = {each.digest: each.score.checkpoint for each in self._state.league.players.values() if each.score}
+        return (known | self.evaluations.other_checkpoints()).get(digest)
 
     def evolve(self) -> None:
         """Lets evolution make the decisions that are due, and announces any new generation."""
@@ -86,6 +105,7 @@ class Population:
         shown = "".join(f", {key.partition('.')[2]} {value:.4g}" for key, value in member.hyperparameters.items())
         self._metrics.event(f"member {member.number} starts again {origin}{shown}")
         self._record_lineage(member, exploit_step.cause, parents)
+        self._state.league.recent.pop(member.number, None)
         member.next_evaluation = self._state.steps_of(member) + self._config.evaluation.every_steps
         self._begin_term(member, saved.id if saved else None)
 
@@ -97,7 +117,13 @@ class Population:
         return members[number]
 
     def keep_checkpoint(
-        self, upload: Path, member: Member, version: Version, request: int, env_steps: int | None = None
+        self,
+        upload: Path,
+        member: Member,
+        version: Version,
+        request: int,
+        env_steps: int | None = None,
+        digest: str | None = None,
     ) -> SavedCheckpoint:
         """Makes an upload the member's newest checkpoint, and prunes its older ones.
 
@@ -106,13 +132,13 @@ class Population:
         state = self._state
         saved = self.reserve_checkpoint(member.number, env_steps)
         move_durably(upload, saved.path)
-        self._checkpoints.add(saved)
+        self._checkpoints.add(saved, digest)
         member.updates = max(member.updates, version.update)
         self.acknowledge_request(member, request, saved)
-        # In a population, `latest` follows the member with the best score for as long as that member trains.
-        leader = state.members[state.best.member] if state.best else member
-        if leader is member or leader not in state.training_members():
+        if self._leads(member):
             self._safekeeping.make_latest(saved.id)
+            if state.has_several_policies:
+                self._safekeeping.make_latest(saved.id, member.policy)
         self._prune_checkpoints(member)
         state.has_checkpoints = True
         self._metrics.milestones.add_checkpoint(saved, version.update)
@@ -135,25 +161,9 @@ class Population:
             member.request += 1
         return {member.number: member.request for member in members}
 
-    def take_score(self, score: Score) -> None:
-        """Credits a score to its member and announces it. If it is the best so far, its checkpoint becomes `best`."""
-        state = self._state
-        member = state.members[score.member]
-        if score.epoch == member.epoch:  # otherwise it was earned by weights that the member no longer has
-            member.scores = [*member.scores, score][-_KEPT_SCORES:]
-            if not score.confirming:
-                member.new_scores = [*member.new_scores, score][-self._config.evolution.scores :]
-        self._announce(score)
-        if self.evaluations.needs_confirming(score) or self.evaluations.solves(state.best):
-            return
-        if score.checkpoint not in self._checkpoints.saved:  # it was found damaged while it was played
-            return
-        ranking = self._config.evaluation.best_by, self._config.evaluation.best_is
-        if state.best is None:
-            self._warn_if_unranked(score)
-        is_best = state.best is None or score.ranking_key(*ranking) >= state.best.ranking_key(*ranking)
-        if is_best or self.evaluations.solves(score):
-            self._safekeeping.make_best(score)
+    def take_score(self, score: Score, results: Iterable[pb.Results] = ()) -> None:
+        """Credits a score to its member, with its `results` in a league. It may make its checkpoint the best."""
+        self._scores.take(score, results)
 
     def discard_checkpoint(self, checkpoint: int, problem: InputError) -> None:
         """Sets a damaged checkpoint aside, with a warning. Whatever was to use it makes do with a whole one."""
@@ -179,17 +189,23 @@ class Population:
         self.evolution.exploit_steps.clear()
         forget_best(self._state, self._checkpoints.directory)
         self._state.has_checkpoints = False
+        self._state.league = LeagueState()
         self._database.save(self._state)  # first, since a resume refuses a run whose checkpoints are missing
-        self._checkpoints.directory.named_checkpoint("latest").unlink(missing_ok=True)
+        directory = self._checkpoints.directory
+        for path in (directory.named_checkpoint("latest"), *directory.policy_links()):
+            path.unlink(missing_ok=True)
         for member in self._state.members:
             self._checkpoints.prune(member.number, 0, ())
         for member in self._state.current_members():
             self.acknowledge_request(member, member.request, None)
             self._begin_term(member, None)
+            if member.policy:  # the next game may have other policies
+                self._state.retire(member)
 
     def maintain(self, now: float) -> None:
         """Checks the best checkpoint and its copy when that is due, and mends them. Call it once a second."""
         self._safekeeping.maintain(now)
+        self._scores.follow_league()
         self._drop_jobs_without_weights()
 
     def finish(self) -> str | None:
@@ -199,40 +215,24 @@ class Population:
         self._database.save(self._state, final=True)
         return loss or self._metrics.writes.failure
 
+    def _leads(self, member: Member) -> bool:
+        """In a population, `latest` follows the member with the best score for as long as that member trains."""
+        state = self._state
+        best = self._checkpoints.saved.get(state.best_checkpoints().get(member.policy, INITIAL))
+        leader = state.members[best.member] if best else member
+        return not member.is_exploiter and (leader is member or leader not in state.training_members())
+
     def _drop_jobs_without_weights(self) -> None:
+        self.evaluations.recast_without(self._checkpoints.saved)
         jobs = self.evaluations.jobs
         for number in [number for number, job in jobs.items() if job.checkpoint.id not in self._checkpoints.saved]:
             del jobs[number]
             if (member := self._state.members[number]) in self._state.training_members():
                 self.evaluations.begin(member)  # it may be the run's last, which is not scheduled twice
 
-    def _warn_if_unranked(self, score: Score) -> None:
-        by = self._config.evaluation.best_by
-        if by == "success" and score.success_rate is None:
-            advice = 'no episode ended with info["is_success"], so the best is by return; set evaluation.success_return'
-            self._metrics.event(advice, level="warning")
-        elif by.startswith("env/") and by not in score.metrics:
-            advice = shorten(suggest(by, score.metrics), 200) if score.metrics else "put it in the episode's last info"
-            self._metrics.event(f"the evaluation has no {by}, so the best is by return; {advice}", level="warning")
-
-    def _announce(self, score: Score) -> None:
-        kind = "fresh episodes" if score.confirming else "episodes"
-        text = f"return {show_return(score.mean)} over {score.episodes} {kind} at step {score.env_steps:,}"
-        if self._config.evolution.population > 1:
-            text = f"member {score.member}: {text}"
-        if score.success_rate is not None:
-            text += f"; {score.success_rate:.0%} were successes"
-        if (by := self._config.evaluation.best_by) in score.metrics:
-            text += f"; {by} {show_return(score.metrics[by])}"
-        if score.lost:
-            text += f"; {score.lost} more failed"
-        self._metrics.event(text)
-
     def _fit_members_to_config(self) -> None:
         """A resume may have shrunk the population, changed the search space, or mended what made a member diverge."""
-        best_first = self._state.current_members()
-        best_first.sort(key=lambda member: -member.scores[-1].mean if member.scores else math.inf)
-        for surplus in best_first[self._config.evolution.population :]:
+        for surplus in places.surplus_members(self._state, self._config):
             self._state.retire(surplus)
         for member in self._state.members:
             member.recover()
@@ -246,19 +246,16 @@ class Population:
         in_use = [job.checkpoint.id for job in self.evaluations.jobs.values()]
         for exploit_step in self.evolution.exploit_steps.values():
             in_use.extend(parent.id for parent in exploit_step.parents)
-        if self._state.best:
-            in_use.append(self._state.best.checkpoint)
+        in_use += [*self._state.best_checkpoints().values(), *self.league.checkpoints]
+        in_use += self.evaluations.other_checkpoints().values()
         self._checkpoints.prune(member.number, self._config.checkpoint.keep, in_use)
         for number in {saved.member for saved in self._checkpoints.saved.values()}:
             if self._state.members[number].condition == "retired":
                 self._checkpoints.prune(number, 0, in_use)
 
-    def _new_member(self, others: list[Member]) -> Member:
-        state = self._state
-        taken = {member.table for member in others}
-        table = 0 if self._config.evolution.share_replay else min(set(range(len(others) + 1)) - taken)
-        member = Member(number=len(state.members), table=table, hyperparameters=self.evolution.draw_hyperparameters())
-        state.members.append(member)
+    def _admit(self, member: Member) -> Member:
+        member.hyperparameters = self.evolution.draw_hyperparameters()
+        self._state.members.append(member)
         self.evolution.start_from_elites(member)
         if member.number not in self.evolution.exploit_steps:
             self._record_lineage(member, "joined", [])
@@ -272,7 +269,8 @@ class Population:
         learner.member = member.number
         latest = self._checkpoints.latest(member.number)
         source = f" from the checkpoint at step {latest.env_steps:,}" if latest else ""
-        self._metrics.event(f"trains member {member.number}{source}", learner.id)
+        role = f" ({member.policy}{' exploiter' if member.is_exploiter else ''})" if member.policy else ""
+        self._metrics.event(f"trains member {member.number}{role}{source}", learner.id)
         self._begin_term(member, latest.id if latest else None)
 
     def _begin_term(self, member: Member, checkpoint: int | None) -> None:

@@ -45,9 +45,10 @@ class Safekeeping:
         self._publish_best()
         self._look_after_best()
 
-    def make_latest(self, checkpoint: int) -> None:
-        """Points `latest` at a checkpoint."""
-        self._metrics.writes.attempt("the link `latest`", partial(self._checkpoints.name, checkpoint, "latest"))
+    def make_latest(self, checkpoint: int, policy: str = "") -> None:
+        """Points `latest` at a checkpoint or, with one of several policies, that policy's `latest`."""
+        link = partial(self._checkpoints.name, checkpoint, "latest", policy)
+        self._metrics.writes.attempt(f"the link `latest{f'@{policy}' if policy else ''}`", link)
 
     def discard(self, checkpoint: int, problem: InputError) -> None:
         """Sets a damaged checkpoint aside with a warning, and finds `best` and `latest` whole files again."""

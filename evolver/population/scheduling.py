@@ -12,6 +12,7 @@ class Scheduler:
     """Asks learners for checkpoints: for each evaluation that is due, and otherwise at intervals."""
 
     def __init__(self, state: RunState, config: Config, evaluations: Evaluations, costs: Costs) -> None:
+        self._shares_evaluated: dict[int, float] = {}  # the share of the run at which each member's latest began
         self._state = state
         self._config = config
         self._evaluations = evaluations
@@ -30,7 +31,13 @@ class Scheduler:
         every = self._config.evaluation.every_steps
         member.next_evaluation = min(member.next_evaluation or every, steps + every)
         is_affordable = now - self._evaluated_at.get(member.number, -math.inf) >= self._costs.evaluation_gap
-        regular = is_training and member.updates > 0 and steps >= member.next_evaluation and is_affordable
+        share = self._share_done()
+        is_time = steps >= member.next_evaluation
+        if share is not None:
+            is_time = (
+                share >= self._shares_evaluated.setdefault(member.number, share) + self._config.self_play.snapshot_share
+            )
+        regular = is_training and member.updates > 0 and is_time and is_affordable
         due = self._config.evaluation.episodes > 0 and (regular or member.number in self._finalists)
         requested_at, *version = self._requested.setdefault(member.number, (now, 0, 0))
         if due and not self._evaluations.is_busy(member):
@@ -38,8 +45,15 @@ class Scheduler:
             member.next_evaluation = (steps // every + 1) * every
             self._evaluations.begin(member)
             self._evaluated_at[member.number] = now
+            self._shares_evaluated[member.number] = share or 0
             self._requested[member.number] = (now, member.epoch, member.updates)
         elif is_running and now - requested_at >= self._costs.checkpoint_gap:
             if version != [member.epoch, member.updates]:  # copies of an idle member would push out its older ones
                 member.request += 1
             self._requested[member.number] = (now, member.epoch, member.updates)
+
+    def _share_done(self) -> float | None:
+        """Gives the share of the run that is done, if that and not `evaluation.every_steps` paces the snapshots."""
+        if not (self._config.self_play.enabled and self._costs.spaces_evaluations):
+            return None
+        return max(self._state.shares_done(self._config.stop).values(), default=None)

@@ -13,7 +13,7 @@ from evolver.storage.state import Score
 
 
 class Fitness(NamedTuple):
-    """A member's mean evaluation return in one generation, with the standard error of that mean."""
+    """A member's mean evaluation return in one generation, or in self-play its rating, with its standard error."""
 
     member: int
     mean: float
@@ -22,8 +22,9 @@ class Fitness(NamedTuple):
     @classmethod
     def of(cls, scores: Sequence[Score]) -> "Fitness":
         """Averages one member's scores, taking their errors to be independent."""
-        error = math.hypot(*(score.standard_error for score in scores)) / len(scores)
-        return cls(scores[0].member, statistics.fmean(score.mean for score in scores), error)
+        errors = [score.standard_error if score.rating is None else score.rating_error for score in scores]
+        mean = statistics.fmean(score.fitness for score in scores)
+        return cls(scores[0].member, mean, math.hypot(*errors) / len(scores))
 
 
 class Selection(NamedTuple):

@@ -31,12 +31,13 @@ def change(state: RunState, config: Config, given: Mapping[str, float], member: 
     members = [each for each in state.current_members() if member in (None, each.number)]
     if member is not None and not members:
         raise MessageError(f"the run has no member {member}")
+    has_others = config.evolution.population > 1 or len(state.current_members()) > 1
     for key, value in values.items():
-        if problem := next(change_problems(config, key, value), None):
+        if problem := _problem_with(config, key, value):
             raise MessageError(problem)
         if key in config.evolution.search and not members:
             raise MessageError(f"{key} is in evolution.search, and no member has joined yet")
-        if key not in config.evolution.search and member is not None and config.evolution.population > 1:
+        if key not in config.evolution.search and member is not None and has_others:
             raise MessageError(f"members can differ in {key} only if it is in evolution.search")
     sentences = []
     for key, value in values.items():
@@ -56,12 +57,19 @@ def change(state: RunState, config: Config, given: Mapping[str, float], member: 
 def review_changes(state: RunState, config: Config) -> Iterator[str]:
     """On a resume, keeps each change unless the config says something new of its key. Yields a sentence for each."""
     for key, change in list(state.changes.items()):
-        is_valid = key not in config.evolution.search and not next(change_problems(config, key, change.value), None)
+        is_valid = key not in config.evolution.search and not _problem_with(config, key, change.value)
         if is_valid and _in_config(config, key) == change.in_config:
             yield f"{key} stays at {change.value:g}, to which it was set while the run trained"
         else:
             del state.changes[key]
             yield f"{key} follows the config again, and is no longer {change.value:g}"
+
+
+def _problem_with(config: Config, key: str, value: float) -> str | None:
+    """A change applies to every policy, so it must suit each one's config."""
+    own = (name for name, policy in config.policies.items() if policy.own_sections)
+    problems = (f"policies.{name}: {it}" for name in own for it in change_problems(config.for_policy(name), key, value))
+    return next(change_problems(config, key, value), None) or next(problems, None)
 
 
 def _in_config(config: Config, key: str) -> str:

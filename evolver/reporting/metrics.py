@@ -8,6 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -73,10 +74,10 @@ class Metrics:
         self.writes = Writes(folder.parent, database, lambda text, level: self.event(text, level=level))
         """The writes to the run's directory that have failed, and are tried again."""
         self._state = state
-        self._config = config
+        self._config_of = cache(config.for_policy)
         self._database = database
         self._folder = folder
-        self._one_member = config.evolution.population == 1
+        self._has_population = config.evolution.population > 1 or config.self_play.exploiters > 0
         self._has_lessons = bool(config.curriculum)
         self._event_files = EventFiles()
         self._history: deque[tuple[float, dict[str, dict[str, float]]]] = deque(maxlen=_RATE_SECONDS + 1)
@@ -142,6 +143,10 @@ class Metrics:
         values |= {f"{kind}/{name}": value for name, value in score.metrics.items() if self._admits(name)}
         self._write(values, score.member, score.env_steps)
 
+    def add_rating(self, score: Score, share_of_points: float) -> None:
+        """Writes the rating with which a checkpoint has joined the league, and its share of the points."""
+        self._write({"league/rating": score.fitness, "league/score": share_of_points}, score.member, score.env_steps)
+
     def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
         """Writes a learner's pictures to TensorBoard."""
         for picture in pictures:
@@ -149,6 +154,10 @@ class Metrics:
             image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
             event.summary.value.add(tag=picture.name, image=image)
             self._to_tensorboard(event, member)
+
+    def recent_returns(self, member: int) -> list[float]:
+        """Returns the member's last 20 training returns."""
+        return list(self._recent_returns.get(member, ()))
 
     def train_return(self, member: int) -> float | None:
         """Returns the mean of the member's last 20 training returns, or None before the first."""
@@ -207,7 +216,7 @@ class Metrics:
         self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
         for member in state.current_members():
             values = self._take_learner_values(member) | self._take_actor_values(member)
-            current = current_values(state, self._config, member)
+            current = current_values(state, self._config_of(member.policy), member)
             values |= {f"hyperparameters/{key}": value for key, value in current.items()}
             self._write(values, member.number, state.env_steps)
 
@@ -216,14 +225,17 @@ class Metrics:
         """Writes both the old and the new value of each hyperparameter that the block changes, so its curve steps."""
 
         def values() -> list[dict[str, float]]:
-            return [each.hyperparameters | current_values(state, self._config, each) for each in state.members]
+            return [
+                each.hyperparameters | current_values(state, self._config_of(each.policy), each)
+                for each in state.members
+            ]
 
         state = self._state
         before = values()
         yield
         for member, old, new in zip(state.members, before, values(), strict=True):
             for key in (key for key in new if new[key] != old.get(key) and member.condition != "retired"):
-                for value in (old.get(key, self._config.value_of(key)), new[key]):
+                for value in (old.get(key, self._config_of(member.policy).value_of(key)), new[key]):
                     self._write({f"hyperparameters/{key}": value}, member.number, state.env_steps)
 
     def close(self) -> None:
@@ -266,7 +278,11 @@ class Metrics:
         self._to_tensorboard(event, member)
 
     def _to_tensorboard(self, event: Event, member: int) -> None:
-        folder = self._folder if member == WHOLE_RUN or self._one_member else self._folder / f"member-{member}"
+        folder = self._folder
+        if member != WHOLE_RUN and self._state.has_several_policies:
+            folder /= self._state.members[member].policy
+        if member != WHOLE_RUN and self._has_population:
+            folder /= f"member-{member}"
         self._event_files.add(folder, event)
         self.writes.attempt("TensorBoard's files", self._event_files.flush)
 

@@ -25,13 +25,17 @@ class Milestones:
 
     def add_evaluation(self, score: Score, returns: Iterable[float], checkpoint: Path) -> None:
         """Notes a score, once the run has decided whether it is the best."""
+        state = self._state
         evaluation = pb.Milestone.Evaluation(
             member=score.member,
             mean_return=score.mean,
             returns=returns,
             success_rate=score.success_rate,
             metrics=score.metrics,
-            is_best=self._state.best is score,
+            is_best=state.best is score
+            or (score.rating is not None and score.checkpoint in state.best_checkpoints().values()),
+            policy=state.members[score.member].policy,
+            rating=score.rating,
             confirming=score.confirming,
             checkpoint=str(checkpoint.absolute()),
         )

@@ -48,6 +48,8 @@ class RunStatus(BaseModel):
     """False when this was read from a run's directory, rather than from its evolver."""
     name: str
     waiting_for: list[Role]
+    members: int = 1
+    """How many members the run has room for. Each needs a learner."""
     env: str
     algorithm: str
     env_steps: int
@@ -132,6 +134,8 @@ def describe(run: Run) -> Status:
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
     if run.phase == "running" and run.turns and run.turns.lacks_actors and "actor" not in missing:
         missing.append("actor")
+    if run.phase == "running" and run.population.policies_without_learner() and "learner" not in missing:
+        missing.append("learner")
     latest_scores = [member.scores[-1].overall for member in state.current_members() if member.scores]
     shares = state.shares_done(run.config.stop)
     nearest = max(shares, key=shares.__getitem__, default=None)
@@ -140,6 +144,7 @@ def describe(run: Run) -> Status:
             state=run.phases.reported_state(lacks_a_role=bool(missing)),
             name=run.directory.path.absolute().name,
             waiting_for=missing,
+            members=state.game.members(run.config) if state.game else run.config.evolution.population,
             env=run.config.env.id,
             algorithm=run.config.algorithm.name,
             env_steps=state.env_steps,
@@ -147,7 +152,7 @@ def describe(run: Run) -> Status:
             seconds=state.seconds,
             eval_return=max(latest_scores, default=None),
             best_return=state.best.overall if state.best else None,
-            rating=min((state.league.players[name].rating for name in state.league.best.values()), default=None),
+            rating=state.league.rating,
             generation=state.generation,
             steps_per_second=metrics.rate("env_steps"),
             updates_per_second=metrics.rate("updates"),
@@ -213,7 +218,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
         is_exploiter=member.is_exploiter,
         rating=member.scores[-1].rating if member.scores else None,
         state=state,
-        hyperparameters=member.hyperparameters | current_values(run.state, run.config, member),
+        hyperparameters=member.hyperparameters | current_values(run.state, run.config_of(member.policy), member),
         env_steps=run.state.steps_of(member),
         learner=learner.id if learner else None,
         epoch=member.epoch,

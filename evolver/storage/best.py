@@ -22,7 +22,7 @@ from common.runs.small_files import remove_listed
 from common.runs.stored_config import write_best_config
 from common.runs.summary import show_return
 from evolver.storage.checkpoints import CheckpointStore, is_same_file, problem_with
-from evolver.storage.state import RunState, Score
+from evolver.storage.state import LeagueState, RunState, Score
 
 
 def copied_score(directory: RunDirectory) -> Score | None:
@@ -54,6 +54,8 @@ def publish_best(state: RunState, config: Config, store: CheckpointStore) -> Non
         return
     if not is_same_file(store.saved[best.checkpoint].path, store.directory.named_checkpoint("best")):
         store.name(best.checkpoint, "best")
+    for policy, checkpoint in state.best_checkpoints().items() if state.has_several_policies else ():
+        store.name(checkpoint, "best", policy)
     if config.evolution.population > 1 or best.hyperparameters:
         # best.yaml trains the winner's hyperparameters alone, without a population.
         winner = config.with_hyperparameters(best.hyperparameters).model_copy(update={"evolution": EvolutionConfig()})
@@ -70,7 +72,10 @@ def settle_best(state: RunState, config: Config, store: CheckpointStore) -> Iter
         return
     directory = store.directory
     # A checkpoint's last score counts, since that is the one that confirms or refutes a lucky first.
-    known = [*(score for member in state.members for score in member.scores), copied_score(directory)]
+    known = [
+        *(score for each in state.members if not each.is_exploiter for score in each.scores),
+        copied_score(directory),
+    ]
     scores = {score.checkpoint: score for score in known if score and score.checkpoint != lost.checkpoint}
     ranking = config.evaluation.best_by, config.evaluation.best_is
     state.best = None
@@ -106,7 +111,9 @@ def forget_best(state: RunState, directory: RunDirectory) -> None:
     for member in state.members:
         member.scores = []
         member.new_scores = []
-    directory.named_checkpoint("best").unlink(missing_ok=True)
+    state.league = LeagueState(players={name: each for name, each in state.league.players.items() if each.in_pool})
+    for path in (directory.named_checkpoint("best"), *directory.policy_links("best")):
+        path.unlink(missing_ok=True)
     directory.best_copy.unlink(missing_ok=True)
     remove_listed(directory, directory.best_config)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from common.checksums import DamagedError, read_metadata
 from common.errors import InputError
 from common.files import Stamp, link_atomically, remove_partial_files, set_aside, stamp_of
-from common.runs.checkpoint import check_checkpoint
+from common.runs.checkpoint import Checkpoint, check_checkpoint
 from common.runs.directory import RunDirectory, SavedCheckpoint
 
 INITIAL = 0  # the id of the weights that a run was started from
@@ -27,6 +27,7 @@ class CheckpointStore:
         self.saved = {checkpoint.id: checkpoint for checkpoint in found}
         self.last_id = max(self.saved, default=0)
         self._stamps: dict[int, Stamp | None] = {}
+        self._digests: dict[int, str] = {}
 
     def path(self, checkpoint: int) -> Path | None:
         """Returns the file of the checkpoint with this id, or None if there is none."""
@@ -38,8 +39,22 @@ class CheckpointStore:
         """Returns a member's newest checkpoint, or None if it has none."""
         return next((checkpoint for checkpoint in reversed(self.saved.values()) if checkpoint.member == member), None)
 
-    def add(self, checkpoint: SavedCheckpoint) -> None:
-        """Indexes a checkpoint whose file is already in place."""
+    def digest(self, checkpoint: int) -> str | None:
+        """Returns the hash of a checkpoint's policy, or None if it cannot be read."""
+        if checkpoint not in self.saved:
+            return None
+        if checkpoint not in self._digests:
+            try:
+                self._digests[checkpoint] = Checkpoint.read(self.saved[checkpoint].path, with_state=False).policy.digest
+            except InputError:
+                return None  # whoever is sent that file reports its damage
+        return self._digests[checkpoint]
+
+    def add(self, checkpoint: SavedCheckpoint, digest: str | None = None) -> None:
+        """Indexes a checkpoint whose file is already in place. Giving its policy's `digest` saves reading it again."""
+        self._digests = {known: each for known, each in self._digests.items() if known in self.saved}
+        if digest:
+            self._digests[checkpoint.id] = digest
         self.saved = dict(sorted((self.saved | {checkpoint.id: checkpoint}).items()))
         self._stamps[checkpoint.id] = stamp_of(checkpoint.path)
 
@@ -47,10 +62,10 @@ class CheckpointStore:
         """Says whether a file has been written to, replaced or deleted since it was added."""
         return checkpoint.id in self._stamps and self._stamps[checkpoint.id] != stamp_of(checkpoint.path)
 
-    def name(self, checkpoint: int, name: str) -> None:
+    def name(self, checkpoint: int, name: str, policy: str = "") -> None:
         """Links a checkpoint under a fixed name, such as `best` or `latest`. It does nothing for one that is gone."""
         if checkpoint in self.saved and self.saved[checkpoint].path.exists():
-            link_atomically(self.directory.named_checkpoint(name), self.saved[checkpoint].path)
+            link_atomically(self.directory.named_checkpoint(name, policy), self.saved[checkpoint].path)
 
     def is_named(self, checkpoint: SavedCheckpoint, name: str) -> bool:
         """Says whether `name` is a link to a checkpoint or, as in a directory that was copied, a whole copy of it."""
@@ -68,7 +83,7 @@ class CheckpointStore:
         self._stamps.pop(checkpoint, None)
         if not isinstance(problem, DamagedError):
             return f"{problem}; it is passed over"
-        for named in map(self.directory.named_checkpoint, ("best", "latest")):
+        for named in (*map(self.directory.named_checkpoint, ("best", "latest")), *self.directory.policy_links()):
             if is_same_file(named, path):
                 with suppress(OSError):  # the next link replaces it
                     named.unlink()

@@ -144,12 +144,13 @@ def _mend_checkpoints(state: RunState, config: Config, store: CheckpointStore) -
     was_best = state.best
     yield from settle_best(state, config, store)
     yield from _adopt_latest(state, store)
-    for path in (directory.named_checkpoint("best"), directory.named_checkpoint("latest"), directory.initial_weights):
+    links = (directory.named_checkpoint("best"), directory.named_checkpoint("latest"), *directory.policy_links())
+    for path in (*links, directory.initial_weights):
         is_checked = any(is_same_file(path, saved.path) for saved in store.saved.values())
         if path.exists() and not is_checked and isinstance(problem := problem_with(path), DamagedError):
             yield store.put_aside(problem)
     with suppress(OSError):  # on a full disk, the running evolver makes these links once it can
-        if state.best is not was_best:
+        if state.best is not was_best or state.has_several_policies:
             publish_best(state, config, store)
         elif state.best and not store.is_named(store.saved[state.best.checkpoint], "best"):
             store.name(state.best.checkpoint, "best")

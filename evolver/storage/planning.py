@@ -15,12 +15,15 @@ from common.config.consistency import config_warnings
 from common.config.derived import derivable_values
 from common.config.environments import GymnasiumConfig
 from common.config.loading import resolve
-from common.config.sources import ConfigSource, override_layer, read_source
+from common.config.sources import ConfigSource, override_layer, read_source, source_warnings
+from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.files import user_path
-from common.runs.checkpoint import Checkpoint, add_to_description, check_checkpoint
+from common.runs.checkpoint import Checkpoint, add_to_description, check_checkpoint, read_description
 from common.runs.directory import RunDirectory, find_checkpoint
+from common.runs.policy_checkpoints import trained_policies
+from common.runs.saved_players import SavedPlayers
 from common.runs.small_files import write_listed
 from common.runs.stored_config import write_config
 from common.runs.user_files import Part, UserFiles, has_changed, kept_neighbours, named_files
@@ -39,6 +42,8 @@ class Plan:
     user_files: dict[Part, UserFiles]
     """Those that the directory does not have yet, or that replace its copies."""
     initial_weights: Path | None
+    source_warnings: tuple[str, ...] = ()
+    """What could not be carried over from a CONFIG in another program's format."""
 
     @property
     def config(self) -> Config:
@@ -57,6 +62,19 @@ class Plan:
                 known = known.model_copy(update={"masked": spec.masked})
             known.require_same(spec, f"{path} is for another environment")
 
+    def check_game(self, game: GameSpec) -> None:
+        """Refuses a game that the run's checkpoints or its saved players do not fit."""
+        SavedPlayers(self.config, self.directory).in_game(game)
+        if self.initial_weights:
+            self.check_spec(game.policies[game.trained[0]].spec)
+        for saved in self.directory.saved_checkpoints()[:1]:
+            try:
+                known = read_description(saved.path).game
+            except InputError:
+                return  # as above
+            if differences := known.differences(game) if known else ["agents were not shared out among policies"]:
+                raise InputError(f"{self.directory.path} is for another game: its {'; its '.join(differences)}")
+
     def write(self) -> None:
         """Makes the directory, or brings that of a resumed run up to date."""
         directory, config = self.directory, self.config
@@ -68,6 +86,7 @@ class Plan:
                     _set_aside(directory.user_file(part))
                     files.write(directory.user_file(part))
                 list_user_files(directory)
+                SavedPlayers(config, directory).copy()
                 if self.initial_weights:
                     add_to_description(self.initial_weights, {"score": None}, directory.initial_weights)
                 write_listed(directory, directory.source, json.dumps(self.resolved.source, indent=2) + "\n")
@@ -82,6 +101,7 @@ class Plan:
 
     def warnings(self) -> Iterator[str]:
         """Yields what the user should be told as the run starts. The directory must have been written."""
+        yield from self.source_warnings
         yield from config_warnings(self.config)
         for part, original in named_files(self.config).items():
             if has_changed(original, self.directory.user_file(part), part):
@@ -116,7 +136,8 @@ def plan_run(
         files = {
             part: UserFiles.read(path, part) for part, path in named_files(resolved.config).items() if reloaded[part]
         }
-        return Plan(directory, resolved, files, None)
+        SavedPlayers(resolved.config, directory).check()
+        return Plan(directory, resolved, files, None, tuple(source_warnings(given)))
 
     layers = [*given, override_layer(overrides)]
     config = resolve(layers)
@@ -131,7 +152,8 @@ def plan_run(
         # The weights expect observations as their own run's wrappers gave them.
         trained_on = Checkpoint.read(initial_weights, with_state=False).description.config.env
         config.env.keep_normalizers = getattr(trained_on, "keep_normalizers", False)
-    return Plan(directory, resolved, read_user_files(config), initial_weights)
+    SavedPlayers(config, None).check()
+    return Plan(directory, resolved, read_user_files(config), initial_weights, tuple(source_warnings(given)))
 
 
 def read_user_files(config: Config) -> dict[Part, UserFiles]:
@@ -144,6 +166,11 @@ def find_initial_weights(config: Config) -> Path | None:
     if config.checkpoint.start_from is None:
         return None
     try:
+        directory = RunDirectory(user_path(config.checkpoint.start_from))
+        if names := trained_policies(directory):
+            raise InputError(
+                f"that run has several policies; name one, as in {directory.named_checkpoint('best', names[0])}"
+            )
         path = find_checkpoint(config.checkpoint.start_from, with_state=True)
         Checkpoint.read(path, with_state=False)
         check_checkpoint(path)

@@ -1,5 +1,7 @@
 """Works out the evolver's state from the checkpoints, for when no stored state is as new as they are."""
 
+import json
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -9,6 +11,7 @@ from common.errors import InputError
 from common.runs.checkpoint import Description, read_description
 from common.runs.directory import SavedCheckpoint
 from common.runs.summary import Summary
+from evolver.population.places import room_for
 from evolver.storage.best import copied_score, is_scored_by, keep_for_good
 from evolver.storage.checkpoints import CheckpointStore, problem_with
 from evolver.storage.state import Member, RunState, Score
@@ -32,9 +35,11 @@ _PROGRESS = {
 
 def origin_of(state: RunState, member: Member, run_name: str) -> dict[str, Any]:
     """Gives the fields that the evolver adds to a checkpoint's description, so that the run can be rebuilt from it."""
-    own = member.model_dump(mode="json", include={"table", "epoch", "request", "hyperparameters", "updates"})
+    in_game = {"policy", "is_exploiter"} if member.policy else set()
+    own = member.model_dump(mode="json", include={"table", "epoch", "request", "hyperparameters", "updates", *in_game})
     progress = state.model_dump(mode="json", include=_PROGRESS) | {"member": own}
-    return {"run": run_name, "run_id": state.id, "env_steps": state.env_steps, "progress": progress}
+    origin = {"run": run_name, "run_id": state.id, "env_steps": state.env_steps, "progress": progress}
+    return origin | ({"policy": member.policy, "game": json.loads(state.game_json)} if member.policy else {})
 
 
 def catch_up(state: RunState, config: Config, store: CheckpointStore) -> None:
@@ -46,6 +51,9 @@ def catch_up(state: RunState, config: Config, store: CheckpointStore) -> None:
     if not state.spec_json:
         state.id = description.run_id or _id_of_snapshots(store) or state.id
         state.spec_json = description.spec.to_json()
+        if game := description.game:
+            state.game_json = game.to_json()
+            state.spec_json = state.spec_json_of(game.trained[0])
     first_unknown = len(state.members)
     for saved, each in unknown.items():
         _catch_up_member(state, config, saved, each, first_unknown)
@@ -120,6 +128,8 @@ def _catch_up_member(
     if known.epoch > member.epoch:  # a learner that is still there must not begin this term from an older start
         member.start = saved.id
     member.table = known.table
+    member.policy = known.policy
+    member.is_exploiter = known.is_exploiter
     member.epoch = max(member.epoch, known.epoch)
     member.request = max(member.request, known.request)
     member.updates = max(member.updates, known.updates)
@@ -130,7 +140,12 @@ def _share_out_tables(
 ) -> None:
     """The members that saved last are the living ones. Release 0.1 did not write which table each had."""
     newest_first = list(dict.fromkeys(saved.member for saved in reversed(store.saved.values())))
-    living = newest_first[: config.evolution.population]
+    living: list[int] = []
+    places: Counter[tuple[str, bool]] = Counter()
+    for each in (state.members[number] for number in newest_first):
+        places[each.policy, each.is_exploiter] += 1
+        if places[each.policy, each.is_exploiter] <= room_for(config, each.is_exploiter):
+            living.append(each.number)
     labelled = {saved.member for saved, description in unknown.items() if description.progress}
     for member in state.members[first:]:
         if member.number not in living:

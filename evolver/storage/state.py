@@ -117,7 +117,7 @@ class Score(BaseModel):
         return self.mean if self.rating is None else self.rating
 
     def ranking_key(self, best_by: str, best_is: str = "highest") -> tuple[int, float, float]:
-        """Orders scores as `evaluation.best_by` asks, and then by mean return. A later lesson's always ranks higher."""
+        """Orders scores by `evaluation.best_by`, and then by return or rating. A later lesson's always ranks higher."""
         chosen = 0.0
         if best_by == "success":
             chosen = self.success_rate or 0
@@ -125,7 +125,7 @@ class Score(BaseModel):
             chosen = self.metrics[best_by] if best_is == "highest" else -self.metrics[best_by]
         elif best_by != "return":
             chosen = -math.inf
-        return -self.lessons_left, chosen, self.overall
+        return -self.lessons_left, chosen, self.overall if self.rating is None else self.rating
 
 
 class Member(BaseModel):
@@ -229,6 +229,11 @@ class LeagueState(BaseModel):
     best: dict[str, str] = {}
     """The name of each policy's best snapshot."""
 
+    @property
+    def rating(self) -> float | None:
+        """The rating of the best snapshot. With several policies it is the lowest of theirs."""
+        return min((self.players[name].rating for name in self.best.values()), default=None)
+
 
 class Change(BaseModel):
     """A hyperparameter that a user has set while the run trained."""
@@ -292,6 +297,11 @@ class RunState(BaseModel):
         """The game's policies and teams, once an actor has declared them. It is None if the run is of no game."""
         return _read_game(self.game_json) if self.game_json else None
 
+    @property
+    def has_several_policies(self) -> bool:
+        """Whether more than one policy is trained."""
+        return bool(self.game and len(self.game.trained) > 1)
+
     def spec_json_of(self, policy: str) -> str:
         """Gives the spec of a policy. Outside a game, the one policy has no name."""
         return _policy_specs(self.game_json)[policy] if policy and self.game_json else self.spec_json
@@ -327,6 +337,25 @@ class RunState(BaseModel):
         if not self.spec_json:
             return []
         return [member for member in self.members if member.condition == "healthy" and self.learner_of(member)]
+
+    def main_members(self, policy: str) -> list[Member]:
+        """Lists a policy's members that have not retired and are not exploiters."""
+        return [member for member in self.current_members() if member.policy == policy and not member.is_exploiter]
+
+    def counterpart(self, member: Member, policy: str) -> Member | None:
+        """Gives the member of a policy that this one plays with. Populations are paired off in order."""
+        if policy == member.policy and not member.is_exploiter:
+            return member
+        peers = [
+            each for each in self.current_members() if each.policy == member.policy and each.number < member.number
+        ]
+        candidates = self.main_members(policy)
+        training = [each for each in candidates if each.condition == "healthy" and self.learner_of(each)] or candidates
+        return training[len(peers) % len(training)] if training else None
+
+    def best_checkpoints(self) -> dict[str, int]:
+        """Gives the id of each policy's best checkpoint."""
+        return {self.members[self.best.member].policy: self.best.checkpoint} | self.best.partners if self.best else {}
 
     def retire(self, member: Member) -> None:
         """Retires a member and frees its learner, which can then take a new member."""

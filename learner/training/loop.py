@@ -53,7 +53,10 @@ class TrainingLoop:
         spec_json: str,
         code: UserCode,
         device: torch.device | Ranks,
+        policy: str = "",
     ) -> None:
+        """In a game, `config` and `spec_json` are those of the `policy`."""
+        self._policy_name = policy
         self._life = life
         self._evolver = evolver
         self._service = service
@@ -80,7 +83,7 @@ class TrainingLoop:
         evolver.fill_heartbeat = self._fill_heartbeat
 
     def work(self, rescue_folder: Path | None = None) -> None:
-        """Trains until the run ends, the process is stopped or the spec is replaced. It then saves what it has.
+        """Trains until the run ends, the process is stopped or the spec or policy changes. It then saves what it has.
 
         A last checkpoint that the evolver does not take goes to `rescue_folder`, and is an error.
         """
@@ -88,7 +91,10 @@ class TrainingLoop:
         while self._keeps_running(rescue_folder):
             with self._surviving_divergence():
                 orders = self._evolver.orders
-                if orders is not followed and orders.spec_json != self._spec_json:
+                if orders is not followed and (orders.spec_json, orders.learner.policy) != (
+                    self._spec_json,
+                    self._policy_name,
+                ):
                     return
                 if orders is not followed and self._follow(orders):
                     followed = orders
@@ -102,6 +108,7 @@ class TrainingLoop:
         if self._compiler:
             self._compiler.close()
         self._uploader.close()
+        self._service.central = None
 
     def _keeps_running(self, rescue_folder: Path | None) -> bool:
         """Saves before it says no. It also saves before it raises another thread's failure."""

@@ -35,7 +35,7 @@ def make(config: PettingZooConfig, render_mode: str | None = None) -> Any:
             env = call_maker(maker, kwargs)
         if not isinstance(env, _FORMS):
             raise InputError(
-                f"{config.id} gives a {type(env).__name__}, which is neither a ParallelEnv nor an AECEnv of PettingZoo; "
+                f"{config.id} gives a {type(env).__name__}, which is no ParallelEnv or AECEnv of PettingZoo; "
                 "for an environment with one agent, leave out env.kind"
             )
         for wrapper in config.wrappers:
