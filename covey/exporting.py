@@ -18,26 +18,29 @@ def export(
     out: AnyPath,
     checkpoint: str | int = "best",
     unity: bool = False,
-    sample: bool = False,
+    sample: bool | None = None,
     *,
     include: str | Iterable[str] | None = None,
     which: str | int | None = None,
     unity_package: str | int | None = None,
+    policy: str | None = None,
 ) -> Path:
     """Writes a policy to the ONNX file `out`, and returns its path. The metadata says which run and step it is.
 
     `run` is a run directory, a checkpoint file, or what `open_run` or `train` returned. `checkpoint` is "best",
-    "latest" or a step, and `which` is another name for it.
+    "latest" or a step, and `which` is another name for it. `policy` is needed only if the run has trained several.
+    `sample` says whether the file samples its actions, in place of what the run says.
     `include` adds outputs: any of "probabilities", "value" and "q_values", or "all" that the algorithm has.
-    With `unity`, the file has the form that ML-Agents loads, and `sample` has it sample its actions.
+    With `unity`, the file has the form that ML-Agents loads.
     It suits the version of ML-Agents that the run trained with, or the one in `unity_package`, such as "2" or "4.0.1".
     """
-    path = locate(run, checkpoint if which is None else which, with_state=True)
+    path = locate(run, checkpoint if which is None else which, with_state=True, policy=policy)
     file = as_path(out, "out")
     if file.suffix.lower() != ".onnx":
         raise InputError(f"cannot export to {file}: the name must end in .onnx")
     outputs = _named_outputs(include)
     saved = Checkpoint.read(path)
+    sample = saved.description.samples if sample is None else sample
     metadata = describe_origin(saved.description, path) | {"covey_version": version("covey")}
     if unity_package is not None and not unity:
         raise InputError("--unity-package needs --unity")

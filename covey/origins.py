@@ -10,7 +10,8 @@ from typing import TypeAlias
 from common.errors import InputError
 from common.files import user_path
 from common.runs.checkpoint import Checkpoint, Description
-from common.runs.directory import RunDirectory, SavedCheckpoint, find_checkpoint
+from common.runs.directory import RunDirectory, SavedCheckpoint
+from common.runs.policy_checkpoints import find_policies, find_policy
 from common.runs.summary import Summary
 from common.runs.user_files import Part, UserFiles, named_files
 
@@ -27,16 +28,24 @@ def as_path(given: AnyPath, argument: str) -> Path:
     return user_path(os.fspath(given))
 
 
-def locate(run: AnyRun, checkpoint: object, with_state: bool = False) -> Path:
+def locate(run: AnyRun, checkpoint: object, with_state: bool = False, policy: str | None = None) -> Path:
     """Gives the file of a run's checkpoint. With `with_state`, all of it must be whole, and not only its policy."""
+    return find_policy(*_named(run, checkpoint), policy, with_state)
+
+
+def locate_all(run: AnyRun, checkpoint: object) -> list[Path]:
+    """Gives that checkpoint of each policy that the run has trained."""
+    return find_policies(*_named(run, checkpoint))
+
+
+def _named(run: AnyRun, checkpoint: object) -> tuple[Path, str]:
     if isinstance(checkpoint, SavedCheckpoint):
-        return find_checkpoint(checkpoint.path)
+        return checkpoint.path, "best"
     if isinstance(run, SavedCheckpoint):
-        return find_checkpoint(run.path)
+        return run.path, "best"
     if not isinstance(checkpoint, str | Integral):
         raise InputError(f'checkpoint must be "best", "latest" or a step, not {reprlib.repr(checkpoint)}')
-    folder = run.run_dir if isinstance(run, Summary) else as_path(run, "run")
-    return find_checkpoint(folder, str(checkpoint), with_state)
+    return run.run_dir if isinstance(run, Summary) else as_path(run, "run"), str(checkpoint)
 
 
 def describe_origin(description: Description, path: Path | None) -> dict[str, str | int]:
@@ -49,6 +58,7 @@ def describe_origin(description: Description, path: Path | None) -> dict[str, st
         "member": description.member,
         "algorithm": description.config.algorithm.name,
         "env": description.config.env.id,
+        "policy": description.policy,
     }
     return {name: value for name, value in facts.items() if value is not None}
 

@@ -1,12 +1,7 @@
 """Implements `covey eval`, which plays a saved policy."""
 
-import math
-import reprlib
-import sys
-import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +11,20 @@ from actor.environments import open_environment
 from actor.environments.interface import Environment, Launch
 from actor.environments.viewing import open_for_video, open_in_window
 from actor.evaluation.episodes import Evaluation, successes
+from actor.games.series import Series
 from common.config import Config
 from common.config.environments import for_this_machine
-from common.config.layers import Layer, flatten
-from common.config.loading import resolve
 from common.config.sources import override_layer
-from common.errors import InputError, RunError, shorten
+from common.errors import InputError
 from common.policy.runtime import OnnxRuntime
-from common.runs.checkpoint import Checkpoint
+from common.runs.checkpoint import Checkpoint, read_description
 from common.runs.summary import metric_values, show_return
+from covey.games.evaluating import evaluate_in_game
 from covey.local.inspection import hosting_an_environment
-from covey.origins import AnyPath, AnyRun, as_path, locate
+from covey.origins import AnyPath, AnyRun, as_path, locate, locate_all
 from covey.output.recording import Recording
+from covey.playing import MAX_EPISODES, check_overrides, config_to_play, play_through, whole_number
 from covey.script_environments import check_unchanged, objects_of
-
-_PROGRESS_SECONDS = 10
-MAX_EPISODES = 1_000_000
 
 
 def evaluate(
@@ -39,7 +32,7 @@ def evaluate(
     checkpoint: str | int = "best",
     episodes: int = 10,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     render: bool = False,
     video: AnyPath | None = None,
     unity_path: AnyPath | None = None,
@@ -49,6 +42,7 @@ def evaluate(
     *,
     env: str | Callable[..., Any] | None = None,
     which: str | int | None = None,
+    policy: str | None = None,
 ) -> dict[str, Any]:
     """Plays episodes with one of a run's checkpoints, and returns the report that `covey eval --json` prints.
 
@@ -56,31 +50,44 @@ def evaluate(
     "latest" or a step, and `which` is another name for it.
     It plays what the run's evaluations played, or the `lesson` counted from 1. `overrides` changes dotted keys of `env`
     and `evaluation`, and `env` replaces `env.id` with an id, a class or a function that makes the environment.
-    `sample` samples actions, `render` shows a window, and `video` records to an .mp4 or .gif file.
+    `sample` says whether actions are sampled, in place of what the run says. `render` shows a window, and `video`
+    records to an .mp4 or .gif file.
+
+    In a game, the run's policies play together, or after self-play against random play. The returns are those of the
+    agents of `policy`, or else of all trained policies.
 
     The report has `checkpoint`, `episodes`, `lost_episodes`, `mean_return`, `std_return`, `min_return`, `max_return`,
-    `mean_length`, `success_rate`, `metrics` and `returns`.
+    `mean_length`, `success_rate`, `metrics` and `returns`. That of a game also has `opponent` and `policy_returns`.
     """
     if render and video:
         raise InputError("give --render or --video, not both")
-    episodes = _whole_number("episodes", episodes, 1, MAX_EPISODES)
-    seed = _whole_number("seed", seed, 0)
-    lesson = None if lesson is None else _whole_number("lesson", lesson, 1)
+    episodes = whole_number("episodes", episodes, 1, MAX_EPISODES)
+    seed = whole_number("seed", seed, 0)
+    lesson = None if lesson is None else whole_number("lesson", lesson, 1)
     film = as_path(video, "video") if video else None
     build = None if unity_path is None else as_path(unity_path, "unity_path")
-    if not isinstance(overrides, Mapping | None):
-        raise InputError(f'overrides must be a mapping, such as {{"env.max_steps": 50}}, not {reprlib.repr(overrides)}')
-    path = locate(run, checkpoint if which is None else which)
+    check_overrides(overrides)
+    paths = locate_all(run, checkpoint if which is None else which)
+    path = paths[0] if policy is None else locate(run, checkpoint if which is None else which, policy=policy)
     saved = Checkpoint.read(path, with_state=False)
     trained = saved.description.config
     with objects_of(trained, {**(overrides or {}), **({} if env is None else {"env.id": env})}) as named:
-        config = _config_to_play(trained, named, lesson)
+        config = config_to_play(trained, named, lesson)
         if override_layer(named).section("evaluation").keys() & {"episodes", "n_eval_episodes"}:
-            episodes = _whole_number("evaluation.episodes", config.evaluation.episodes, 1)
+            episodes = whole_number("evaluation.episodes", config.evaluation.episodes, 1)
         config.env = for_this_machine(config.env, build, editor)
         if env is None:
             check_unchanged(trained, config)
-        evaluation = _evaluate(saved, config, episodes, seed, sample, render, film)
+        evaluation: Evaluation | Series
+        in_game: dict[str, Any] = {}
+        if saved.description.policy:
+            scored = [read_description(each).policy or "" for each in (paths if policy is None else [path])]
+            evaluation = evaluate_in_game(paths, scored, config, episodes, seed, sample, render, film)
+            has_league = config.self_play.enabled
+            in_game = {"opponent": "random" if has_league else None, "policy_returns": evaluation.policy_returns()}
+        else:
+            samples = saved.description.samples if sample is None else sample
+            evaluation = _evaluate(saved, config, episodes, seed, samples, render, film)
     returns = np.array([outcome.total_reward for outcome in evaluation.outcomes], float)
     succeeded = successes(evaluation.outcomes, config)
     return {
@@ -95,6 +102,7 @@ def evaluate(
         "success_rate": float(np.mean(succeeded)) if succeeded else None,
         "metrics": metric_values(evaluation.statistics.take()),
         "returns": returns.tolist(),
+        **in_game,
     }
 
 
@@ -108,17 +116,13 @@ def as_text(report: Mapping[str, Any]) -> str:
     if report["success_rate"] is not None:
         text += f"; {report['success_rate']:.0%} were successes"
     lines = [text, *(f"{name} {show_return(value)}" for name, value in sorted(report["metrics"].items()))]
+    if len(by_policy := report.get("policy_returns", {})) > 1:
+        lines += [f"{name}: return {show_return(mean)}" for name, mean in by_policy.items()]
+    if report.get("opponent"):
+        lines.append("The other teams played at random. To meet another opponent, use covey match.")
     if report["lost_episodes"]:
         lines.append(f"The environment failed in {report['lost_episodes']:,} more episodes, which this leaves out.")
     return "\n".join(lines)
-
-
-def _whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    is_whole = isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
-    if not (is_whole and least <= value <= most):
-        bounds = f"from {least} to {most:,}" if math.isfinite(most) else f"of {least} or more"
-        raise InputError(f"{name} must be a whole number {bounds}, not {reprlib.repr(value)}")
-    return int(value)
 
 
 def _evaluate(
@@ -151,41 +155,5 @@ def _evaluate(
                 recording.add(frame)
 
         evaluation = Evaluation(environment, OnnxRuntime(checkpoint.policy), config, episodes, seed, sample)
-        _play(evaluation, episodes, env.id, record)
+        play_through(evaluation, episodes, env.id, record)
     return evaluation
-
-
-def _play(evaluation: Evaluation, episodes: int, env_id: str, before_step: Callable[[], None]) -> None:
-    next_word = time.monotonic() + _PROGRESS_SECONDS
-    while not evaluation.done:
-        if evaluation.is_hopeless:
-            raise RunError(f"{env_id} fails in most episodes with this policy")
-        before_step()
-        tick = evaluation.advance()
-        for problem in (*tick.problems, *tick.doubts):
-            print(problem, file=sys.stderr)
-        if time.monotonic() > next_word:
-            next_word = time.monotonic() + _PROGRESS_SECONDS
-            print(f"{len(evaluation.outcomes)} of {episodes} episodes, {evaluation.steps:,} steps", file=sys.stderr)
-
-
-def _config_to_play(trained: Config, overrides: Mapping[str, Any], lesson: int | None) -> Config:
-    """Gives a config without lessons, whose `env` is the task to play, so that an override wins over all else."""
-    if lesson is not None and not 1 <= lesson <= len(trained.curriculum):
-        raise InputError(f"--lesson {lesson}: the run's curriculum has {len(trained.curriculum)} lessons")
-    given = override_layer(overrides)
-    if other := min(given.values.keys() - {"env", "evaluation"}, default=None):
-        raise InputError(f"--set can change only env and evaluation here, and not {shorten(other)}")
-    task = trained.evaluation_task(None if lesson is None else lesson - 1)
-    replaced = dict(flatten(given.section("env")))
-    ranges: dict[str, Any] = {}
-    for path, bounds in task.ranges:
-        if ".".join(path) not in replaced:
-            place = ranges
-            for key in path[:-1]:
-                place = place.setdefault(key, {})
-            place[path[-1]] = bounds.model_dump(mode="json", exclude_none=True)
-    sections = {"env": task.env.model_dump(exclude={"copies"}), "evaluation": trained.evaluation.model_dump()}
-    sections["evaluation"]["env"] = ranges
-    played = resolve([Layer(sections), given])
-    return trained.model_copy(update={"env": played.env, "evaluation": played.evaluation, "curriculum": []})

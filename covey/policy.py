@@ -42,18 +42,20 @@ class Policy:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None, *, path: Path | None = None
+        self, checkpoint: Checkpoint, sample: bool | None = None, seed: int | None = None, *, path: Path | None = None
     ) -> None:
         self.config: Config = checkpoint.description.config
         """The config that it was trained with."""
-        self.spec: EnvSpec = checkpoint.description.spec
+        self.spec: EnvSpec = checkpoint.description.spec.for_acting(self.config)
         """The observations that it takes, and the actions that it gives."""
         # Kept, since a live run may replace or delete the file before the policy is inspected.
         weights = {name: array for name, array in checkpoint.state.items() if not name.startswith("optimiser/")}
         self._checkpoint = replace(checkpoint, state=weights)
         self._path = path and path.absolute()
         self._runtime = OnnxRuntime(checkpoint.policy)
-        self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), sample)
+        self.samples: bool = checkpoint.description.samples if sample is None else sample
+        """Whether it samples its actions, as opposed to taking the likeliest."""
+        self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), self.samples)
         self._translate = ActionTranslator(self.spec.action)
         self._remembered_rows = 0
 
@@ -65,7 +67,7 @@ class Policy:
     def origin(self) -> dict[str, str | int]:
         """Which run and step this is: `run`, `run_id`, `env_steps`, `updates`, `member`, `algorithm` and `env`.
 
-        An old checkpoint that has left its run directory lacks the first three.
+        An old checkpoint that has left its run directory lacks the first three. That of a game also has `policy`.
         """
         return describe_origin(self._checkpoint.description, self._path)
 
@@ -216,13 +218,20 @@ class Policy:
 
 
 def load_policy(
-    run: AnyRun, checkpoint: str | int = "best", *, sample: bool = False, seed: int | None = None
+    run: AnyRun,
+    checkpoint: str | int = "best",
+    *,
+    sample: bool | None = None,
+    seed: int | None = None,
+    policy: str | None = None,
 ) -> Policy:
     """Loads the policy from a run directory, a checkpoint file, or what `open_run` or `train` returned.
 
-    `checkpoint` is "best", "latest" or a step. The policy is deterministic, unless `sample` is set.
+    `checkpoint` is "best", "latest" or a step. `policy` is needed only if the run has trained several.
+    `sample` says whether it samples its actions. By default it does so only after self-play in a game with chance, or
+    with hidden or simultaneous moves, or if the run set `evaluation.sample`.
     """
-    path = locate(run, checkpoint, with_state=has_torch())
+    path = locate(run, checkpoint, with_state=has_torch(), policy=policy)
     return Policy(Checkpoint.read(path, with_state=has_torch()), sample, seed, path=path)
 
 

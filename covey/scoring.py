@@ -17,8 +17,9 @@ from common.config.sources import ConfigSource
 from common.errors import InputError
 from common.files import write_atomically
 from common.process.resources import available_cores
-from common.runs.checkpoint import Checkpoint
-from common.runs.directory import RunDirectory, find_checkpoint, user_run_path
+from common.runs.checkpoint import read_description
+from common.runs.directory import RunDirectory, user_run_path
+from common.runs.policy_checkpoints import find_policies
 from common.runs.stored_config import read_config
 from common.runs.summary import Summary, has_finished, show_return
 from covey.output.curves import Point, draw_curves
@@ -165,12 +166,11 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
         return Returns(mean=_rounded(report["mean_return"]), std=_rounded(report["std_return"]))
 
     summary = Summary.read(run)
-    last = Checkpoint.read(find_checkpoint(run.path, "latest"), with_state=False)
-    best = Checkpoint.read(find_checkpoint(run.path, "best"), with_state=False)
+    last, best = ([read_description(path) for path in find_policies(run.path, each)] for each in ("latest", "best"))
     final = play("latest")
     with closing(Database(run.database, read_only=True)) as database:
         starts = database.load().registered.get("replay", 1)
-        curve = _curve(database, last.description.member)
+        curve = _curve(database, last[0].member)
     return SeedResult(
         seed=seed,
         env_steps=summary.env_steps,
@@ -178,7 +178,7 @@ def _score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
         seconds=round(summary.seconds, 1),
         resumes=starts - 1,  # `train` starts one replay server each time
         final=final,
-        best=final if best.description == last.description else play("best"),
+        best=final if best == last else play("best"),
         curve=curve,
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from actor.environments.gymnasium import handover, lookup
 from common.config import Config
-from common.config.environments import GymnasiumConfig
+from common.config.environments import PythonEnvConfig
 from common.errors import InputError
 from covey.local.objects import HASHED, Namer, pack_for_actors
 
@@ -34,7 +34,8 @@ def objects_of(trained: Config, overrides: Mapping[str, Any]) -> Iterator[dict[s
     try:
         namer = Namer()
         known = _trained_on.get(_version(trained), before)
-        handover.handed.update({name: known[name] for name in _names(trained) if name in known})
+        names = {*_names(trained), *trained.player_sources.values()}
+        handover.handed.update({name: known[name] for name in names if name in known})
         yield namer.in_mapping(overrides)
     finally:
         handover.handed.clear()
@@ -83,10 +84,10 @@ def pack_for_a_new_run(config: Config) -> bytes | None:
 
 
 def _version(config: Config) -> str:
-    return (config.env.version or "") if isinstance(config.env, GymnasiumConfig) else ""
+    return (config.env.version or "") if isinstance(config.env, PythonEnvConfig) else ""
 
 
 def _names(config: Config) -> set[str]:
     tasks = [*map(config.training_task, range(config.last_lesson + 1)), config.evaluation_task()]
-    envs = [task.env for task in tasks if isinstance(task.env, GymnasiumConfig)]
+    envs = [task.env for task in tasks if isinstance(task.env, PythonEnvConfig)]
     return {env.id for env in envs} | {wrapper.name for env in envs for wrapper in env.wrappers}

@@ -121,6 +121,8 @@ def _prepare(
     given = namer.in_mapping({**(overrides or {}), **flags})
     if namer.folders:
         given.setdefault("env.import_path", list(dict.fromkeys(namer.folders)))
+    if namer.has_pettingzoo:
+        given.setdefault("env.kind", "pettingzoo")
     plan = plan_run(source, given, folder, resume, reload_network, reload_algorithm)
     handed = pack_for_actors(plan.config) if resume else pack_for_a_new_run(plan.config)
     remember_objects(plan.config)

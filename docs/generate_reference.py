@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args, get_origin
 
 import typer
 
-from common.config import Config
+from common.config import Config, policies
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import PolicyConfig, QLearningConfig, SoftConfig
 from common.config.algorithms.on_policy import OnPolicyConfig
@@ -14,7 +14,6 @@ from common.config.algorithms.rollouts import RolloutsConfig
 from common.config.curriculum import Lesson, Until
 from common.config.foreign_names import ADVICE
 from common.config.keys import Key, keys_of
-from common.config.policies import PolicyConfig
 from common.config.schedules import Schedule
 from common.config.sources import PRESETS, preset_names
 from common.config.values import Section
@@ -90,7 +89,7 @@ def config_lines() -> Iterator[str]:
         elif name == "curriculum":
             yield from ("", *key_rows(Lesson), "\n#### until\n", *key_rows(Until))
         elif name == "policies":
-            yield from ("", *key_rows(PolicyConfig))
+            yield from ("", *key_rows(policies.PolicyConfig))
         elif name == "schedules":
             yield from ("", *key_rows(Schedule))
         elif isinstance(field.annotation, type) and issubclass(field.annotation, Section):

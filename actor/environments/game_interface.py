@@ -48,8 +48,9 @@ class Step(NamedTuple):
 class Simulator(Protocol):
     """One copy of a game."""
 
-    env: Any
-    """The user's own object, for scripts and videos, or None if there is none."""
+    @property
+    def env(self) -> Any:
+        """The user's own object, for scripts and videos, or None if there is none."""
 
     def begin(self, seed: int, config: AnyEnvironment, step_limit: int | None) -> Step:
         """Abandons the match under way, and starts one with this `env` section."""

@@ -165,7 +165,7 @@ class Arena:
         for table, step in steps.items():
             for report in () if isinstance(step, str) else step.reports:
                 by_policy[policy_of[report.agent]].append((table, report))
-        places = {}
+        places: dict[int, int] = {}
         for policy, pairs in by_policy.items():
             rows = self._rows[policy] = self._as_rows(policy, [report for _, report in pairs])
             places |= {id(report): row for row, (_, report) in enumerate(pairs)}

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from actor.environments.game_interface import Simulator, Step
 from actor.environments.interface import Launch, StoppedError
@@ -104,6 +104,12 @@ class GameCopies:
         except BaseException:
             self.close()
             raise
+
+    @property
+    def first_env(self) -> Any:
+        """The user's own object in the first copy, or None if there is none."""
+        simulator = self.copies[0].simulator
+        return simulator.env if simulator else None
 
     def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
         """Calls a function that waits for a simulator on each item."""

@@ -169,8 +169,8 @@ class Match:
             sides[episode.agent not in self.lineup.team][unit].append(episode)
         by_time: defaultdict[int, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for side, units in enumerate(sides):
-            for unit in units.values():
-                by_time[unit[-1].ended_at][side].append(statistics.fmean(each.total_reward for each in unit))
+            for episodes in units.values():
+                by_time[episodes[-1].ended_at][side].append(statistics.fmean(each.total_reward for each in episodes))
         ours: list[float] = []
         theirs: list[float] = []
         for _, (our_returns, their_returns) in sorted(by_time.items()):

@@ -93,7 +93,7 @@ class ScriptedPlayer(Player):
         self._script = script
         self._random = random
         self._instances: dict[int, Callable[..., Any]] = {}
-        method = getattr(script, "act", script.__call__) if inspect.isclass(script) else script  # type: ignore[operator]
+        method = getattr(script, "act", script.__call__) if inspect.isclass(script) else script
         parameters = list(inspect.signature(method).parameters)[2 if inspect.isclass(script) else 1 :]
         self._arguments = [name for name in parameters if name in _SCRIPT_ARGUMENTS]
 
@@ -131,7 +131,7 @@ class ScriptedPlayer(Player):
         if not inspect.isclass(self._script):
             return self._script
         if episode not in self._instances:
-            instance = self._script()
+            instance: Any = self._script()
             self._instances[episode] = getattr(instance, "act", instance)
         return self._instances[episode]
 

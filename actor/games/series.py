@@ -14,10 +14,11 @@ from common.data.results import Results
 
 
 class Series:
-    """Plays the lineups in turn, each equally often, until there are at least `matches` outcomes.
+    """Plays the lineups in turn, each equally often, until at least that many `matches` are over.
 
     An outcome is the mean over the agents of `policies`, or of those of them on our team. In a Unity scene, each of
-    those agents has an outcome of its own. Every match that starts is played to its end, so none is favoured.
+    those agents has an outcome of its own, and each arena counts as a match. Every match that starts is played to its
+    end, so none is favoured.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Series:
         self._wanted = matches
         self._queue: deque[Lineup] = deque()
         self._under_way = 0
+        self._played = 0
         self._returns: defaultdict[str, list[float]] = defaultdict(list)
         self._arena = Arena(game, next(iter(policies)), self._next_lineup, self._take_result, step_limit=step_limit)
         self._arena.on_loss = self._play_again
@@ -56,7 +58,7 @@ class Series:
     @property
     def done(self) -> bool:
         """Whether all its matches have been played."""
-        return len(self.outcomes) >= self._wanted and not (self._queue or self._under_way)
+        return self._played >= self._wanted and not (self._queue or self._under_way)
 
     @property
     def is_hopeless(self) -> bool:
@@ -64,7 +66,7 @@ class Series:
         return self.lost > 10 + 3 * self._wanted
 
     def policy_returns(self) -> dict[str, float]:
-        """Gives the mean return of each trained policy's agents."""
+        """Gives the mean return of each trained policy's agents. Where a match has sides, only ours counts."""
         return {name: statistics.fmean(self._returns[name]) for name in self._game.spec.trained if self._returns[name]}
 
     def advance(self) -> Tick:
@@ -77,7 +79,7 @@ class Series:
         return tick
 
     def _next_lineup(self) -> Lineup | None:
-        if not self._queue and len(self.outcomes) + self._under_way < self._wanted:
+        if not self._queue and self._played + self._under_way < self._wanted:
             self._queue.extend(self._lineups)
         if not self._queue:
             return None
@@ -98,13 +100,15 @@ class Series:
         policy_of = self._game.spec.policy_of
         ours = []
         for episode in result.episodes:
-            self._returns[policy_of[episode.agent]].append(episode.total_reward)
-            if policy_of[episode.agent] in self._policies and (episode.agent in lineup.team or not lineup.team):
-                ours.append(outcome(episode))
+            if episode.agent in lineup.team or not lineup.team:
+                self._returns[policy_of[episode.agent]].append(episode.total_reward)
+                if policy_of[episode.agent] in self._policies:
+                    ours.append(outcome(episode))
         self.statistics.add(Tick(None, outcomes=ours).all_statistics())  # type: ignore[arg-type]
         if not ours:  # agents that may appear did not, and the match must still count towards the end
             ours = [Outcome(0, True, 0, 0)]
         self.outcomes += [_mean(ours)] if self._game.has_matches else ours
+        self._played += len(result.margins) or (1 if self._game.has_matches else len(ours))
 
 
 def _mean(outcomes: list[Outcome]) -> Outcome:

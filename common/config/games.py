@@ -21,7 +21,9 @@ _MATCHES = {"pettingzoo": 200, "unity": 40}
 # A large entropy bonus and a small clip keep self-play from cycling (Rudolph et al. 2025, arXiv 2502.08938).
 _SELF_PLAY_PPO = {"entropy_weight": 0.05, "clip": 0.1}
 # Matches are often short, and a window is padded to its length.
-_PETTINGZOO_PPO_SIZES = {"sequence_length": 8, "rollout_steps": 2048, "batch_size": 64}
+_WINDOW = 8
+_ROLLOUT_STEPS = 2048
+_MINIBATCH_STEPS = 512
 
 
 def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> list[Layer]:
@@ -42,14 +44,26 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
     if algorithm_name(algorithm) == "ppo" and not algorithm.get("file"):
         if has_league:
             defaults["algorithm"] |= _SELF_PLAY_PPO
-        if kind == "pettingzoo" and not algorithm.get("minibatch_size"):
-            defaults["algorithm"] |= _PETTINGZOO_PPO_SIZES
+        if kind == "pettingzoo":
+            defaults["algorithm"] |= _pettingzoo_sizes(algorithm)
     unset = {
         name: {key: value for key, value in keys.items() if key not in merged.section(name)}
         for name, keys in defaults.items()
         if isinstance(merged.values.get(name) or {}, dict)  # validation reports any other
     }
     return [*layers, Layer({name: keys for name, keys in unset.items() if keys})]
+
+
+def _pettingzoo_sizes(algorithm: Values) -> Values:
+    """Gives PPO's window, rollout and minibatch, as far as they fit those that were given."""
+    sizes: Values = {} if algorithm.get("rollout_windows") else {"rollout_steps": _ROLLOUT_STEPS}
+    if algorithm.get("minibatch_size"):
+        return sizes
+    sizes["sequence_length"] = _WINDOW
+    window, rollout = algorithm.get("sequence_length", _WINDOW), algorithm.get("rollout_steps") or _ROLLOUT_STEPS
+    if not algorithm.get("batch_size") and isinstance(window, int) and isinstance(rollout, int) and window > 1:
+        sizes["minibatch_size"] = window * max(1, min(_MINIBATCH_STEPS, rollout) // window)
+    return sizes
 
 
 def complete_policies(config: Config, layers: Sequence[Layer], resolve: Callable[[list[Layer]], Config]) -> None:
@@ -70,6 +84,8 @@ def complete_policies(config: Config, layers: Sequence[Layer], resolve: Callable
         for section in OWN_SECTIONS:
             is_whole = section == "algorithm" and own.algorithm.name != config.algorithm.name
             differing = _differences(ours[section], {} if is_whole else theirs[section], given.get(section, {}))
+            if ours[section].get("minibatch_size"):  # it follows from that, and would replace it on a resume
+                differing.pop("batch_size", None)
             setattr(policy, section, differing)
 
 

@@ -189,6 +189,8 @@ class Config(Section):
         for section, keys in self.policies.get(name, PolicyConfig()).own_sections.items():
             is_whole = section == "algorithm" and keys.get("name", self.algorithm.name) != self.algorithm.name
             values[section] = keys if is_whole else values[section] | keys
+        if values["algorithm"].get("minibatch_size"):
+            values["algorithm"]["batch_size"] = None
         values["schedules"] = {key: schedule for key, schedule in values["schedules"].items() if schedule}
         values["policies"] = {key: each.model_dump(exclude=set(OWN_SECTIONS)) for key, each in self.policies.items()}
         return Config.model_validate(values)

@@ -167,7 +167,7 @@ class EvaluationConfig(Section):
     success_return: Number | None = None
     """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
     sample: Annotated[bool | None, _NEW] = None
-    """Whether trained policies sample their actions. Default: only after self-play with hidden or simultaneous moves."""
+    """Whether trained policies sample actions. Default: only after self-play with hidden or simultaneous moves."""
     best_by: Name = "return"
     """What chooses the best checkpoint: `return`, `success`, or a metric such as `env/profit`. Return breaks ties."""
     best_is: Annotated[Literal["highest", "lowest"], _NEW] = "highest"

@@ -49,7 +49,7 @@ class SavedPlayers:
         """Raises InputError unless each can be read."""
         for key, source in self._sources.items():
             try:
-                for path in self._checkpoints(source):
+                for path in self.checkpoints(source):
                     Checkpoint.read(path, with_state=False)
             except InputError as error:
                 raise InputError(f"{key}: {error}") from None
@@ -65,18 +65,21 @@ class SavedPlayers:
                     write_atomically(scratch / f"{number}.safetensors", policy.to_bytes())
                 scratch.replace(folder)
 
-    def in_game(self, game: GameSpec) -> dict[tuple[str, str], Path]:
+    def in_game(self, game: GameSpec, only_players: bool = False) -> dict[tuple[str, str], Path]:
         """Gives the file with which each source plays each policy, by policy and source.
 
         An entry of `self_play.anchors` plays those of the policies that it fits. One that fits none is an InputError.
+        With `only_players`, the anchors are left out.
         """
         files = {}
         for key, source in self._sources.items():
+            if only_players and not key.endswith(".player"):
+                continue
             problems = []
             policies = list(self._policies(key, game))
             for policy in policies:
                 try:
-                    files[policy, source] = fitting_checkpoint(self._checkpoints(source), game, policy)
+                    files[policy, source] = fitting_checkpoint(self.checkpoints(source), game, policy)
                 except InputError as error:
                     problems.append(error)
             if problems and len(problems) == len(policies):
@@ -88,7 +91,8 @@ class SavedPlayers:
             if key.startswith(f"policies.{name}.") or (key.startswith("self_play.") and name in game.trained):
                 yield name
 
-    def _checkpoints(self, source: str) -> list[Path]:
+    def checkpoints(self, source: str) -> list[Path]:
+        """Gives the checkpoint of each policy that a source has."""
         folder = self._folder(source)
         return (sorted(folder.glob("*.safetensors")) if folder else []) or source_checkpoints(source)
 

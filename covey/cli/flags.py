@@ -74,6 +74,20 @@ ReloadAlgorithm = Annotated[
 ]
 Device = Annotated[str, option("--device", "auto, cpu, cuda or cuda:N.", callback=_device)]
 Which = Annotated[str, option("--checkpoint", "best, latest or a step.")]
+Policy = Annotated[str | None, option("--policy", "One of a game's trained policies, by name.", metavar="NAME")]
+Sample = Annotated[
+    bool | None,
+    typer.Option(
+        "--sample/--no-sample",
+        help="Sample actions, or take the likeliest. Default: sample only after self-play with hidden moves or chance.",
+        envvar="COVEY_SAMPLE",
+        show_default=False,
+    ),
+]
+TaskSet = Annotated[
+    list[str] | None,
+    typer.Option("--set", help="Change a key of env or evaluation. May be repeated.", metavar="KEY=VALUE"),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 EvolverHost = Annotated[str, option("--evolver-host", "The evolver's machine.")]
 EvolverPort = Annotated[int, option("--evolver-port", "Its port.", min=1, max=65535)]

@@ -127,14 +127,12 @@ def check(
 
 def evaluate(
     run: flags.Run,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option("--set", help="Change a key of env or evaluation. May be repeated.", metavar="KEY=VALUE"),
-    ] = None,
+    assignments: flags.TaskSet = None,
+    policy: flags.Policy = None,
     lesson: Annotated[int | None, option("--lesson", "The lesson to play, from 1. Default: the last.", min=1)] = None,
     episodes: Annotated[int, option("--episodes", "Episodes to play.", min=1, max=1_000_000)] = 10,
     checkpoint: flags.Which = "best",
-    sample: Annotated[bool, option("--sample", "Sample actions, instead of taking the likeliest.")] = False,
+    sample: flags.Sample = None,
     render: Annotated[bool, option("--render", "Show the episodes in a window.")] = False,
     video: Annotated[Path | None, path_option("--video", "Record them to an .mp4 or .gif file.")] = None,
     seed: Annotated[int, option("--seed", "Seeds the episodes.", min=0)] = 0,
@@ -146,9 +144,59 @@ def evaluate(
     from covey import playback
 
     report = playback.evaluate(
-        run, checkpoint, episodes, seed, sample, render, video, unity_path, editor, _overrides(assignments), lesson
+        run,
+        checkpoint,
+        episodes,
+        seed,
+        sample,
+        render,
+        video,
+        unity_path,
+        editor,
+        _overrides(assignments),
+        lesson,
+        policy=policy,
     )
     print(json.dumps(report) if as_json else playback.as_text(report))
+
+
+def match(
+    a: Annotated[str, typer.Argument(metavar="A", help="A run, RUN@latest, RUN@STEP, or a checkpoint file.")],
+    b: Annotated[
+        str, typer.Argument(metavar="B", help="As A. Either may be random, an anchor's name, or FILE.py:NAME.")
+    ],
+    matches: Annotated[int, option("--matches", "Matches to play.", min=1, max=1_000_000)] = 200,
+    team: Annotated[str | None, option("--team", "Keep A in this team. Default: each in turn.", metavar="NAME")] = None,
+    game: Annotated[
+        str | None, option("--game", "The config to play. Default: the first run's.", metavar="CONFIG")
+    ] = None,
+    assignments: flags.TaskSet = None,
+    sample: flags.Sample = None,
+    render: Annotated[bool, option("--render", "Show the matches in a window.")] = False,
+    video: Annotated[Path | None, path_option("--video", "Record a match in each team to an .mp4 or .gif.")] = None,
+    seed: Annotated[int, option("--seed", "Seeds the matches.", min=0)] = 0,
+    unity_path: flags.UnityPath = None,
+    editor: flags.Editor = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Play two runs, checkpoints or anchors against each other, and print the result with its interval."""
+    from covey.games import matching
+
+    result = matching.match(
+        a,
+        b,
+        matches,
+        seed=seed,
+        sample=sample,
+        team=team,
+        game=game,
+        overrides=_overrides(assignments),
+        render=render,
+        video=video,
+        unity_path=unity_path,
+        editor=editor,
+    )
+    print(result.model_dump_json() if as_json else result.as_text())
 
 
 def probe(
@@ -180,7 +228,8 @@ def export(
     run: flags.Run,
     out: Annotated[Path, path_option("--out", "The .onnx file to write.")],
     unity: Annotated[bool, option("--unity", "Write the form that Unity ML-Agents loads.")] = False,
-    sample: Annotated[bool, option("--sample", "With --unity: sample, unless inference is deterministic.")] = False,
+    sample: flags.Sample = None,
+    policy: flags.Policy = None,
     unity_package: Annotated[
         str | None,
         option(
@@ -198,7 +247,11 @@ def export(
     """Write a policy as one ONNX file, from raw observations to the environment's actions."""
     from covey import exporting
 
-    print(exporting.export(run, out, checkpoint, unity, sample, include=include, unity_package=unity_package))
+    print(
+        exporting.export(
+            run, out, checkpoint, unity, sample, include=include, unity_package=unity_package, policy=policy
+        )
+    )
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -207,5 +260,6 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "check": check,
     "probe": probe,
     "eval": evaluate,
+    "match": match,
     "export": export,
 }

@@ -1,6 +1,7 @@
 """Lets `covey.train` take an environment as a Python object: it gets a name for the config, and goes to the actors."""
 
 import functools
+import os
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -13,8 +14,9 @@ from gymnasium.envs.registration import EnvSpec as Registration
 
 from actor.environments.gymnasium import factory, handover, lookup
 from common.config import Config
-from common.config.environments import GymnasiumConfig
+from common.config.environments import PythonEnvConfig
 from common.errors import InputError
+from common.runs.summary import Summary
 from covey.local.fingerprint import fingerprint
 
 HASHED = "script-"
@@ -28,6 +30,8 @@ class Namer:
         handover.handed.clear()
         self.folders: list[str] = []
         """The folders from which later commands can import them."""
+        self.has_pettingzoo = False
+        """Whether an environment was given as a class of PettingZoo's."""
 
     def in_source(self, source: Any) -> Any:
         """Gives a CONFIG without objects. A class or a factory alone stands for `env.id`."""
@@ -36,21 +40,26 @@ class Namer:
         return source if source is None or isinstance(source, Path) else self._environment(source)
 
     def in_mapping(self, values: Mapping[Any, Any], path: str = "") -> dict[Any, Any]:
-        """Gives a config or overrides with each object under `env.id` or `env.wrappers` replaced."""
+        """Gives a config or overrides with each object under `env.id`, `env.wrappers` or a player's key replaced."""
         return {key: self._replaced(value, f"{path}.{key}") for key, value in values.items()}
 
     def _replaced(self, value: Any, path: str) -> Any:
         if path.endswith((".env.id", ".env.env_id")) and value is not None:
             return self._environment(value)
-        if path.endswith((".env.wrappers", ".env.wrappers.name")) and callable(value):
+        is_player = path.endswith((".player", ".anchors")) or path.rpartition(".")[0].endswith(".anchors")
+        if (is_player or path.endswith((".env.wrappers", ".env.wrappers.name"))) and callable(value):
             return self._name(value)
         if isinstance(value, Mapping):
             return self.in_mapping(value, path)
-        is_searched = isinstance(value, list | tuple) and path.endswith((".wrappers", ".curriculum"))
+        if is_player and isinstance(value, os.PathLike | Summary):
+            return str(value.run_dir if isinstance(value, Summary) else value)
+        is_searched = isinstance(value, list | tuple) and path.endswith((".wrappers", ".curriculum", ".anchors"))
         return [self._replaced(each, path) for each in value] if is_searched else value
 
     def _environment(self, value: Any) -> Any:
-        if isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv):
+        maker = value.func if isinstance(value, functools.partial) else value
+        self.has_pettingzoo |= isinstance(maker, type) and factory.is_pettingzoo(maker)
+        if isinstance(value, gymnasium.Env | gymnasium.vector.VectorEnv) or factory.is_pettingzoo(type(value)):
             raise InputError(
                 f"each actor makes its own copies, so give the class {type(value.unwrapped).__name__}, or a function "
                 "that makes the environment, and not an instance"
@@ -96,14 +105,15 @@ def pack_for_actors(config: Config) -> bytes | None:
     """
     tasks = [*map(config.training_task, range(config.last_lesson + 1)), config.evaluation_task()]
     objects = dict(handover.handed)
-    for env in (task.env for task in tasks if isinstance(task.env, GymnasiumConfig)):
+    for env in (task.env for task in tasks if isinstance(task.env, PythonEnvConfig)):
         if env.id.startswith("__main__:") or env.id in gymnasium.registry:
             objects[env.id] = lookup.find(env.id)
         for wrapper in (each for each in env.wrappers if each.name.startswith("__main__") and each.name not in objects):
             objects[wrapper.name] = factory.find_wrapper(wrapper.name, env)
     objects |= {name: _with_objects(each) for name, each in objects.items() if isinstance(each, Registration)}
     own = {name: each for name, each in sorted(objects.items()) if _is_from_the_script(name, each)}
-    if own and isinstance(config.env, GymnasiumConfig) and (config.env.version or HASHED).startswith(HASHED):
+    own = {name: each for name, each in own.items() if name not in config.player_sources.values()}
+    if own and isinstance(config.env, PythonEnvConfig) and (config.env.version or HASHED).startswith(HASHED):
         config.env.version = HASHED + fingerprint(own)
     return handover.pack(objects) if objects else None
 

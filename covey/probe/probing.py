@@ -3,12 +3,19 @@
 import re
 import statistics
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from actor.environments import open_environment
-from actor.environments.interface import Launch, Rows
+from actor.environments.interface import Environment, Launch, Rows
 from actor.environments.viewing import open_in_window
+from actor.games.arena import Arena
+from actor.games.copies import GameCopies
+from actor.games.lineups import usual_lineup
+from actor.games.players import RandomPlayer
 from common.config import Config
 from common.data.layout import Layout
 from common.data.sizes import check_batch_fits, show_bytes, table_bytes, table_capacity
@@ -28,6 +35,8 @@ _GIF_FRAMES = 300
 
 def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, seconds: float = 30) -> dict[str, Any]:
     """Takes `steps` random steps in one copy, and returns the report that `covey probe --json` prints."""
+    if config.is_game:
+        return _probe_game(config, steps, gif_folder, render, seconds)
     task = config.training_task()
     seed = config.seed
     with hosting_an_environment(), ExitStack() as cleanup:
@@ -37,18 +46,53 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, sec
         cleanup.enter_context(closing(environment))
         spec = environment.spec
         gifs = _gif_paths(spec, gif_folder, task.env.id)
+        record = _play_and_film(environment, config, steps, seconds, gifs)
+        if task.env.abilities.evaluates_apart and not (record.problems or render):
+            check_independence(environment, task, record)
+    if not record.problems:
+        _try_other_tasks(config, spec, record, steps, seconds)
+    return _report(config, spec, record, gifs)
+
+
+def _probe_game(config: Config, steps: int, gif_folder: Path | None, render: bool, seconds: float) -> dict[str, Any]:
+    """Gives the first trained policy's report. It holds who plays whom as `game`, and each one's under `policies`."""
+    reports = {}
+    env = config.training_task().env
+    with hosting_an_environment():
+        copies = GameCopies(
+            config, env, 1, Launch(config.seed), for_training=True, render_mode="human" if render else None
+        )
+        with closing(copies):
+            game = copies.spec
+            random = np.random.default_rng(config.seed)
+            others = {name: RandomPlayer(policy.spec, random) for name, policy in game.policies.items()}
+            for name in game.trained:
+                own = config.for_policy(name)
+                arena = Arena(copies, name, partial(usual_lineup, game, {**others, name: None}))
+                gifs = _gif_paths(arena.spec, gif_folder and gif_folder / name, env.id)
+                record = _play_and_film(
+                    arena, own, max(1, steps // len(game.trained)), seconds / len(game.trained), gifs
+                )
+                reports[name] = _report(own, arena.spec, record, gifs)
+    problems = {text: count for report in reports.values() for text, count in report["problems"].items()}
+    return reports[game.trained[0]] | {"problems": problems, "game": game.readings(config), "policies": reports}
+
+
+def _play_and_film(
+    environment: Environment, config: Config, steps: int, seconds: float, gifs: dict[str, Path]
+) -> Record:
+    with ExitStack() as cleanup:
         recordings = {name: cleanup.enter_context(closing(Recording(path))) for name, path in gifs.items()}
         frames = iter(range(_GIF_FRAMES))
 
         def film(rows: Rows) -> None:
             for name, recording in recordings.items() if next(frames, None) is not None else ():
-                recording.add(as_picture(rows.observed[name][0], spec.observations[name].space))
+                recording.add(as_picture(rows.observed[name][0], environment.spec.observations[name].space))
 
-        record = play(environment, task, steps, seconds, seed, film)
-        if task.env.abilities.evaluates_apart and not (record.problems or render):
-            check_independence(environment, task, record)
-    if not record.problems:
-        _try_other_tasks(config, spec, record, steps, seconds)
+        return play(environment, config.training_task(), steps, seconds, config.seed, film)
+
+
+def _report(config: Config, spec: EnvSpec, record: Record, gifs: dict[str, Path]) -> dict[str, Any]:
     metrics = metric_values(record.statistics.take())
     layout = Layout.of(config, spec)
     try:
@@ -57,7 +101,7 @@ def probe(config: Config, steps: int, gif_folder: Path | None, render: bool, sec
     except InputError as error:
         record.problems[str(error)] += 1
     return {
-        "env": task.env.id,
+        "env": config.training_task().env.id,
         "observation_space": str(spec.observation),
         "action_space": str(spec.action),
         "action_masks": spec.masked,
@@ -110,6 +154,13 @@ def _figures(record: Record) -> dict[str, Any]:
 
 def as_text(report: dict[str, Any]) -> str:
     """Formats a probe's report for a person to read."""
+    lines = [("environment", report["env"]), *(("game", text) for text in report.get("game", ()))]
+    for name, own in report.get("policies", {"": report}).items():
+        lines += [("policy", name), *_lines(own)] if name else _lines(own)
+    return "\n".join(f"{name:<13}{printable(text)}" for name, text in lines)
+
+
+def _lines(report: dict[str, Any]) -> list[tuple[str, str]]:
     episodes = "none ended"
     if report["episodes"]:
         mean, low, high = (show_return(report[f"{each}_return"]) for each in ("mean", "min", "max"))
@@ -120,7 +171,6 @@ def as_text(report: dict[str, Any]) -> str:
     needed = show_bytes(report["replay_bytes"])
     available = show_bytes(report["available_bytes"])
     lines = [
-        ("environment", report["env"]),
         ("observation", report["observation_space"]),
         ("action", report["action_space"] + (", with masks" if report["action_masks"] else "")),
         *(("reading", text) for text in report["readings"]),
@@ -137,5 +187,4 @@ def as_text(report: dict[str, Any]) -> str:
     ]
     if not report["problems"]:
         lines.append(("problems", f"none in {report['steps']:,} steps"))
-    lines += [("saved", path) for path in report["gifs"]]
-    return "\n".join(f"{name:<13}{printable(text)}" for name, text in lines)
+    return lines + [("saved", path) for path in report["gifs"]]

@@ -11,7 +11,7 @@ from common.config.layers import canonical_key, flatten
 from common.config.sources import override_layer
 from common.data.spec import EnvSpec
 from common.errors import InputError, shorten
-from covey.local.inspection import inspect_game, check_environment
+from covey.local.inspection import check_environment, inspect_game
 from covey.local.objects import pack_for_actors
 from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.effects import why_unused

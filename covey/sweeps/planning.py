@@ -18,7 +18,7 @@ from common.errors import InputError, shorten
 from common.files import check_writable
 from common.runs.directory import RunDirectory, user_run_path
 from covey.local.objects import Namer
-from covey.playback import MAX_EPISODES
+from covey.playing import MAX_EPISODES
 from covey.sweeps.checking import check_space
 from covey.sweeps.configs import TrialConfigs
 from covey.sweeps.pruning import make_pruner

@@ -60,6 +60,8 @@ def resumed_config(
     derived = derived_keys(stored)
     # A new algorithm has its own defaults.
     stale = [key for key in derived if key in _DERIVED_AGAIN or (reload_algorithm and key.startswith("algorithm."))]
+    if stored.section("algorithm").get("minibatch_size"):  # the windows in it follow from their length
+        stored = without_keys(stored, ["algorithm.batch_size"])
     stored = without_keys(stored, stale)
 
     source = given_values(given, before)
@@ -92,9 +94,11 @@ def resumed_config(
             hint = "the run uses its own copy of algorithm.file; to use the edited one, add --reload-algorithm"
             raise InputError(f"{error}\n{hint}") from None
         raise
-    problem = _forbidden_change(before, config)
-    if problem:
+    if problem := _forbidden_change(before, config):
         raise InputError(f"cannot resume {directory.path} with {problem}")
+    for name in config.policies:
+        if problem := _forbidden_change(before.for_policy(name), config.for_policy(name)):
+            raise InputError(f"cannot resume {directory.path} with the policy {name}'s {problem}")
     chosen = set(given_values([without_keys(stored, derived), *later], config))
     notes = [
         f"{key} changes from {old} to {new}, the default of the reloaded file"
@@ -126,8 +130,10 @@ def _forbidden_change(before: Config, after: Config) -> str | None:
 
 
 def _remove(values: Any, path: list[str]) -> None:
-    if isinstance(values, dict) and path[0] in values:
-        if path[1:]:
-            _remove(values[path[0]], path[1:])
+    """A name may itself hold dots, as a schedule's does."""
+    for length in range(1, len(path) + 1) if isinstance(values, dict) else ():
+        name = ".".join(path[:length])
+        if name in values and path[length:]:
+            _remove(values[name], path[length:])
         else:
-            del values[path[0]]
+            values.pop(name, None)

@@ -47,8 +47,8 @@ class Parallel:
 
     def _seen(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> list[Seen]:
         in_play = dict.fromkeys(self.env.agents)
-        ended = []
-        deciding = []
+        ended: list[Seen] = []
+        deciding: list[Seen] = []
         for agent in self._latest | in_play:
             ending = _ending(terminations.get(agent), truncations.get(agent) or self._steps_left <= 0)
             if agent not in in_play and not ending:

@@ -112,7 +112,8 @@ class Scene:
             raise InputError("no agent in the scene asks for a decision; give one a Decision Requester")
         if wanted is None and len(names) > 1:
             raise InputError(
-                f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior, or several in policies"
+                f"the scene has the behaviours {', '.join(names)}; name the one to train in env.behavior, or "
+                "several in policies"
             )
         if wanted is not None and not found:
             raise InputError(
@@ -121,7 +122,8 @@ class Scene:
         return wanted or names[0]
 
     def _record_behaviors(self, output: Any) -> None:
-        self._behavior_specs = {**self._behavior_specs, **new_behaviors(output, self._connection.package)}
+        found = new_behaviors(output, self._connection.package)
+        self._behavior_specs |= {name: it for name, it in found.items() if name not in self._behavior_specs}
 
     def _assign_behaviors(self) -> None:
         """Makes each new behaviour either a team of the trained policy or a fixed opponent."""

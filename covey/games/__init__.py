@@ -1,0 +1,1 @@
+"""Plays saved policies in their games, for `covey match` and `covey eval`."""
