@@ -103,6 +103,53 @@ class Rivals(Balance):
         return infos
 
 
+class Penalties:
+    """Eight pitches, on each of which a striker steers a ball at a goal while a keeper runs to meet it.
+
+    The two teams have different observations and actions. When both play at random, the keeper saves about half.
+    """
+
+    statistics = ()
+    pitches, ticks, reach = 8, 8, 0.35
+    striker, keeper = "Striker?team=0", "Keeper?team=1"
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def parameters(self, name):
+        return behavior(name, 1) if name == self.striker else behavior(name, 0, [3])
+
+    def begin(self):
+        self.tick = 0
+        self.balls, self.keepers = self.rng.uniform(-0.4, 0.4, (2, self.pitches))
+
+    def reset(self):
+        self.begin()
+        return self.infos()
+
+    def step(self, actions):
+        pushes = [action.continuous_actions[0] for action in actions[self.striker]]
+        moves = [action.discrete_actions[0] - 1 for action in actions[self.keeper]]
+        self.balls = np.clip(self.balls + 0.2 * np.array(pushes), -1, 1)
+        self.keepers = np.clip(self.keepers + 0.13 * np.array(moves), -1, 1)
+        self.tick += 1
+        if self.tick < self.ticks:
+            return self.infos()
+        ended = self.infos(np.where(abs(self.balls - self.keepers) > self.reach, 1.0, -1.0))
+        return {name: ended[name] + begun for name, begun in self.reset().items()}
+
+    def infos(self, goals=None):
+        infos = {self.striker: [], self.keeper: []}
+        for pitch, (ball, keeper) in enumerate(zip(self.balls, self.keepers, strict=True)):
+            left = 1 - self.tick / self.ticks
+            goal = 0 if goals is None else goals[pitch]
+            seen = {self.striker: [ball, keeper, left], self.keeper: [ball - keeper, keeper]}
+            for side, (name, sign) in enumerate({self.striker: 1, self.keeper: -1}.items()):
+                fields = {"id": 2 * pitch + side, "reward": sign * goal, "done": goals is not None}
+                infos[name].append(fields | {"observations": [floats(seen[name], "Pitch")]})
+        return infos
+
+
 class Cameras:
     """One agent, which sees the same five channels in every form that a player can send them in."""
 

@@ -1,0 +1,4 @@
+# Self-play on Leduc poker, which needs: pip install open-spiel
+env: {kind: pettingzoo, id: "poker:Poker", kwargs: {game: leduc_poker}}
+self_play: {enabled: true}
+stop: {env_steps: 1e6}
