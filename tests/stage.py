@@ -23,8 +23,8 @@ def checkpoint():
 
 
 class Stage:
-    def __init__(self, overrides, **counts):
-        self.plan = plan_run("toys:Reach-v0", SMALL | overrides, Path("run"))
+    def __init__(self, overrides, source=None, **counts):
+        self.plan = plan_run(source or "toys:Reach-v0", overrides if source else SMALL | overrides, Path("run"))
         self.plan.write()
         self.now, self.beating, self.steps = 0.0, set(), Counter()
         self.gauges = {}
@@ -81,14 +81,17 @@ class Stage:
         self.wait()
         for work in (self.orders(name).learner for name in self.live("learner")):
             if work.checkpoint_request:
-                saved = replace(
-                    checkpoint(), description=checkpoint().description.model_copy(update={"config": self.plan.config})
-                )
-                (upload := self.plan.directory.checkpoints / "upload").write_bytes(saved.to_bytes())
-                member = self.run.population.current_member(work.member, Version(work.epoch))
-                self.run.population.keep_checkpoint(upload, member, Version(work.epoch), work.checkpoint_request)
-                self.run.saves.note_saved(work.member, Version(work.epoch, member.updates))
+                self.upload(work)
         self.wait()
+
+    def upload(self, work):
+        saved = replace(
+            checkpoint(), description=checkpoint().description.model_copy(update={"config": self.plan.config})
+        )
+        (upload := self.plan.directory.checkpoints / "upload").write_bytes(saved.to_bytes())
+        member = self.run.population.current_member(work.member, Version(work.epoch))
+        self.run.population.keep_checkpoint(upload, member, Version(work.epoch), work.checkpoint_request)
+        self.run.saves.note_saved(work.member, Version(work.epoch, member.updates))
 
     def score(self, returns, by=None, **result):
         """`returns` is by member."""

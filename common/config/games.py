@@ -5,7 +5,7 @@ from typing import Any
 
 from common.config.algorithms import algorithm_name
 from common.config.environments import environment_kind
-from common.config.layers import Layer, Values, merge
+from common.config.layers import Layer, Values, flatten, merge
 from common.config.policies import OWN_SECTIONS
 from common.config.schema import Config
 from common.errors import InputError
@@ -18,8 +18,10 @@ _SHARED_KEYS = {
     "replay": ("snapshot_seconds", "compress"),
 }
 _MATCHES = {"pettingzoo": 200, "unity": 40}
-# A large entropy bonus and a small clip keep self-play from cycling (Rudolph et al. 2025, arXiv 2502.08938).
-_SELF_PLAY_PPO = {"entropy_weight": 0.05, "clip": 0.1}
+# A large entropy bonus keeps self-play from cycling (Rudolph et al. 2025, arXiv 2502.08938). In Unity's long matches
+# each action counts for little, so a bonus as large as PettingZoo's would outweigh the rewards.
+_SELF_PLAY_PPO = {"pettingzoo": {"entropy_weight": 0.1, "epochs": 2}, "unity": {"entropy_weight": 0.05, "clip": 0.1}}
+_SELF_PLAY_SCHEDULES = {"entropy_weight": {"from": 0.3, "to": 0.1}, "learning_rate": {"to": 0}}
 # Matches are often short, and a window is padded to its length.
 _WINDOW = 8
 _ROLLOUT_STEPS = 2048
@@ -43,7 +45,9 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
         defaults["evaluation"]["episodes"] = _MATCHES.get(kind, 1)
     if algorithm_name(algorithm) == "ppo" and not algorithm.get("file"):
         if has_league:
-            defaults["algorithm"] |= _SELF_PLAY_PPO
+            defaults["algorithm"] |= _SELF_PLAY_PPO.get(kind, {})
+        if has_league and kind == "pettingzoo":
+            defaults["schedules"] = _self_play_schedules(merged)
         if kind == "pettingzoo":
             defaults["algorithm"] |= _pettingzoo_sizes(algorithm)
     unset = {
@@ -52,6 +56,17 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
         if isinstance(merged.values.get(name) or {}, dict)  # validation reports any other
     }
     return [*layers, Layer({name: keys for name, keys in unset.items() if keys})]
+
+
+def _self_play_schedules(merged: Layer) -> Values:
+    """Lets the policy settle towards the run's end, if it has one. A key that is given or searched is left alone."""
+    stop = merged.section("stop")
+    if stop.get("rating") is not None and not any(stop.get(key) for key in ("env_steps", "updates", "seconds")):
+        return {}
+    searched = (key for key, _ in flatten(merged.section("evolution")))
+    given = [*merged.section("algorithm"), *merged.section("schedules"), *searched]
+    free = (key for key in _SELF_PLAY_SCHEDULES if not any(key in str(each).split(".") for each in given))
+    return {f"algorithm.{key}": dict(_SELF_PLAY_SCHEDULES[key]) for key in free}
 
 
 def _pettingzoo_sizes(algorithm: Values) -> Values:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
@@ -80,6 +82,8 @@ def _is_env_class(value: Any) -> bool:
 
 def _registered(name: str, classes: list[str] | None = None) -> Callable[..., Any]:
     """An id may lack its namespace or its version, and may be written as its module is, as in `tictactoe_v3`."""
+    if find_spec("mpe2"):
+        import_module("mpe2")  # which registers the particle environments
     wanted = re.sub(r"_(v\d+)$", r"-\1", name)
     registries = {"parallel": pettingzoo.parallel_registry, "aec": pettingzoo.aec_registry}
     for form, registry in registries.items():
