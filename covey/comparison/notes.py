@@ -32,6 +32,13 @@ def notes_on(compared: Compared, metric: str) -> Iterator[str]:
             f"Populations in {_listed(names)}: the final score and the curve are the leading member's, which flatters "
             "them. The steps are those of all members together."
         )
+    if names := [group.name for group, records in compared if records[0].config.self_play.enabled]:
+        yield (
+            f"Self-play in {_listed(names)}: returns and ratings come from each run's own league, so they do not say "
+            "which run is stronger. To find that out, use covey match."
+        )
+    if names := [group.name for group, records in compared if any(each.has_several_policies for each in records)]:
+        yield f"Several policies in {_listed(names)}: the scores and the curve are those of only one of them."
     if len(names := [group.name for group, _ in compared if any(_is_of_a_trial(run.path) for run in group.runs)]) > 1:
         yield (
             f"{_listed(names)} are trials of a sweep. The scores here are from training, while the sweep scored each "

@@ -9,7 +9,7 @@ from common.runs.user_files import UserFiles, named_files
 from covey.comparison.results import RETURN, Curve, RunScore
 from covey.saved_run import SavedRun
 from evolver.storage.database import WHOLE_RUN, Database, read_once
-from evolver.storage.state import RunState, Score
+from evolver.storage.state import RunState
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Record:
     """The hash of the user's code for the environment. It is empty if the evolver recorded none."""
     changes: dict[str, float]
     """The hyperparameters that a user set while it trained, by dotted key."""
+    has_several_policies: bool = False
 
 
 def read_record(name: str, run: SavedRun, metric: str) -> Record:
@@ -53,7 +54,7 @@ def read_record(name: str, run: SavedRun, metric: str) -> Record:
         member=_leader(state) if config.evolution.population > 1 else None,
         final=points[-1][2] if has_final else None,
         final_env_steps=points[-1][0] if has_final else None,
-        best=_value_in(state.best, metric) if state.best else None,
+        best=_value_in(state, metric),
         left_out=None,
         curve=Curve(env_steps=[point[0] for point in finite], values=[point[2] for point in finite]),
     )
@@ -73,19 +74,29 @@ def read_record(name: str, run: SavedRun, metric: str) -> Record:
         if directory.user_file(part).exists()
     }
     changes = {key: change.value for key, change in state.changes.items()}
-    return Record(score, config, names, digests, state.environment_digest, changes)
+    return Record(score, config, names, digests, state.environment_digest, changes, state.has_several_policies)
 
 
 def _leader(state: RunState) -> int:
     """The member that earned the best checkpoint, or else, if it has retired, the one whose last score is highest."""
-    current = state.current_members()
+    if state.has_several_policies and state.game:  # the same policy in every run, so that seeds can be averaged
+        members = state.main_members(state.game.trained[0])
+        return (
+            max(members, key=lambda each: each.scores[-1].fitness if each.scores else -math.inf).number
+            if members
+            else 0
+        )
+    current = [member for member in state.current_members() if not member.is_exploiter]
     if state.best and any(member.number == state.best.member for member in current):
         return state.best.member
     if scored := [member for member in current if member.scores]:
-        return max(scored, key=lambda member: member.scores[-1].mean).number
+        return max(scored, key=lambda member: member.scores[-1].fitness).number
     return state.best.member if state.best else 0
 
 
-def _value_in(score: Score, metric: str) -> float | None:
-    values = {RETURN: score.mean, "eval/success_rate": score.success_rate}
+def _value_in(state: RunState, metric: str) -> float | None:
+    if (score := state.best) is None:
+        return None
+    mean = score.returns.get(state.game.trained[0], score.mean) if state.game else score.mean
+    values = {RETURN: mean, "eval/success_rate": score.success_rate, "league/rating": score.rating}
     return (values | {f"eval/{name}": value for name, value in score.metrics.items()}).get(metric)

@@ -86,7 +86,8 @@ class Reporter:
     def hear(self, event: EvaluationEvent) -> None:
         """Reports the multiples that an evaluation has passed. A population's score is its best member's."""
         evaluation = self._config.evaluation
-        score = score_of(evaluation.best_by, event.mean_return, event.success_rate, event.metrics)
+        mean = event.mean_return if event.rating is None else event.rating  # a league's returns depend on its pool
+        score = score_of(evaluation.best_by, mean, event.success_rate, event.metrics)
         if event.confirming or self.pruned_at is not None or score is None or not math.isfinite(score):
             return
         gap = max(self._interval, event.env_steps - self._by_member.get(event.member, (0, 0))[0])

@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from common.errors import InputError
+from common.errors import InputError, shorten
 from common.rpc.handlers import RefusalError
 from common.runs.stored_config import read_config
 from evolver.dashboard import prometheus
@@ -194,13 +194,21 @@ def _files() -> APIRouter:
     router = APIRouter()
 
     @router.get("/policy", response_class=Response)
-    async def policy(source: Chosen) -> FileResponse:
-        """Download the best checkpoint, which `covey.load_policy` and `covey eval` take as it is."""
-        best = source.database.load().best
-        saved = [each for each in source.directory.saved_checkpoints() if best and each.id == best.checkpoint]
+    async def policy(source: Chosen, policy: str | None = None) -> FileResponse:
+        """Download the best checkpoint, which `covey.load_policy` and `covey eval` take as it is.
+
+        In a game with several trained policies, `policy` names one. The default is the first.
+        """
+        state = source.database.load()
+        trained = state.game.trained if state.game else [""]
+        if policy is not None and policy not in trained:
+            raise HTTPException(404, f"the run has no trained policy {shorten(policy)!r}")
+        name = policy or trained[0]
+        best = state.best_checkpoints().get(name)
+        saved = [each for each in source.directory.saved_checkpoints() if each.id == best]
         if not saved:
             raise HTTPException(404, "no policy has been evaluated yet")
-        return FileResponse(saved[0].path, filename="best.safetensors")
+        return FileResponse(saved[0].path, filename=f"best@{name}.safetensors" if trained[1:] else "best.safetensors")
 
     @router.get("/video", response_class=Response)
     async def video(source: Chosen) -> Response:

@@ -46,9 +46,10 @@ def main(name: str, folder: Path) -> None:
     log_to_stderr()
     directory = RunDirectory(folder)
     config = read_config(directory)
+    names_members = config.evolution.population > 1 or config.is_game
     with (
         closing(Database(directory.database, read_only=True)) as database,
-        closing(Ledger(folder / "tracking" / f"{name}.sqlite", database, config.evolution.population > 1)) as ledger,
+        closing(Ledger(folder / "tracking" / f"{name}.sqlite", database, names_members)) as ledger,
     ):
         subject = Subject(database.load().id, directory, public_config(config.as_written()))
 
