@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import runpy
 import shlex
 import statistics
 import sys
@@ -39,7 +40,7 @@ def _tictactoe(run: Path) -> Figures:
 
 
 def _poker(run: Path) -> Figures:
-    from examples.poker import exploitability
+    exploitability = runpy.run_path(str(_ROOT / "examples" / "poker.py"))["exploitability"]
 
     return {"exploitability": exploitability(str(run))}
 

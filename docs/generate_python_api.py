@@ -17,6 +17,7 @@ _CHAPTERS = {
     "Events": "Event ProgressEvent EvaluationEvent CheckpointEvent LessonEvent EndEvent",
     "Reading runs": "open_run SavedRun compare Comparison verify Verification",
     "Policies": "load_policy Policy BoxDistribution evaluate export",
+    "Games": "match MatchResult",
     "Many runs": "sweep SweepResult score Results",
     "Your own algorithm": "check_algorithm",
     "Errors": "CoveyError InputError RunError",
