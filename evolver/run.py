@@ -20,6 +20,7 @@ from evolver.cluster import placement
 from evolver.cluster.admission import Admission
 from evolver.cluster.orders import Mode, OrderWriter
 from evolver.cluster.registry import Registry
+from evolver.cluster.rotation import Rotation
 from evolver.cluster.specs import Specs
 from evolver.cluster.turns import Turns
 from evolver.curriculum import Curriculum
@@ -92,6 +93,7 @@ class Run:
             self.population.league,
             self._warn,
         )
+        self._rotation = Rotation(state)
         self._admission = Admission(state, config, self.registry, self.metrics)
         self._specs = Specs(
             state,
@@ -304,6 +306,8 @@ class Run:
         if beat.policy != member.policy:  # it has yet to change over from another policy
             return
         self.metrics.add_training(member.number, beat.episodes)
+        if beat.episodes.returns:
+            self._rotation.note_ending(member.number)
         self.metrics.add_statistics(member.number, beat.statistics)
         self.population.league.pool.note_training(member.number, results_by_opponent(beat.results))
         if self.turns is None and not member.is_exploiter:
@@ -354,7 +358,8 @@ class Run:
             if warning not in self._unplaced:
                 self._warn(warning)
         self._unplaced = unplaced
-        placement.place_actors(self.state, self.config.actor.count if self.turns else evolution.max_actors)
+        cap = self.config.actor.count if self.turns else evolution.max_actors
+        placement.place_actors(self.state, cap, self._rotation.members_to_serve())
 
     def _mend_turn(self, turns: Turns) -> None:
         """A process of the turn is silent, gone or has diverged. The turn waits until it is back, or is replaced."""

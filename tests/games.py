@@ -52,6 +52,10 @@ class Crew(Simple):
     sizes: ClassVar = {"scout_0": 2, "scout_1": 2, "pilot_0": 3}
 
 
+class Crews(Simple):
+    sizes: ClassVar = Crew.sizes | {"pilot_1": 3}
+
+
 class Duel(Simple):
     """Whoever names more of their lamps wins by the difference."""
 

@@ -13,7 +13,7 @@ from actor.games.series import Series
 from common.config import Config
 from common.data.game import GameSpec
 from common.errors import InputError
-from common.policy.agents import Agents
+from common.policy.agents import Agents, noise_for_variety
 from common.policy.exported import ExportedPolicy
 from common.policy.sessions import Hardware
 from common.process.lifecycle import Lifecycle
@@ -57,6 +57,14 @@ class GameEvaluator(Evaluator):
         if copies:
             copies.close()
 
+    def follow(self, job: pb.EvaluationJob, may_start: bool = True) -> bool:
+        """Also lets go of the players of a job that has been withdrawn."""
+        if job.id != self._job and isinstance(self._evaluation, Series):
+            self._evaluation.close()
+        if not job.id:
+            self._roster.want("evaluation", ())
+        return super().follow(job, may_start)
+
     def _has_its_players(self, job: pb.EvaluationJob) -> bool:
         wanted = [each for each in (*job.players.usual, *job.players.opponents) if not each.own]
         self._roster.want("evaluation", wanted)
@@ -74,11 +82,10 @@ class GameEvaluator(Evaluator):
         config = self._config.for_policy(job.policy)
         spec = game.policies[job.policy].spec
         runtime = self._loader.load(policy)
-        # Two players that never sample would play the same match again and again, which is no ground for a rating.
-        sample = config.self_play.enabled or game.samples(config)
-        own = NetworkPlayer(
-            spec, Agents.of(config, spec, np.random.default_rng([job.seed, 1]), sample), lambda: runtime
-        )
+        has_league = config.self_play.enabled
+        agents = Agents.of(config, spec, np.random.default_rng([job.seed, 1]), has_league or game.samples(config))
+        agents.noise_scale = noise_for_variety(config) if has_league else 0
+        own = NetworkPlayer(spec, agents, lambda: runtime)
 
         def player(message: pb.Player) -> Player | None:
             return own if message.own else self._roster.get(message)

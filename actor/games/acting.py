@@ -71,6 +71,11 @@ class GameActor(Actor):
         )
         super().__init__(life, evolver, own, [arena], len(game.copies), noise, hardware, seed)
 
+    def close(self) -> None:
+        """Also has the players forget the matches that were under way."""
+        super().close()
+        self._environment.close()
+
     def _make_evaluator(self, hardware: Hardware) -> Evaluator:
         borrow = None if self._config.env.abilities.evaluates_apart else self._lend_game
         return GameEvaluator(

@@ -23,6 +23,9 @@ from common.data.codec import Columns
 from common.data.layout import observed_columns
 from common.data.spaces import ActionTranslator
 
+# Players keep their memory by episode number, and one player may be in several arenas.
+_EPISODE_NUMBERS = itertools.count()
+
 
 @dataclass(eq=False)
 class _Table:
@@ -75,7 +78,6 @@ class Arena:
         self._gamma = gamma
         self._columns = {name: observed_columns(each.spec) for name, each in game.spec.policies.items()}
         self._translators = {name: ActionTranslator(each.spec.action) for name, each in game.spec.policies.items()}
-        self._numbers = itertools.count()
         self._tables = [_Table(copy) for copy in game.copies]
         self._waiting: dict[tuple[str, Player | None], _Waiting] = {}
         self._rows: dict[str, Rows] = {}  # by policy, all the reports of the last tick
@@ -92,8 +94,7 @@ class Arena:
         self._task = task or self._task
         self._random = np.random.default_rng(seed)
         seed_global_generators(seed)
-        for table in self._tables:
-            self._abandon(table)
+        self.close()
         notes = self._notes
         self._notes = []
         return self._advance()._replace(notes=notes)
@@ -113,7 +114,9 @@ class Arena:
         return self._advance()
 
     def close(self) -> None:
-        """Does nothing, since the copies belong to the caller."""
+        """Abandons the matches under way. The copies belong to the caller, and stay open."""
+        for table in self._tables:
+            self._abandon(table)
 
     def _advance(self) -> Tick:
         moves = [(table, move) for table in self._tables if (move := self._move(table))]
@@ -153,7 +156,7 @@ class Arena:
             return lambda simulator: simulator.step(actions)
         if table.copy.backoff.seconds_left() or (lineup := self._next_lineup()) is None:
             return None
-        table.match = Match(lineup, self._numbers, self._game.has_matches, self._gamma)
+        table.match = Match(lineup, _EPISODE_NUMBERS, self._game.has_matches, self._gamma)
         seed = int(self._random.integers(2**31))
         env = self._task.draw(self._random)
         return lambda simulator: simulator.begin(seed, env, env.max_steps or self._step_limit)

@@ -1,6 +1,7 @@
 """Gets the players that an actor's orders name: it makes scripts, fetches frozen weights and follows other learners."""
 
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from common.config import Config
 from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import RunError, shorten
-from common.policy.agents import Agents
+from common.policy.agents import Agents, noise_for_variety
 from common.policy.noise import Noise
 from common.policy.runtime import OnnxRuntime, PolicyLoader
 from common.policy.sessions import Hardware
@@ -21,7 +22,7 @@ from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 
 MOST_POOL_BYTES = 256 << 20
-"""Once an actor holds this much of the pool's weights, it fetches no further opponents for training."""
+"""The most weights that an actor holds of the opponents that it trains against, unless one alone is larger."""
 
 
 class Roster:
@@ -36,7 +37,9 @@ class Roster:
         self._game = game
         self._hardware = hardware
         self._random = np.random.default_rng([evolver.welcome.seed, 2])
-        self._wanted: dict[str, list[pb.Player]] = {}  # by purpose, the most needed first
+        self._needed: dict[str, list[pb.Player]] = {}  # by purpose
+        self._optional: dict[str, list[pb.Player]] = {}
+        self._largest = 1  # the bytes of the largest player so far
         self._players: dict[tuple[str, str], Player] = {}
         self._bytes: dict[tuple[str, str], int] = {}
         self._pulled: dict[tuple[str, str], PulledPolicy] = {}
@@ -51,9 +54,9 @@ class Roster:
 
     def want(self, purpose: str, needed: Iterable[pb.Player], optional: Iterable[pb.Player] = ()) -> None:
         """Says which players a purpose needs from now on. The `optional` ones are fetched as far as there is room."""
-        self._wanted[purpose] = list(needed)
-        self._wanted[f"{purpose}?"] = sorted(optional, key=lambda player: -player.weight)
-        wanted = {_key(player): player for players in self._wanted.values() for player in players}
+        self._needed[purpose] = list(needed)
+        self._optional[purpose] = list(optional)
+        wanted = self._wanted()
         for key in self._players.keys() - wanted.keys():
             del self._players[key]  # a match that is under way keeps its own reference
             self._bytes.pop(key, None)
@@ -76,6 +79,7 @@ class Roster:
             agents = self._agents(message.policy, message.frozen)
             self._players[_key(message)] = NetworkPlayer(self._spec(message), agents, lambda: runtime)
             self._bytes[_key(message)] = sum(array.nbytes for array in policy.variables.values())
+            self._largest = max(self._largest, self._bytes[_key(message)])
             self._arrivals += 1
             self._fetch_next()
         return self._arrivals
@@ -110,20 +114,31 @@ class Roster:
         pulled = PulledPolicy(self._life, self._evolver, message.learner, pace, PolicyLoader(self._hardware))
         self._pulled[_key(message)] = pulled
         agents = Agents.of(config, self._spec(message), self._random, sample=True)
+        agents.noise_scale = noise_for_variety(config)
         return NetworkPlayer(self._spec(message), agents, pulled.current)
 
     def _agents(self, policy: str, frozen: pb.Player.Frozen) -> Agents:
         spec = self._game.policies[policy].spec
         noise = Noise(spec, self._random, candidates=frozen.candidates)
-        return Agents(spec, frozen.state_size, noise, deterministic=not frozen.sample)
+        agents = Agents(spec, frozen.state_size, noise, deterministic=not frozen.sample)
+        agents.noise_scale = frozen.noise
+        return agents
 
     def _spec(self, message: pb.Player) -> EnvSpec:
         return self._game.policies[message.policy].spec
 
+    def _wanted(self) -> dict[tuple[str, str], pb.Player]:
+        """Gives the needed players, and then the weightiest of the optional ones that there is room for."""
+        optional = list(chain(*self._optional.values()))
+        frozen = [each for each in optional if each.HasField("frozen")]
+        # One that is here counts double, so that small changes of weight do not have players fetched again and again.
+        frozen.sort(key=lambda each: -each.weight * (2 if _key(each) in self._players else 1))
+        others = (each for each in optional if not each.HasField("frozen"))
+        wanted = chain(*self._needed.values(), others, frozen[: max(1, MOST_POOL_BYTES // self._largest)])
+        return {_key(each): each for each in wanted}
+
     def _fetch_next(self) -> None:
-        has_room = sum(self._bytes.values()) < MOST_POOL_BYTES
-        purposes = sorted(self._wanted, key=lambda purpose: purpose.endswith("?"))
-        wanted = (each for name in purposes if has_room or not name.endswith("?") for each in self._wanted[name])
+        wanted = self._wanted().values()
         if missing := next((it for it in wanted if it.HasField("frozen") and _key(it) not in self._players), None):
             self._fetch = (missing, PolicyFetch(self._life, self._evolver, digest=missing.frozen.digest))
 

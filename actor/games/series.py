@@ -78,6 +78,10 @@ class Series:
         self.statistics.add(tick.statistics)
         return tick
 
+    def close(self) -> None:
+        """Abandons the matches under way."""
+        self._arena.close()
+
     def _next_lineup(self) -> Lineup | None:
         if not self._queue and self._played + self._under_way < self._wanted:
             self._queue.extend(self._lineups)

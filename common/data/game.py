@@ -68,8 +68,13 @@ class GameSpec(BaseModel):
         return [team for team in self.teams if team in ours and theirs - {team}]
 
     def rivals(self, policy: str) -> list[str]:
-        """Lists the trained policies that this one plays against. In a symmetric game, that is itself."""
-        return [other for other in self.trained if self.teams_against(policy, other)]
+        """Lists the trained policies that this one plays against. In a symmetric game, that is only itself.
+
+        If each team has several roles, a policy is no rival of another role, since it would be on both sides then.
+        """
+        mirrored = {name for name in self.trained if self.teams_against(name, name)}
+        others = (name for name in self.trained if name == policy or not {name, policy} <= mirrored)
+        return [other for other in others if self.teams_against(policy, other)]
 
     def members(self, config: Config) -> int:
         """Counts the members that train it. Each needs a learner."""

@@ -12,6 +12,14 @@ from common.policy.inputs import memory_columns
 from common.policy.noise import Noise, random_actions
 from common.policy.runtime import Runtime
 
+_NOISE_FOR_VARIETY = 0.05
+
+
+def noise_for_variety(config: Config) -> float:
+    """Gives the noise that keeps a policy with no distribution of its own from playing the same match each time."""
+    algorithm = config.algorithm
+    return _NOISE_FOR_VARIETY if algorithm.deterministic or algorithm.name in ("dqn", "pqn") else 0
+
 
 class Agents:
     """Acts for any number of agents, which may come, go and decide at different times.

@@ -22,7 +22,7 @@ def find_policy(
         if policy is None:
             raise InputError(f"{run} has trained the policies {listed(names)}; name one with --policy, or policy=")
         return _among_several(directory, _known_name(run, policy, names), str(which).strip().lower(), with_state)
-    path = find_checkpoint(run, which, with_state)
+    path = _instead_of_an_exploiter(directory, find_checkpoint(run, which, with_state))
     if policy is not None:
         if (name := read_description(path).policy) is None:
             raise InputError(f"{run} has one policy, which has no name; leave out --policy, or policy=")
@@ -33,7 +33,7 @@ def find_policy(
 def find_policies(run: str | Path, which: str | int = "best") -> list[Path]:
     """Returns that checkpoint of each policy that a run has trained."""
     names = trained_policies(RunDirectory(user_path(run)))
-    return [find_policy(run, which, name) for name in names] or [find_checkpoint(run, which)]
+    return [find_policy(run, which, name) for name in names] or [find_policy(run, which)]
 
 
 def trained_policies(directory: RunDirectory) -> list[str]:
@@ -74,6 +74,14 @@ def _among_several(directory: RunDirectory, policy: str, which: str, with_state:
         log.warning("%s; %s is used instead", problem, own[-1].path.name)
         return own[-1].path
     return latest
+
+
+def _instead_of_an_exploiter(directory: RunDirectory, path: Path) -> Path:
+    """An exploiter may have been saved at the same step as the policy that a step names."""
+    saved = directory.saved_checkpoints()
+    steps = [each.env_steps for each in saved if each.path == path]
+    twins = [each.path for each in reversed(saved) if each.env_steps in steps]
+    return next((each for each in twins if _policy_in(each)), path) if twins[1:] else path
 
 
 def _policy_in(path: Path) -> str | None:

@@ -361,11 +361,14 @@ class Player(_message.Message):
         STATE_SIZE_FIELD_NUMBER: _builtins.int
         CANDIDATES_FIELD_NUMBER: _builtins.int
         SAMPLE_FIELD_NUMBER: _builtins.int
+        NOISE_FIELD_NUMBER: _builtins.int
         digest: _builtins.str
         """The SHA-256 of the policy's graph and variables."""
         state_size: _builtins.int
         candidates: _builtins.int
         sample: _builtins.bool
+        noise: _builtins.float
+        """The scale of the noise that it plays with, as ActorWork.noise."""
         def __init__(
             self,
             *,
@@ -373,10 +376,11 @@ class Player(_message.Message):
             state_size: _builtins.int = ...,
             candidates: _builtins.int = ...,
             sample: _builtins.bool = ...,
+            noise: _builtins.float = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "digest", b"digest", "sample", b"sample", "state_size", b"state_size"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "digest", b"digest", "noise", b"noise", "sample", b"sample", "state_size", b"state_size"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ from common.config import Config
 from common.config.players import absolute_source, player_kind
 from common.data.game import GameSpec
 from common.errors import InputError
-from common.policy.agents import Agents
+from common.policy.agents import Agents, noise_for_variety
 from common.policy.runtime import OnnxRuntime
 from common.runs.checkpoint import Checkpoint, read_description
 from common.runs.directory import RunDirectory
@@ -26,6 +26,8 @@ class Contestant:
     name: str
     checkpoints: Sequence[Path] = ()
     script: str | Callable[..., Any] = ""
+    only: Sequence[str] = ()
+    """The policies that it may play, if it is an anchor of only some."""
 
     @classmethod
     def of(cls, source: str, name: str | None = None) -> "Contestant":
@@ -41,14 +43,15 @@ class Contestant:
 
         With `in_own_role`, a checkpoint that was one of several policies plays only the agents that it trained as.
         """
+        roles = {name: it for name, it in game.policies.items() if name in self.only or not self.only}
         if callable(script := self.script):
-            return {name: ScriptedPlayer(it.spec, self.name, script, random) for name, it in game.policies.items()}
+            return {name: ScriptedPlayer(it.spec, self.name, script, random) for name, it in roles.items()}
         if script:
             folders = getattr(config.env, "import_path", ())
-            return {name: make_player(script, it.spec, random, folders) for name, it in game.policies.items()}
+            return {name: make_player(script, it.spec, random, folders) for name, it in roles.items()}
         players: dict[str, Player] = {}
         problems = []
-        for name, policy in game.policies.items():
+        for name, policy in roles.items():
             try:
                 path = fitting_checkpoint(self.checkpoints, game, name)
             except InputError as error:
@@ -56,7 +59,7 @@ class Contestant:
                 continue
             if not (in_own_role and _has_another_role(path, policy.agents)):
                 players[name] = network_player(path, random, sample)
-        if len(problems) == len(game.policies):
+        if len(problems) == len(roles):
             raise InputError(f"{self.name}: {problems[0]}")
         return players
 
@@ -68,6 +71,7 @@ def network_player(path: Path, random: np.random.Generator, sample: bool | None)
     spec = description.spec.changed(state=None)
     runtime = OnnxRuntime(saved.policy)
     agents = Agents.of(description.config, spec, random, description.samples if sample is None else sample)
+    agents.noise_scale = noise_for_variety(description.config) if sample else 0
     return NetworkPlayer(spec, agents, lambda: runtime)
 
 

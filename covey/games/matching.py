@@ -3,6 +3,7 @@
 import os
 import reprlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ from common.config import Config
 from common.config.environments import for_this_machine
 from common.config.loading import load_config
 from common.config.players import player_kind
+from common.config.sections import CheckpointConfig, ReplayConfig
 from common.config.sources import ConfigSource
 from common.data.game import GameSpec, listed
 from common.errors import InputError, shorten, suggest
@@ -135,7 +137,7 @@ class _Table:
     def _sampling(self, game: GameSpec) -> tuple[bool | None, list[str]]:
         is_saved = all(side.checkpoints for side in self._sides)
         if self._sample is None and is_saved and game.perfect_information:
-            return True, ["Both sides sampled their actions, since they would otherwise repeat one match."]
+            return True, ["Both sides varied their actions, since they would otherwise repeat one match."]
         return self._sample, []
 
     def _teams(self, game: GameSpec) -> list[str]:
@@ -164,7 +166,8 @@ def _with_teams(config: Config) -> Config:
     """A match needs teams and may seat anyone anywhere, even if the run had no league or left some agents to others."""
     policies = {name: policy.model_copy(update={"player": None}) for name, policy in config.policies.items()}
     self_play = config.self_play.model_copy(update={"enabled": True})
-    return config.model_copy(update={"policies": policies, "self_play": self_play})
+    for_training = {"deterministic": False, "checkpoint": CheckpointConfig(), "replay": ReplayConfig()}
+    return config.model_copy(update={"policies": policies, "self_play": self_play, **for_training})
 
 
 def _as_source(given: AnyPlayer, argument: str) -> str | Callable[..., Any]:
@@ -201,6 +204,11 @@ def _contestant(source: str | Callable[..., Any], config: Config, run: RunDirect
     anchors = {name: it for policy in ("", *config.policies) for name, it in config.anchors_of(policy).items()}
     if source not in anchors or user_path(source).exists():
         return Contestant.of(source)
+    owners = [name for name, policy in config.policies.items() if source in policy.anchors]
+    if source in config.anchors_of(""):
+        owners = []
+    if len({config.anchors_of(name)[source] for name in owners}) > 1:
+        raise InputError(f"{listed(owners)} each have an anchor {source}; name its file or its run instead")
     if player_kind(anchors[source]) == "saved":
-        return Contestant(source, SavedPlayers(config, run).checkpoints(anchors[source]))
-    return Contestant.of(anchors[source], source)
+        return Contestant(source, SavedPlayers(config, run).checkpoints(anchors[source]), only=owners)
+    return replace(Contestant.of(anchors[source], source), only=owners)

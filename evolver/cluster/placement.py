@@ -14,7 +14,6 @@ Place = TypeVar("Place", int, str)
 
 _REPORTS_ROOM = 3  # the first `config_revision` whose replay servers send the gauge `table_room`
 _ANY_ROOM = 1 << 20
-_TURN_SECONDS = 10
 
 
 def live_shards(state: RunState) -> dict[str, Process]:
@@ -88,20 +87,16 @@ def shards_of(state: RunState, table: int) -> dict[str, Process]:
     return {shard: server for shard, server in live_shards(state).items() if table in state.shards.get(shard, ())}
 
 
-def place_actors(state: RunState, cap: int | None) -> None:
-    """Spreads the actors evenly over the training members, at most `cap` each, and then over the shards.
+def place_actors(state: RunState, cap: int | None, members: list[int] | None = None) -> None:
+    """Spreads the actors evenly over the training members, or these, at most `cap` each, and then over the shards.
 
-    While no member is training, actors stay where they were, since a learner may come back. A game's members need
-    each other to learn, so if there are too few actors they take turns with them.
+    While no member is training, actors stay where they were, since a learner may come back.
     """
-    members = [member.number for member in state.training_members()]
+    members = members or [member.number for member in state.training_members()]
     if not members:
         return
     # Those that have a member come first, so that the cap leaves out newcomers.
     actors = sorted((actor for actor in state.live("actor") if actor.declared), key=lambda actor: actor.member is None)
-    if state.game and 0 < len(actors) < len({state.members[member].table for member in members}):
-        first = int(state.seconds // _TURN_SECONDS) * len(actors)
-        members = [members[(first + place) % len(members)] for place in range(len(actors))]
     wanted = cap * len(members) if cap else len(actors)
     for actor, member in zip_longest(actors, _balanced([actor.member for actor in actors[:wanted]], members)):
         actor.member = member

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from common.config import Config
 from common.config.players import player_kind
 from common.data.game import GameSpec
+from common.policy.agents import noise_for_variety
 from common.runs.checkpoint import Checkpoint
 from common.runs.saved_players import SavedPlayers
 from common.v1 import evolver_pb2 as pb
@@ -140,6 +141,7 @@ class Players:
         if player.kind == "anchor":
             return self._from_source(player.name, player.policy, player.source)
         frozen = _frozen(player.digest, self._config_of(player.policy), sample=True)
+        frozen.noise = noise_for_variety(self._config_of(player.policy))
         return pb.Player(name=player.name, policy=player.policy, frozen=frozen)
 
     def _pool_weights(self, member: Member, pool: list[LeaguePlayer]) -> list[float]:

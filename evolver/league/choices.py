@@ -12,7 +12,7 @@ from evolver.storage.state import LeaguePlayer
 T = TypeVar("T")
 
 _EVEN_SHARE = 0.1  # of the matches against the pool, so that no opponent is forgotten
-_CLEAR_LEAD = 2  # standard errors
+_CLEAR_LEAD = 3  # standard errors; with fewer, one of dozens of equal snapshots would often lead by luck
 
 
 def training_weights(opponents: Sequence[str], recent: Mapping[str, Results]) -> list[float]:
@@ -43,6 +43,15 @@ def spread(items: Sequence[T], count: int) -> list[T]:
     return [items[int(place)] for place in places]
 
 
-def is_clearly_better(one: LeaguePlayer, other: LeaguePlayer) -> bool:
-    """Says whether one's rating leads the other's by more than chance explains."""
+def best_of(snapshots: Sequence[LeaguePlayer]) -> LeaguePlayer | None:
+    """Chooses the newest snapshot that no other clearly leads, among those of the furthest lesson.
+
+    Training tends to improve, and among many noisy ratings the highest is mostly luck.
+    """
+    lessons_left = {each.name: each.score.lessons_left if each.score else 0 for each in snapshots}
+    rivals = [each for each in snapshots if lessons_left[each.name] == min(lessons_left.values())]
+    return next((each for each in reversed(rivals) if not any(_leads(other, each) for other in rivals)), None)
+
+
+def _leads(one: LeaguePlayer, other: LeaguePlayer) -> bool:
     return one.rating - other.rating > _CLEAR_LEAD * math.hypot(one.rating_error, other.rating_error)

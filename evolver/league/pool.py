@@ -1,6 +1,7 @@
 """Keeps a league's players and their results, and rates them."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 
 from common.config import Config
 from common.data.game import GameSpec
@@ -79,17 +80,19 @@ class Pool:
         league.payoffs[player.name] = {name: each for name, each in results.items() if name in league.players}
         league.players[player.name] = player
         self.rate()
-        incumbent = self.best(player.policy)
-        # Training tends to improve, and among dozens of noisy ratings the highest is mostly luck.
-        if player.in_pool and not (incumbent and choices.is_clearly_better(incumbent, player)):
-            league.best[player.policy] = player.name
+        self._choose_best(player.policy)
         self.trim(player.policy)
         return player
 
     def trim(self, policy: str) -> None:
         """Brings a policy's snapshots, exploiters and former players down to their limits."""
         keep = self._config.self_play.keep
-        while surplus := choices.least_needed(self.snapshots(policy), keep, self._league.best.values()):
+        # The highest rated stays too, since a slow decline shows only beside it.
+        protected = {
+            *self._league.best.values(),
+            *(each.name for each in sorted(self.snapshots(policy), key=attrgetter("rating"))[-1:]),
+        }
+        while surplus := choices.least_needed(self.snapshots(policy), keep, protected):
             self.remove(surplus)
         for exploiter in [each for each in self.playing(policy) if each.kind == "exploiter"][: -max(1, keep // 4)]:
             self.remove(exploiter)
@@ -98,15 +101,13 @@ class Pool:
             self._forget(player)
 
     def remove(self, player: LeaguePlayer) -> None:
-        """Takes a player out of the pool. If it was the best, the highest rated of the rest takes its place."""
+        """Takes a player out of the pool. If it was the best, another takes its place."""
         league = self._league
         player.in_pool = False
         for recent in league.recent.values():
             recent.pop(player.name, None)
         if league.best.get(player.policy) == player.name:
-            del league.best[player.policy]
-            if others := self.snapshots(player.policy):
-                league.best[player.policy] = max(reversed(others), key=lambda each: each.rating).name
+            self._choose_best(player.policy)
 
     def note_training(self, member: int, results: Mapping[str, Results]) -> None:
         """Adds the results of a member's training matches, and lets its earlier ones fade."""
@@ -136,6 +137,11 @@ class Pool:
             if rated := by_checkpoint.get(score.checkpoint):
                 score.rating = rated.rating
                 score.rating_error = rated.rating_error
+
+    def _choose_best(self, policy: str) -> None:
+        self._league.best.pop(policy, None)
+        if best := choices.best_of(self.snapshots(policy)):
+            self._league.best[policy] = best.name
 
     def _forget(self, player: LeaguePlayer) -> None:
         league = self._league

@@ -74,12 +74,13 @@ class League:
         return None if is_known else first.model_copy(update={"partners": partners})
 
     def is_solved(self) -> bool:
-        """Says whether each policy's best is rated a standard error above `stop.rating`."""
+        """Says whether each policy's best is rated a standard error above `stop.rating`, in the last lesson."""
         target = self._config.stop.rating
         if target is None or (game := self._state.game) is None:
             return False
+        bests = [self.pool.best(name) for name in game.trained]
         return all(
-            (best := self.pool.best(name)) and best.rating - best.rating_error >= target for name in game.trained
+            it and it.score and not it.score.lessons_left and it.rating - it.rating_error >= target for it in bests
         )
 
     def _review_exploiter(self, member: Member, player: LeaguePlayer, results: Mapping[str, Results]) -> None:

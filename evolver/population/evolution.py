@@ -15,6 +15,7 @@ from common.files import write_atomically
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import SavedCheckpoint
 from evolver.cluster.registry import derived_seed
+from evolver.cluster.rotation import has_too_few_actors
 from evolver.population import search, selection
 from evolver.population.selection import Fitness, Selection
 from evolver.storage.checkpoints import CheckpointStore
@@ -108,7 +109,7 @@ class Evolution:
         state = self._state
         options = self._config.evolution
         served = {actor.member for actor in state.live("actor")}
-        takes_turns = state.has_several_policies  # actors then go from one member to the next
+        takes_turns = has_too_few_actors(state)
         members = [
             each for each in state.training_members() if options.share_replay or takes_turns or each.number in served
         ]

@@ -56,7 +56,7 @@ class Safekeeping:
         if checkpoint not in store.saved:
             return
         member = state.members[store.saved[checkpoint].member]
-        was_best = state.best and state.best.checkpoint == checkpoint
+        was_best = checkpoint in state.best_checkpoints().values()
         self._warn(store.discard(checkpoint, problem))
         for warning in settle_best(state, self._config, store):
             self._warn(warning)

@@ -33,10 +33,12 @@ def forget_stale_scores(state: RunState, config: Config, checkpoints: Checkpoint
     if not (change or code_changed):
         return None
     kept = keep_for_good(checkpoints, path)
+    for partner in filter(None, map(checkpoints.path, best.partners.values())):
+        keep_for_good(checkpoints, partner)
     forget_best(state, checkpoints.directory)
     change = change or "the environment's code has changed"
     return (
-        f"{change}, so the old best (return {show_return(best.mean)}) is "
+        f"{change}, so the old best (return {show_return(best.overall)}) is "
         f"forgotten; its weights are kept as checkpoints/{kept.name}"
     )
 
@@ -50,7 +52,8 @@ def _first_change(before: Config, after: Config) -> str | None:
 def what_is_scored(config: Config) -> dict[str, Any]:
     """Gives the values that decide which task evaluations play, by dotted key."""
     evaluation = config.evaluation.model_dump(include={"max_steps", "success_return"})
-    return dict(flatten({"env": config.evaluation_task().identity(), "evaluation": evaluation}))
+    players = {key: source for key, source in config.player_sources.items() if key.endswith(".player")}
+    return dict(flatten({"env": config.evaluation_task().identity(), "evaluation": evaluation})) | players
 
 
 def _code_digest(config: Config) -> str:

@@ -65,9 +65,14 @@ def publish_best(state: RunState, config: Config, store: CheckpointStore) -> Non
 def settle_best(state: RunState, config: Config, store: CheckpointStore) -> Iterator[str]:
     """If the best's checkpoint is gone, restores it, or else makes the next best the best. Yields warnings."""
     lost = state.best
-    if lost is None or lost.checkpoint in store.saved:
+
+    def has_its_partners(score: Score) -> bool:
+        """A league chooses each policy's best by itself."""
+        return config.self_play.enabled or set(score.partners.values()) <= store.saved.keys()
+
+    if lost is None or (lost.checkpoint in store.saved and has_its_partners(lost)):
         return
-    if twin := _restore(lost, store):
+    if has_its_partners(lost) and (twin := _restore(lost, store)):
         yield f"the best checkpoint was restored from {twin.name}"
         return
     directory = store.directory
@@ -76,7 +81,11 @@ def settle_best(state: RunState, config: Config, store: CheckpointStore) -> Iter
         *(score for each in state.members if not each.is_exploiter for score in each.scores),
         copied_score(directory),
     ]
-    scores = {score.checkpoint: score for score in known if score and score.checkpoint != lost.checkpoint}
+    scores = {
+        score.checkpoint: score
+        for score in known
+        if score and score.checkpoint != lost.checkpoint and has_its_partners(score)
+    }
     ranking = config.evaluation.best_by, config.evaluation.best_is
     state.best = None
     for score in sorted(scores.values(), key=lambda each: each.ranking_key(*ranking), reverse=True):
@@ -87,6 +96,8 @@ def settle_best(state: RunState, config: Config, store: CheckpointStore) -> Iter
             state.best = score
             break
     yield from _clear_names(store)
+    for link in directory.policy_links("best"):
+        link.unlink(missing_ok=True)
     if state.best:
         instead = f"that at step {state.best.env_steps:,} (return {show_return(state.best.mean)})"
     else:

@@ -185,3 +185,14 @@ def test_each_pitch_of_a_unity_scene_is_a_match_of_its_own():
 def test_a_match_that_cannot_be_played_is_refused_with_the_cause(sides, options, message):
     with pytest.raises(InputError, match=message):
         covey.match(*sides, **options)
+
+
+def test_an_anchor_of_one_policy_plays_only_that_one():
+    game = source("Siege", self_play=True, policies={"defender": {"anchors": {"keen": "games:sharp"}}})
+    assert list(covey.match("keen", "zero", 2, game=game).teams) == ["defender"]
+
+
+def test_a_role_that_both_teams_have_meets_only_itself():
+    teams = {"red": ["scout_0", "pilot_0"], "blue": ["scout_1", "pilot_1"]}
+    game = inspect_game(load_config(source("Crews", self_play={"teams": teams})))
+    assert (game.rivals("scout"), game.rivals("pilot")) == (["scout"], ["pilot"])

@@ -190,11 +190,36 @@ def test_one_actor_takes_turns_and_a_missing_learner_is_named():
     assert status.describe(stage.run).run.waiting_for == ["learner"]
     stage.join("learner")
     stage.train()
-    served = set()
-    for _ in range(2):
-        served.add(stage.orders("actor-0").actor.policy)
-        stage.wait(10)
-    assert served == {"scout", "pilot"}
+    stage.wait(20)
+    assert stage.orders("actor-0").actor.policy == "scout"  # since no episode has ended
+    stage.say("actor-0", policy="scout", episodes=pb.Episodes(returns=[1], lengths=[4]))
+    stage.wait(110)
+    assert stage.orders("actor-0").actor.policy == "pilot"
+
+
+def test_each_table_gets_an_actor_before_any_gets_a_second():
+    shared = {"method": "pbt", "population": 2, "share_replay": True, "search": {"gamma": {"uniform": [0.9, 1]}}}
+    overrides = {"algorithm.name": "dqn", "self_play.exploiters": 1, "evolution": shared}
+    assert GameStage("Duel", overrides, learners=3, actors=2).teams() == {0: 1, 2: 1}
+
+
+def test_the_best_does_not_follow_a_slow_decline():
+    stage = GameStage("Duel", {"self_play.keep": 6})
+    for strength in (300, *range(600, 300, -25)):
+        stage.play([strength])
+    assert stage.strengths[stage.run.state.best.checkpoint] >= 500
+
+
+@pytest.mark.parametrize("change", ["another player", "a damaged partner"])
+def test_a_best_that_can_no_longer_be_played_is_forgotten(change):
+    stage = GameStage("Crew", {"policies": {"mate": {"agents": "scout_1", "player": "random"}}}, learners=2, actors=2)
+    stage.train()
+    stage.score({0: 3, 1: 3}, policy_returns={"scout": 3, "pilot": 3})
+    stage.train()
+    if change == "a damaged partner":
+        stage.run.checkpoints.path(*stage.run.state.best.partners.values()).write_bytes(b"rubbish")
+    stage.resume({"policies.mate.player": "zero"} if change == "another player" else {})
+    assert (stage.run.state.best, stage.plan.directory.policy_links("best")) == (None, [])
 
 
 def test_returns_that_cancel_get_a_warning_and_an_older_worker_is_refused():

@@ -85,7 +85,7 @@ class Survey:
         seen = self._begin(seed)
         for turn in range(length + 1):
             columns = [self._reader(each.agent).read(each).values() for each in seen]
-            yield [each[::2] for each in (each[:3] for each in seen)], [it.tobytes() for row in columns for it in row]
+            yield [(each.agent, each.reward) for each in seen], [it.tobytes() for row in columns for it in row]
             if self._form.is_over or turn == length:
                 return
             if turn == len(moves):
