@@ -1,4 +1,16 @@
 # MAPPO on simple_spread, in which three agents share one policy. It needs the extra `pettingzoo`.
 env: {kind: pettingzoo, id: mpe/simple_spread-v4}
-algorithm: {name: ppo, central_critic: true}
-stop: {env_steps: 1e6}
+algorithm:
+  name: ppo
+  central_critic: true
+  gamma: 0.9
+  trace_lambda: 0.8
+  entropy_weight: 0.1  # with less, the agents settle for the middle of the landmarks
+  learning_rate: 2e-3
+  epochs: 2
+  sequence_length: 25
+  rollout_steps: 2400
+  minibatch_size: 400
+schedules:
+  learning_rate: {to: 0}
+stop: {env_steps: 1.2e6}

@@ -7,6 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TypeAlias
 
+from common.config.players import split_checkpoint
 from common.errors import InputError
 from common.files import user_path
 from common.runs.checkpoint import Checkpoint, Description
@@ -45,7 +46,11 @@ def _named(run: AnyRun, checkpoint: object) -> tuple[Path, str]:
         return run.path, "best"
     if not isinstance(checkpoint, str | Integral):
         raise InputError(f'checkpoint must be "best", "latest" or a step, not {reprlib.repr(checkpoint)}')
-    return run.run_dir if isinstance(run, Summary) else as_path(run, "run"), str(checkpoint)
+    path = run.run_dir if isinstance(run, Summary) else as_path(run, "run")
+    if checkpoint == "best" and not path.exists():  # it may name its checkpoint, as runs/a@latest does
+        folder, checkpoint = split_checkpoint(str(path))
+        path = Path(folder)
+    return path, str(checkpoint)
 
 
 def describe_origin(description: Description, path: Path | None) -> dict[str, str | int]:

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from actor.evaluation.episodes import Evaluation
@@ -13,6 +14,8 @@ from actor.games.series import Series
 from common.config import Config
 from common.config.layers import Layer, flatten
 from common.config.loading import resolve
+from common.config.players import absolute_source
+from common.config.policies import PolicyConfig
 from common.config.sources import override_layer
 from common.errors import InputError, RunError, shorten
 
@@ -57,6 +60,7 @@ def config_to_play(trained: Config, overrides: Mapping[str, Any], lesson: int | 
     if lesson is not None and not 1 <= lesson <= len(trained.curriculum):
         raise InputError(f"--lesson {lesson}: the run's curriculum has {len(trained.curriculum)} lessons")
     given = override_layer(overrides)
+    policies = _with_players(trained, given.values.pop("policies", {}))
     if other := min(given.values.keys() - {"env", "evaluation"}, default=None):
         raise InputError(f"--set can change only env and evaluation here, and not {shorten(other)}")
     task = trained.evaluation_task(None if lesson is None else lesson - 1)
@@ -71,4 +75,17 @@ def config_to_play(trained: Config, overrides: Mapping[str, Any], lesson: int | 
     sections = {"env": task.env.model_dump(exclude={"copies"}), "evaluation": trained.evaluation.model_dump()}
     sections["evaluation"]["env"] = ranges
     played = resolve([Layer(sections), given])
-    return trained.model_copy(update={"env": played.env, "evaluation": played.evaluation, "curriculum": []})
+    return trained.model_copy(
+        update={"env": played.env, "evaluation": played.evaluation, "curriculum": [], "policies": policies}
+    )
+
+
+def _with_players(trained: Config, given: Any) -> dict[str, PolicyConfig]:
+    """Gives the run's policies, with other players for those that it did not train."""
+    policies = dict(trained.policies)
+    fixed = {f"policies.{name}.player": name for name, policy in policies.items() if policy.player}
+    for key, source in flatten({"policies": given} if given else {}):
+        if key not in fixed or not (isinstance(source, str) and source):
+            raise InputError(f"--set can only give a fixed policy another player here, and cannot set {shorten(key)}")
+        policies[fixed[key]] = policies[fixed[key]].model_copy(update={"player": absolute_source(source, Path())})
+    return policies

@@ -101,6 +101,19 @@ class Latecomer(Simple):
         return observations, *rest
 
 
+class Tug(Duel):
+    """Its actions are continuous, and it keeps the last."""
+
+    actions = ()
+
+    def action_space(self, agent):
+        return spaces.Box(-2, 2, (1,))
+
+    def step(self, actions):
+        self.actions = list(actions.values())
+        return super().step({agent: action[0] for agent, action in actions.items()})
+
+
 class Broken(Duel):
     """One match in five gives a reward that is not a number."""
 

@@ -1,6 +1,7 @@
 """Players, which choose actions for the agents that are not being trained."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -94,8 +95,13 @@ class ScriptedPlayer(Player):
         self._random = random
         self._instances: dict[int, Callable[..., Any]] = {}
         method = getattr(script, "act", script.__call__) if inspect.isclass(script) else script
-        parameters = list(inspect.signature(method).parameters)[2 if inspect.isclass(script) else 1 :]
-        self._arguments = [name for name in parameters if name in _SCRIPT_ARGUMENTS]
+        parameters = list(inspect.signature(method).parameters.values())[2 if inspect.isclass(script) else 1 :]
+        self._arguments = [each.name for each in parameters if each.name in _SCRIPT_ARGUMENTS]
+        for each in parameters:
+            is_required = each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+            if is_required and each.name not in _SCRIPT_ARGUMENTS:
+                known = ", ".join(_SCRIPT_ARGUMENTS)
+                raise InputError(f"the player {self._name} needs {each.name}, but can be given only {known}")
 
     def act(self, rows: Rows, asked: Sequence[Asked]) -> Columns:
         """Returns the script's action for each row. Raises InputError if it fails, or if an action is illegal."""
@@ -108,7 +114,9 @@ class ScriptedPlayer(Player):
             places = actions["discrete"] + np.cumsum((0, *self.spec.branches[:-1]))
             if not (legal := np.take_along_axis(rows.observed["mask"], places, 1).all(1)).all():
                 raise InputError(f"the player {self._name} chose {chosen[legal.argmin()]}, which the mask forbids")
-        return {kind: np.nan_to_num(values) for kind, values in actions.items()}
+        if self.spec.continuous:  # as a policy's graph gives them
+            actions["continuous"] = np.nan_to_num(actions["continuous"]).astype(np.float32)
+        return actions
 
     def forget(self, episodes: Sequence[int]) -> None:
         """Drops the instances of these episodes."""
@@ -151,6 +159,11 @@ def find_script(source: str, folders: Sequence[str] = ()) -> Callable[..., Any]:
     if source in handover.handed:
         return handover.handed[source]
     file, _, name = source.rpartition(":")
+    if file == "__main__" and not callable(attribute(sys.modules[file], name)):
+        raise InputError(
+            f"the player {name} was defined in the script or notebook that trained with it, and is not saved with the "
+            "run; put it in a file, and name that with --set, as in policies.NAME.player=bots.py:chase"
+        )
     beside = [str(Path(file).parent)] if file.endswith(".py") else []
     module = import_user_module(file, "the player", [*beside, *folders])
     script = attribute(module, name)

@@ -21,7 +21,7 @@ _MATCHES = {"pettingzoo": 200, "unity": 40}
 # A large entropy bonus keeps self-play from cycling (Rudolph et al. 2025, arXiv 2502.08938). In Unity's long matches
 # each action counts for little, so a bonus as large as PettingZoo's would outweigh the rewards.
 _SELF_PLAY_PPO = {"pettingzoo": {"entropy_weight": 0.1, "epochs": 2}, "unity": {"entropy_weight": 0.05, "clip": 0.1}}
-_SELF_PLAY_SCHEDULES = {"entropy_weight": {"from": 0.3, "to": 0.1}, "learning_rate": {"to": 0}}
+_SELF_PLAY_SCHEDULES: Values = {"entropy_weight": {"from": 0.3, "to": 0.1}, "learning_rate": {"to": 0}}
 # Matches are often short, and a window is padded to its length.
 _WINDOW = 8
 _ROLLOUT_STEPS = 2048

@@ -3,6 +3,7 @@
 A file or a mapping may also be a trainer config of ML-Agents, which is translated.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,9 @@ ConfigSource = str | Path | Mapping[str, Any]
 def preset_names() -> list[str]:
     """Gives the names of the configs that come with Covey."""
     return sorted(path.stem for path in PRESETS.glob("*.yaml"))
+
+
+_PETTINGZOO_ID = re.compile(r"(pettingzoo|mpe2)\.|(atari|butterfly|classic|mpe|sisl)/\w+[-_]v\d+$")
 
 
 def read_source(source: ConfigSource, folder: Path = Path(), children: tuple[Path, ...] = ()) -> list[Layer]:
@@ -50,6 +54,8 @@ def read_source(source: ConfigSource, folder: Path = Path(), children: tuple[Pat
         return _read_with_parents(path, children)
     if name.lower() in preset_names():
         return _read_with_parents(PRESETS / f"{name.lower()}.yaml", children)
+    if not children and _PETTINGZOO_ID.match(name):
+        return [Layer({"env": {"kind": "pettingzoo", "id": name}})]
     if children or (name.islower() and "-v" not in name and ":" not in name):
         raise InputError(
             f"{shorten(name)!r} is not a file, a preset or an environment id; {suggest(name, preset_names())}"

@@ -16,7 +16,7 @@ from actor.games.series import Series
 from common.config import Config
 from common.config.environments import for_this_machine
 from common.config.loading import load_config
-from common.config.players import player_kind
+from common.config.players import player_kind, split_checkpoint
 from common.config.sections import CheckpointConfig, ReplayConfig
 from common.config.sources import ConfigSource
 from common.data.game import GameSpec, listed
@@ -32,6 +32,7 @@ from covey.games.showing import opening_game, play_series
 from covey.origins import AnyPath, AnyRun, as_path
 from covey.playing import MAX_EPISODES, check_overrides, config_to_play, whole_number
 from covey.script_environments import check_unchanged, objects_of
+from evolver.storage.database import Database, read_once
 
 AnyPlayer: TypeAlias = AnyRun | Callable[..., Any]
 
@@ -53,9 +54,10 @@ def match(
 ) -> MatchResult:
     """Plays `a` against `b`, equally often in each team, and returns the result as `a` sees it.
 
-    Each is a run, such as "runs/a" or "runs/a@latest", a checkpoint file, the name of one of the run's anchors,
-    "random", "zero", a script such as "bots.py:chase", or a function of an observation. The game is that of the first
-    run, unless `game` gives a config. `overrides` changes dotted keys of `env` and `evaluation`.
+    Each is a run, such as "runs/a" or "runs/a@latest", a checkpoint file, the name of one of the run's anchors or
+    snapshots, "random", "zero", a script such as "bots.py:chase", or a function of an observation.
+    The game is that of the first run, unless `game` gives a config. `overrides` changes dotted keys of `env` and
+    `evaluation`.
     `team` keeps `a` in one team. `sample` says whether trained policies sample their actions, in place of what their
     runs say. `render` shows a window, and `video` records one further match in each team to an .mp4 or .gif file.
     """
@@ -110,7 +112,8 @@ class _Table:
         margins = {team: series.margins[lineup] for team, lineup in seats.items()}
         if not all(margins.values()):
             raise InputError(f"no match of {config.env.id} had agents of both sides in it")
-        if copies.spec.perfect_information and not self._sample and all(len(set(it)) == 1 for it in margins.values()):
+        is_repeated = all(len(each) > 1 and len(set(each)) == 1 for each in margins.values())
+        if is_repeated and copies.spec.perfect_information and not (self._sample or notes):
             notes.append("In each team all matches ended alike. If neither side mixes its moves, they were one match.")
         overall = Tally.of([margin for each in margins.values() for margin in each])
         a, b = (side.name for side in self._sides)
@@ -122,12 +125,15 @@ class _Table:
         game = copies.spec
         random = np.random.default_rng([self._seed, 1])
         sample, notes = self._sampling(game)
-        fixed = fixed_players(game, self._config, self._run, random)
         for in_own_role in (True, False):
             ours, theirs = (side.players(game, self._config, random, sample, in_own_role) for side in self._sides)
-            seats = {team: it for team in self._teams(game) if (it := _lineup(game, team, ours, theirs, fixed))}
-            if seats:
-                return seats, notes
+            # A fixed player is made only if it is needed, since its script may be gone.
+            for unneeded in (game.policies, ()):
+                fixed = fixed_players(game, self._config, self._run, random, unneeded)
+                if seats := {
+                    team: it for team in self._teams(game) if (it := _lineup(game, team, ours, theirs, fixed))
+                }:
+                    return seats, notes
         a, b = self._sides
         raise InputError(
             f"{a.name} and {b.name} cannot meet{f' with the first in {self._team}' if self._team else ''}: the first "
@@ -187,14 +193,16 @@ def _home(sources: list[str | Callable[..., Any]], game: ConfigSource | None) ->
     else:
         saved = [each for each in sources if isinstance(each, str) and player_kind(each) == "saved"]
         if not saved:
-            raise InputError("neither side is a run, so name the game's config with --game")
+            raise InputError("neither side is a run, so name the game's config with --game, or game=")
         # An anchor's name looks like a path that does not exist.
-        first = Contestant.of(min(saved, key=lambda each: not user_path(each.partition("@")[0]).exists())).checkpoints[
-            0
-        ]
+        saved.sort(key=lambda each: not user_path(split_checkpoint(each)[0]).exists())
+        first = Contestant.of(saved[0]).checkpoints[0]
         config, run = read_description(first).config, run_of(first)
     if not config.env.abilities.has_named_agents:
-        raise InputError(f"{config.env.id} has one agent, so nobody can play against it; use covey eval")
+        raise InputError(
+            f"{config.env.id} is read as an environment that has one agent, so nobody can play against it; "
+            "if it is PettingZoo's, give a config with env.kind: pettingzoo"
+        )
     return config, run
 
 
@@ -202,8 +210,14 @@ def _contestant(source: str | Callable[..., Any], config: Config, run: RunDirect
     if callable(source):
         return Contestant(getattr(source, "__name__", type(source).__name__), script=source)
     anchors = {name: it for policy in ("", *config.policies) for name, it in config.anchors_of(policy).items()}
-    if source not in anchors or user_path(source).exists():
+    if player_kind(source) != "saved" or user_path(split_checkpoint(source)[0]).exists() or user_path(source).exists():
         return Contestant.of(source)
+    if source not in anchors:
+        snapshots = _snapshots(run) if run else {}
+        if source not in snapshots:
+            advice = shorten(suggest(source, [*anchors, *snapshots]), 300)
+            raise InputError(f"{shorten(source)} is no run, checkpoint, anchor or snapshot; {advice}")
+        return Contestant(source, [snapshots[source]])
     owners = [name for name, policy in config.policies.items() if source in policy.anchors]
     if source in config.anchors_of(""):
         owners = []
@@ -212,3 +226,11 @@ def _contestant(source: str | Callable[..., Any], config: Config, run: RunDirect
     if player_kind(anchors[source]) == "saved":
         return Contestant(source, SavedPlayers(config, run).checkpoints(anchors[source]), only=owners)
     return replace(Contestant.of(anchors[source], source), only=owners)
+
+
+def _snapshots(run: RunDirectory) -> dict[str, Path]:
+    """Gives the file of each snapshot and exploiter in a run's pool, by its name in the league."""
+    state = read_once(run.database, Database.load)
+    players = state.league.players.values() if state else ()
+    scores = {each.name: each.score for each in players if each.in_pool and each.score}
+    return {name: run.new_checkpoint(it.checkpoint, it.member, it.env_steps).path for name, it in scores.items()}

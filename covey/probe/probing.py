@@ -13,6 +13,7 @@ from actor.environments import open_environment
 from actor.environments.interface import Environment, Launch, Rows
 from actor.environments.viewing import open_in_window
 from actor.games.arena import Arena
+from actor.games.checks import try_scripts
 from actor.games.copies import GameCopies
 from actor.games.lineups import usual_lineup
 from actor.games.players import RandomPlayer
@@ -64,6 +65,7 @@ def _probe_game(config: Config, steps: int, gif_folder: Path | None, render: boo
         )
         with closing(copies):
             game = copies.spec
+            try_scripts(config, copies)
             random = np.random.default_rng(config.seed)
             others = {name: RandomPlayer(policy.spec, random) for name, policy in game.policies.items()}
             for name in game.trained:

@@ -84,7 +84,8 @@ class Specs:
 
     def _readings(self) -> list[str]:
         if (game := self._state.game) is None:
-            return EnvSpec.from_json(self._state.spec_json).readings()
+            hidden = [f"only the critic sees {name}" for name in self._config.needs.privileged]
+            return EnvSpec.from_json(self._state.spec_json).readings() + hidden
         readings = game.readings(self._config)
         if (members := game.members(self._config)) > 1:
             readings.append(f"the run has {members} members, and each needs a learner")

@@ -46,11 +46,14 @@ def spread(items: Sequence[T], count: int) -> list[T]:
 def best_of(snapshots: Sequence[LeaguePlayer]) -> LeaguePlayer | None:
     """Chooses the newest snapshot that no other clearly leads, among those of the furthest lesson.
 
-    Training tends to improve, and among many noisy ratings the highest is mostly luck.
+    Training tends to improve, and among many noisy ratings the highest is mostly luck. In a population, each member
+    has such a snapshot, and the highest rated of those is chosen.
     """
     lessons_left = {each.name: each.score.lessons_left if each.score else 0 for each in snapshots}
     rivals = [each for each in snapshots if lessons_left[each.name] == min(lessons_left.values())]
-    return next((each for each in reversed(rivals) if not any(_leads(other, each) for other in rivals)), None)
+    unbeaten = (each for each in rivals if not any(_leads(other, each) for other in rivals))
+    newest = {each.score.member: each for each in unbeaten if each.score}
+    return max(newest.values(), key=lambda each: each.rating, default=None)
 
 
 def _leads(one: LeaguePlayer, other: LeaguePlayer) -> bool:

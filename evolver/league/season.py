@@ -28,6 +28,7 @@ class League:
         self._checkpoints = checkpoints
         self._evolution = evolution
         self._metrics = metrics
+        self._has_warned_of_draws = False
 
     @property
     def checkpoints(self) -> list[int]:
@@ -49,6 +50,13 @@ class League:
             f"against {len(results)} of the pool"
         )
         self._metrics.event(f"member {member.number}: {text}" if self._config.evolution.population > 1 else text)
+        if overall.draws == overall.matches and score.standard_error and not self._has_warned_of_draws:
+            self._has_warned_of_draws = True
+            self._metrics.event(
+                "in every match all teams had the same return, so there is nothing to rate; if the agents cooperate, "
+                "train them without self_play",
+                level="warning",
+            )
         if member.is_exploiter and score.epoch == member.epoch:
             self._review_exploiter(member, player, results)
 

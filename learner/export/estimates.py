@@ -64,7 +64,7 @@ class Inspector:
         others = " and ".join(self.available()) or "only actions"
         hook = f"; to add it, define `{_HOOKS[name]}` in algorithm.file" if getattr(section, "file", None) else ""
         if name == "value" and self._acting.networks.inputs.privileged_shapes:
-            hook = "; its critic sees more than the policy does, so it cannot value an observation alone"
+            raise InputError(f"this policy has no value, since its critic sees more than it does; it gives {others}")
         raise InputError(f"{section.name} has no {name}; this policy gives {others}{hook}")
 
     def run(self, name: str, inputs: Columns) -> Columns:

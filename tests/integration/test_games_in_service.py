@@ -78,10 +78,13 @@ def test_a_league_outlasts_each_of_its_processes_and_its_best_becomes_an_anchor(
     )
     assert json.loads(covey("match", "run", "random", "--no-sample", "--json").stdout)["score"] > 0.95
 
+    assert api.match("run@latest", min(before, key=lambda name: int(name.partition("@")[2])), 40).score > 0.5
+
     against = {"policies.player_1.player": "run", "evaluation.sample": False, "stop.env_steps": 500}
     api.train(games.Duel, "second", QUICK | against, quiet=True)
     shutil.rmtree("run")
     assert api.evaluate("second", "latest", episodes=50)["max_return"] <= 2
+    assert api.evaluate("second@latest", overrides={"policies.player_1.player": games.blunt})["min_return"] >= 0
 
 
 @pytest.mark.long

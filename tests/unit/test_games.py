@@ -196,3 +196,20 @@ def test_a_role_that_both_teams_have_meets_only_itself():
     teams = {"red": ["scout_0", "pilot_0"], "blue": ["scout_1", "pilot_1"]}
     game = inspect_game(load_config(source("Crews", self_play={"teams": teams})))
     assert (game.rivals("scout"), game.rivals("pilot")) == (["scout"], ["pilot"])
+
+
+def test_a_scripts_continuous_action_has_the_dtype_of_the_space():
+    seen = []
+
+    def watch(observation, env):
+        seen.extend(env.actions)
+        return np.array([0.5])
+
+    covey.match(watch, watch, 2, game=source("Tug"))
+    assert {action.dtype for action in seen} == {np.dtype("float32")}
+
+
+def test_a_probe_tries_the_scripts_and_a_pettingzoo_id_needs_no_kind():
+    config = load_config("classic/tictactoe-v3", {"self_play.anchors.wrong": "games:sharp"})
+    with pytest.raises(InputError, match="the player games:sharp failed: AttributeError"):
+        probing.probe(config, 10, None, False)

@@ -2,13 +2,17 @@
 
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from stage import Stage, checkpoint
 
+from actor.games import roster
+from common.config.loading import load_config
 from common.data.results import Results
 from common.policy.exported import Version
+from common.policy.sessions import ONE_THREAD
 from common.rpc.handlers import RefusalError
 from common.runs.checkpoint import add_to_description
 from common.runs.policy_checkpoints import find_policy
@@ -240,3 +244,22 @@ def test_a_lost_state_is_rebuilt_with_each_policys_member():
         path.unlink()
     state = type(stage.run)(stage.plan.directory, stage.plan.config, 0).state
     assert [(each.policy, each.table) for each in state.current_members()] == [("attacker", 0), ("defender", 1)]
+
+
+def test_an_actor_holds_no_more_of_the_pool_than_its_limit(monkeypatch):
+    policy = checkpoint().policy
+    size = sum(array.nbytes for array in policy.variables.values())
+    monkeypatch.setattr(roster, "MOST_POOL_BYTES", 3 * size)
+    monkeypatch.setattr(roster, "PolicyFetch", lambda *_, **__: SimpleNamespace(policy=policy, cancel=lambda: None))
+    config = load_config({"env": {"kind": "pettingzoo", "id": "games:Duel"}})
+    held = roster.Roster(
+        None, SimpleNamespace(welcome=SimpleNamespace(seed=0)), config, inspect_game(config), ONE_THREAD
+    )
+    pool = [pb.Player(policy="player", frozen={"digest": str(number)}, weight=3**number) for number in range(6)]
+    held.want("training", [], pool)
+    held.want("evaluation", pool[:2])
+    for _ in pool:
+        held.poll()
+    assert [bool(held.get(each)) for each in pool] == [True, True, False, True, True, True]
+    held.want("evaluation", [])
+    assert [bool(held.get(each)) for each in pool] == [False, False, False, True, True, True]

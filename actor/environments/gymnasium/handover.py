@@ -37,12 +37,15 @@ def pack(objects: Mapping[str, Any]) -> bytes:
 def unpack(packed: bytes) -> None:
     """Takes in what the parent process packed."""
     folders, pickles = cloudpickle.loads(packed)
-    sys.path += [folder for folder in folders if folder not in sys.path]
-    for name, pickled in pickles.items():
-        try:
+    own = list(sys.path)
+    sys.path[:] = dict.fromkeys([*folders, *own])  # in the parent's order, so that each name finds the same module
+    try:
+        for name, pickled in pickles.items():
             handed[name] = cloudpickle.loads(pickled)
-        except Exception as error:
-            raise InputError(f"an actor cannot load {name}: {describe_error(error)}") from error
+    except Exception as error:
+        raise InputError(f"an actor cannot load {name}: {describe_error(error)}") from error
+    finally:
+        sys.path[:] = dict.fromkeys([*own, *sys.path])
 
 
 def receive() -> None:

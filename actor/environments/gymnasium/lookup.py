@@ -101,6 +101,8 @@ def _in_suite(env_id: str) -> Registration:
             _register(suite, env_id)
     if registration := _registered(env_id):
         return registration
+    if env_id.startswith(("butterfly/", "classic/", "mpe/", "sisl/")):
+        raise InputError(f"{shorten(env_id)} seems to be a PettingZoo environment; set env.kind: pettingzoo")
     by_lower_case = {known.lower(): known for known in gymnasium.registry}
     if nearest := difflib.get_close_matches(env_id.lower(), by_lower_case, n=1, cutoff=0.7):
         advice = f"did you mean {by_lower_case[nearest[0]]!r}? If it is your own, or a package's,"
