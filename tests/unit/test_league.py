@@ -255,7 +255,10 @@ def test_an_actor_holds_no_more_of_the_pool_than_its_limit(monkeypatch):
     held = roster.Roster(
         None, SimpleNamespace(welcome=SimpleNamespace(seed=0)), config, inspect_game(config), ONE_THREAD
     )
-    pool = [pb.Player(policy="player", frozen={"digest": str(number)}, weight=3**number) for number in range(6)]
+    pool = [
+        pb.Player(policy="player", frozen={"digest": str(number), "candidates": 1}, weight=3**number)
+        for number in range(6)
+    ]
     held.want("training", [], pool)
     held.want("evaluation", pool[:2])
     for _ in pool:

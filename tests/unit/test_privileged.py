@@ -17,14 +17,14 @@ HIDDEN = {"algorithm__name": "ppo", "algorithm__privileged": "nested"}
 
 
 def test_only_the_critic_sees_a_privileged_part():
-    bench = Offline("Levers", **HIDDEN)
+    bench = Offline("Masked", **HIDDEN)
     batch = {name: column[0] for name, column in bench.batches().items()}
     algorithm = bench.member.engine.algorithm
 
     def outputs(columns):
         whole = Batch(columns, bench.config.needs.window)
         with torch.no_grad():
-            current = algorithm.evaluate(whole, algorithm.trunk(whole))
+            current = algorithm.evaluate(whole, algorithm.features(whole))
         return current.log_ratio, current.values
 
     policy, values = outputs(batch)
@@ -42,4 +42,4 @@ def test_only_the_critic_sees_a_privileged_part():
 @pytest.mark.parametrize(("parts", "message"), [(["nestd"], "did you mean"), (["nested", "bit"], "nothing to see")])
 def test_privileged_parts_must_exist_and_leave_the_policy_something(parts, message):
     with pytest.raises(InputError, match=message):
-        check_environment(toy_config("Levers", **HIDDEN | {"algorithm__privileged": parts}))
+        check_environment(toy_config("Masked", **HIDDEN | {"algorithm__privileged": parts}))
