@@ -5,12 +5,14 @@ algorithm:
   central_critic: true
   gamma: 0.9
   trace_lambda: 0.8
-  entropy_weight: 0.1  # with less, the agents settle for the middle of the landmarks
+  entropy_weight: 0.07  # with less, the agents settle for the middle of the landmarks
   learning_rate: 2e-3
-  epochs: 2
+  epochs: 3
   sequence_length: 25
   rollout_steps: 2400
   minibatch_size: 400
+network: {hidden: [64, 64]}
 schedules:
   learning_rate: {to: 0}
-stop: {env_steps: 1.2e6}
+evaluation: {episodes: 100, every_steps: 1e5}  # returns vary much with the start
+stop: {env_steps: 2.5e6}
