@@ -88,10 +88,11 @@ def _wins(run: Path, opponent: Any, team: str | None = None) -> float:
 _PENALTIES = {
     "env": {"kind": "unity", "id": "Penalties", "scene": "Penalties"},
     "self_play": {"enabled": True},
-    "stop": {"env_steps": 200_000},
+    "stop": {"env_steps": 100_000},
 }
 _BLOTTO = {
-    "env": {"kind": "pettingzoo", "id": "benchmarks.opponents:Blotto"},
+    "env": {"kind": "pettingzoo", "id": "benchmarks.opponents:Blotto", "copies": 128},
+    "algorithm": {"sequence_length": 2},
     "self_play": {"enabled": True},
     "stop": {"env_steps": 200_000},
 }
