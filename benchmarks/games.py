@@ -128,6 +128,6 @@ def _stand_in_player() -> Path:
     path = _RUNS.absolute() / "Penalties.x86_64"
     path.parent.mkdir(parents=True, exist_ok=True)
     python = f"PYTHONPATH={shlex.quote(str(_ROOT / 'tests'))} exec {shlex.quote(sys.executable)}"
-    path.write_text(f'#!/bin/sh\n{python} -m standin.player "$@"\n')
+    path.write_text(f'#!/bin/sh\n{python} -m standin.player "$@"\n', encoding="utf-8")
     path.chmod(0o755)
     return path

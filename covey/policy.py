@@ -42,7 +42,7 @@ class Policy:
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, sample: bool | None = None, seed: int | None = None, *, path: Path | None = None
+        self, checkpoint: Checkpoint, sample: bool = False, seed: int | None = None, *, path: Path | None = None
     ) -> None:
         self.config: Config = checkpoint.description.config
         """The config that it was trained with."""
@@ -53,9 +53,8 @@ class Policy:
         self._checkpoint = replace(checkpoint, state=weights)
         self._path = path and path.absolute()
         self._runtime = OnnxRuntime(checkpoint.policy)
-        self.samples: bool = checkpoint.description.samples if sample is None else sample
-        """Whether it samples its actions, as opposed to taking the likeliest."""
-        self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), self.samples)
+        self._should_sample = checkpoint.description.samples and not sample
+        self._agents = Agents.of(self.config, self.spec, np.random.default_rng(seed), sample)
         self._translate = ActionTranslator(self.spec.action)
         self._remembered_rows = 0
 
@@ -160,6 +159,13 @@ class Policy:
         return observed
 
     def _act(self, observed: Columns) -> Any:
+        if self._should_sample:
+            self._should_sample = False
+            warnings.warn(
+                "this policy was scored with sampled actions, and its likeliest ones may be easy to exploit; to play "
+                "it as it was scored, load it with sample=True",
+                stacklevel=3,
+            )
         decided = self._agents.act(self._runtime, np.arange(_count(observed)), observed)
         if self.config.network.state_size:
             self._remembered_rows = _count(observed)
@@ -221,15 +227,15 @@ def load_policy(
     run: AnyRun,
     checkpoint: str | int = "best",
     *,
-    sample: bool | None = None,
+    sample: bool = False,
     seed: int | None = None,
     policy: str | None = None,
 ) -> Policy:
     """Loads the policy from a run directory, a checkpoint file, or what `open_run` or `train` returned.
 
     `checkpoint` is "best", "latest" or a step. `policy` is needed only if the run has trained several.
-    `sample` says whether it samples its actions. By default it does so only after self-play in a game with chance, or
-    with hidden or simultaneous moves, or if the run set `evaluation.sample`.
+    The policy is deterministic, unless `sample` is set. If its run was scored with sampled actions, as after self-play
+    with hidden moves, acting without `sample` gives a warning.
     """
     path = locate(run, checkpoint, with_state=has_torch(), policy=policy)
     return Policy(Checkpoint.read(path, with_state=has_torch()), sample, seed, path=path)

@@ -46,6 +46,9 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
     if algorithm_name(algorithm) == "ppo" and not algorithm.get("file"):
         if has_league:
             defaults["algorithm"] |= _SELF_PLAY_PPO.get(kind, {})
+        schedule = merged.section("schedules").get("algorithm.entropy_weight")
+        if isinstance(schedule, Mapping) and schedule.get("from") is not None:  # the key's value would not be used
+            defaults["algorithm"].pop("entropy_weight", None)
         if has_league and kind == "pettingzoo":
             defaults["schedules"] = _self_play_schedules(merged)
         if kind == "pettingzoo":

@@ -80,6 +80,9 @@ def test_a_league_outlasts_each_of_its_processes_and_its_best_becomes_an_anchor(
 
     assert api.match("run@latest", min(before, key=lambda name: int(name.partition("@")[2])), 40).score > 0.5
 
+    with pytest.warns(UserWarning, match="load it with sample=True"):
+        assert api.load_policy("run").act(np.eye(3)[1]) == 1
+
     against = {"policies.player_1.player": "run", "evaluation.sample": False, "stop.env_steps": 500}
     api.train(games.Duel, "second", QUICK | against, quiet=True)
     shutil.rmtree("run")

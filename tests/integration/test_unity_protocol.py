@@ -161,7 +161,7 @@ def test_agents_that_come_go_and_change_id(monkeypatch):
         ({"path": {"Windows": "C:\\Game.exe"}}, "no Unity build for linux"),
         ({"scene": "Cameras"}, "Grid gives values outside 0 to 1"),
         ({"rays": {"Lamp": 3}}, "no sensor 'Lamp'; did you mean 'Lamps'"),
-        ({"wrappers": ["ClipAction"]}, "it belongs to gymnasium, not to unity"),
+        ({"wrappers": ["ClipAction"]}, "it belongs to gymnasium, pettingzoo, not to unity"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(env, message):
