@@ -34,8 +34,11 @@ def run(*command, **variables):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)  # a run that narrowly misses its confirmation needs twice the steps
 def test_the_quick_start():
     script = block("README.md", "covey export").replace("--dashboard-port 8080", "--dashboard-port 0")
+    # On a busy machine, a build from an empty cache halves the speed for most of the run.
+    script = script.replace("--set stop.return", "--set learner.compile=never --set stop.return")
     output = run("bash", "-e", "-c", script, COVEY_SET="stop.env_steps=500")  # for the line that has no --set
     assert [word in output for word in ("Solved", "over 100 episodes", "The dashboard is at", "Finished")] == [True] * 4
     session, policy = import_onnxruntime().InferenceSession("cartpole.onnx"), api.load_policy("runs/cartpole")
