@@ -5,7 +5,7 @@ algorithm:
   central_critic: true
   gamma: 0.9
   trace_lambda: 0.8
-  entropy_weight: 0.07  # with less, the agents settle for the middle of the landmarks
+  entropy_weight: 0.07
   learning_rate: 2e-3
   epochs: 3
   sequence_length: 25

@@ -23,7 +23,7 @@ from covey.games.evaluating import evaluate_in_game
 from covey.local.inspection import hosting_an_environment
 from covey.origins import AnyPath, AnyRun, as_path, locate, locate_all
 from covey.output.recording import Recording
-from covey.playing import MAX_EPISODES, check_overrides, config_to_play, play_through, whole_number
+from covey.playing import MAX_EPISODES, check_overrides, config_to_play, play_through, require_frames, whole_number
 from covey.script_environments import check_unchanged, objects_of
 
 
@@ -130,8 +130,8 @@ def _evaluate(
 ) -> Evaluation:
     env = config.evaluation_task().env
     abilities = env.abilities
-    if video and not abilities.gives_frames:
-        raise InputError(f"{env.id} cannot be recorded, since it gives no frames; watch it with --render")
+    if video:
+        require_frames(env)
     with hosting_an_environment(), ExitStack() as cleanup:
         limit = config.evaluation.max_steps
         environment: Environment

@@ -12,6 +12,7 @@ from typing import Any
 from actor.evaluation.episodes import Evaluation
 from actor.games.series import Series
 from common.config import Config
+from common.config.environments import AnyEnvironment
 from common.config.layers import Layer, flatten
 from common.config.loading import resolve
 from common.config.players import absolute_source
@@ -27,6 +28,12 @@ def check_overrides(overrides: object) -> None:
     """Raises InputError unless they are a mapping or None."""
     if not isinstance(overrides, Mapping | None):
         raise InputError(f'overrides must be a mapping, such as {{"env.max_steps": 50}}, not {reprlib.repr(overrides)}')
+
+
+def require_frames(env: AnyEnvironment) -> None:
+    """Raises InputError if the environment cannot be recorded."""
+    if not env.abilities.gives_frames:
+        raise InputError(f"{env.id} cannot be recorded, since it gives no frames; watch it with --render")
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:

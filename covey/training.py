@@ -146,7 +146,7 @@ def _check(plan: Plan, resume: bool) -> GameSpec | None:
     game, trainings = inspect_training(run)
     if game:
         plan.check_game(game)
-    tables = run.evolution.tables + run.self_play.exploiters
+    tables = run.tables_per_policy
     promised = 0
     for config, layout in trainings:
         if layout:

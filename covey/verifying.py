@@ -163,7 +163,7 @@ class _Check:
             yield directory.named_checkpoint("best")
         for policy in state.best_checkpoints() if state.has_several_policies else ():
             yield directory.named_checkpoint("best", policy)
-        for score in (each.score for each in state.league.players.values() if each.in_pool and each.score):
+        for score in state.league.scores_in_pool().values():
             yield directory.new_checkpoint(score.checkpoint, score.member, score.env_steps).path
         if state.has_checkpoints:
             yield directory.named_checkpoint("latest")

@@ -127,7 +127,7 @@ class Tables:
         config = self._config
         size = max(kind.size for kind in self._kinds.values() or [self._first_kind])
         # Counting only as many as may be needed keeps the gauge still while free memory wavers.
-        needed = (config.evolution.tables + config.self_play.exploiters) * (MAX_POLICIES if config.is_game else 1)
+        needed = config.tables_per_policy * (MAX_POLICIES if config.is_game else 1)
         further = min(max(0, available_memory() - self._promised()) // size, needed + 1)
         gauges: dict[str, float] = {"table_room": len(self._service.tables) + further, "table_bytes": size}
         self._measured_at = time.monotonic()

@@ -168,6 +168,11 @@ class Config(Section):
         return abilities.is_game or (abilities.has_named_agents and asks_for_one)
 
     @property
+    def tables_per_policy(self) -> int:
+        """The replay tables of each trained policy: its population's, and one for each exploiter."""
+        return self.evolution.tables + self.self_play.exploiters
+
+    @property
     def player_sources(self) -> dict[str, str]:
         """Each fixed player that the config names, by the dotted key that names it."""
         sources = {f"self_play.anchors.{name}": source for name, source in self.self_play.anchors.items()}

@@ -82,7 +82,7 @@ class GameSpec(BaseModel):
 
     def tables(self, config: Config) -> int:
         """Counts the replay tables of those members."""
-        return len(self.trained) * (config.evolution.tables + config.self_play.exploiters)
+        return len(self.trained) * config.tables_per_policy
 
     def with_central_critics(self, config: Config) -> list[str]:
         """Lists the trained policies whose critics need the state."""

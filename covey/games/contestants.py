@@ -1,6 +1,6 @@
 """Turns what a user names, such as a run, `random` or a script, into players for a game's policies."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -76,10 +76,10 @@ def network_player(path: Path, random: np.random.Generator, sample: bool | None)
 
 
 def fixed_players(
-    game: GameSpec, config: Config, run: RunDirectory | None, random: np.random.Generator, but: Collection[str] = ()
+    game: GameSpec, config: Config, run: RunDirectory | None, random: np.random.Generator
 ) -> dict[str, Player]:
-    """Gives the player of each policy that the config leaves to one, `but` for these."""
-    sources = {name: policy.player for name, policy in config.policies.items() if policy.player and name not in but}
+    """Gives the player of each policy that the config leaves to one."""
+    sources = {name: policy.player for name, policy in config.policies.items() if policy.player}
     files = SavedPlayers(config, run).in_game(game, only_players=True)
     folders = getattr(config.env, "import_path", ())
     return {

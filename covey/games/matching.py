@@ -127,18 +127,21 @@ class _Table:
         sample, notes = self._sampling(game)
         for in_own_role in (True, False):
             ours, theirs = (side.players(game, self._config, random, sample, in_own_role) for side in self._sides)
-            # A fixed player is made only if it is needed, since its script may be gone.
-            for unneeded in (game.policies, ()):
-                fixed = fixed_players(game, self._config, self._run, random, unneeded)
-                if seats := {
-                    team: it for team in self._teams(game) if (it := _lineup(game, team, ours, theirs, fixed))
-                }:
-                    return seats, notes
+            # The fixed players are made only if they are needed, since their scripts may be gone.
+            seats = self._lineups(game, ours, theirs, {})
+            seats = seats or self._lineups(game, ours, theirs, fixed_players(game, self._config, self._run, random))
+            if seats:
+                return seats, notes
         a, b = self._sides
         raise InputError(
             f"{a.name} and {b.name} cannot meet{f' with the first in {self._team}' if self._team else ''}: the first "
             f"can play {listed(ours)} and the second {listed(theirs)}, but the game has {listed(game.policies)}"
         )
+
+    def _lineups(
+        self, game: GameSpec, ours: Mapping[str, Player], theirs: Mapping[str, Player], fixed: Mapping[str, Player]
+    ) -> dict[str, Lineup]:
+        return {team: lineup for team in self._teams(game) if (lineup := _lineup(game, team, ours, theirs, fixed))}
 
     def _sampling(self, game: GameSpec) -> tuple[bool | None, list[str]]:
         is_saved = all(side.checkpoints for side in self._sides)
@@ -231,6 +234,5 @@ def _contestant(source: str | Callable[..., Any], config: Config, run: RunDirect
 def _snapshots(run: RunDirectory) -> dict[str, Path]:
     """Gives the file of each snapshot and exploiter in a run's pool, by its name in the league."""
     state = read_once(run.database, Database.load)
-    players = state.league.players.values() if state else ()
-    scores = {each.name: each.score for each in players if each.in_pool and each.score}
+    scores = state.league.scores_in_pool() if state else {}
     return {name: run.new_checkpoint(it.checkpoint, it.member, it.env_steps).path for name, it in scores.items()}

@@ -12,7 +12,7 @@ from common.config import Config
 from common.errors import InputError
 from covey.local.inspection import hosting_an_environment
 from covey.output.recording import Recording
-from covey.playing import play_through
+from covey.playing import play_through, require_frames
 
 _LAST_POSITION_SECONDS = 1
 
@@ -21,8 +21,8 @@ _LAST_POSITION_SECONDS = 1
 def opening_game(config: Config, matches: int, seed: int, render: bool, is_filmed: bool) -> Iterator[GameCopies]:
     """Opens as many copies as are of use, or one to look at."""
     env = config.evaluation_task().env
-    if is_filmed and not env.abilities.gives_frames:
-        raise InputError(f"{env.id} cannot be recorded, since it gives no frames; watch it with --render")
+    if is_filmed:
+        require_frames(env)
     mode = "rgb_array" if is_filmed else "human" if render else None
     count = min(matches, config.evaluation.copies) if env.abilities.evaluates_apart and not mode else 1
     with hosting_an_environment(), ExitStack() as cleanup:

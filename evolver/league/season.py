@@ -33,7 +33,7 @@ class League:
     @property
     def checkpoints(self) -> list[int]:
         """The ids of the checkpoints that are in the pool."""
-        return [each.score.checkpoint for each in self._state.league.players.values() if each.in_pool and each.score]
+        return [score.checkpoint for score in self._state.league.scores_in_pool().values()]
 
     def take_score(self, score: Score, reported: Iterable[pb.Results]) -> None:
         """Rates an evaluated checkpoint, which then joins the pool, and announces it."""
@@ -62,10 +62,11 @@ class League:
 
     def drop_lost_players(self) -> None:
         """Takes the players whose checkpoints have been lost out of the pool."""
-        for player in self._state.league.players.values():
-            if player.in_pool and player.score and player.score.checkpoint not in self._checkpoints.saved:
-                self.pool.remove(player)
-                self._metrics.event(f"{player.name} leaves the pool, since its checkpoint is lost", level="warning")
+        league = self._state.league
+        for name, score in league.scores_in_pool().items():
+            if score.checkpoint not in self._checkpoints.saved:
+                self.pool.remove(league.players[name])
+                self._metrics.event(f"{name} leaves the pool, since its checkpoint is lost", level="warning")
 
     def new_best(self) -> Score | None:
         """Gives the first policy's best snapshot with the others' as its partners, unless the run's best is that."""

@@ -73,8 +73,8 @@ class Population:
 
     def checkpoint_with(self, digest: str) -> int | None:
         """Gives the id of the checkpoint in the pool, or in an evaluation, whose policy has this digest."""
-        players = self._state.league.players.values()
-        known = {each.digest: each.score.checkpoint for each in players if each.in_pool and each.score}
+        league = self._state.league
+        known = {league.players[name].digest: score.checkpoint for name, score in league.scores_in_pool().items()}
         return (known | self.evaluations.other_checkpoints()).get(digest)
 
     def evolve(self) -> None:

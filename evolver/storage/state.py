@@ -229,6 +229,10 @@ class LeagueState(BaseModel):
     best: dict[str, str] = {}
     """The name of each policy's best snapshot."""
 
+    def scores_in_pool(self) -> dict[str, Score]:
+        """Gives the score, and so the checkpoint, of each snapshot and exploiter that is in the pool, by name."""
+        return {name: each.score for name, each in self.players.items() if each.in_pool and each.score}
+
     @property
     def rating(self) -> float | None:
         """The rating of the best snapshot. With several policies it is the lowest of theirs."""
