@@ -47,7 +47,7 @@ def _named(run: AnyRun, checkpoint: object) -> tuple[Path, str]:
     if not isinstance(checkpoint, str | Integral):
         raise InputError(f'checkpoint must be "best", "latest" or a step, not {reprlib.repr(checkpoint)}')
     path = run.run_dir if isinstance(run, Summary) else as_path(run, "run")
-    if checkpoint == "best" and not path.exists():  # it may name its checkpoint, as runs/a@latest does
+    if checkpoint == "best":  # it may name its checkpoint, as runs/a@latest does
         folder, checkpoint = split_checkpoint(str(path))
         path = Path(folder)
     return path, str(checkpoint)

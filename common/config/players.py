@@ -24,9 +24,9 @@ def player_kind(source: str) -> PlayerKind:
 
 
 def split_checkpoint(source: str) -> tuple[str, str]:
-    """Splits `runs/a@latest` into the run and its checkpoint. Without `@`, the checkpoint is the best."""
+    """Splits `runs/a@latest` into the run and its checkpoint. A path that exists, or has no `@`, means the best."""
     found = _CHECKPOINT.fullmatch(source)
-    return (found[1], found[2]) if found else (source, "best")
+    return (found[1], found[2]) if found and not user_path(source).exists() else (source, "best")
 
 
 def absolute_source(source: str, folder: Path) -> str:

@@ -145,9 +145,10 @@ class GameSpec(BaseModel):
             lines.append(f"the teams are {shorten(' against '.join(map(listed, self.teams.values())), 400)}")
         if config.self_play.enabled and config.evaluation.sample is None:
             lines.append(
-                "the game seems to hide nothing, so trained policies take their likeliest action (evaluation.sample)"
+                "the game seems to hide nothing, so eval, match and export take the likeliest action "
+                "(evaluation.sample)"
                 if self.perfect_information
-                else "the game has chance, or hidden or simultaneous moves, so trained policies sample their actions "
+                else "the game has chance, or hidden or simultaneous moves, so eval, match and export sample actions "
                 "(evaluation.sample)"
             )
         return lines

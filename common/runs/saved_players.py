@@ -9,7 +9,7 @@ from common.config import Config
 from common.config.players import player_kind, split_checkpoint
 from common.data.game import GameSpec
 from common.errors import InputError
-from common.files import scratch_beside, user_path, write_atomically
+from common.files import scratch_beside, write_atomically
 from common.runs.checkpoint import Checkpoint, Description, read_description
 from common.runs.directory import RunDirectory
 from common.runs.policy_checkpoints import find_policies
@@ -17,8 +17,7 @@ from common.runs.policy_checkpoints import find_policies
 
 def source_checkpoints(source: str) -> list[Path]:
     """Gives the checkpoint of each policy that a source such as `runs/a@latest` has."""
-    run, which = (source, "best") if user_path(source).exists() else split_checkpoint(source)
-    return find_policies(run, which)
+    return find_policies(*split_checkpoint(source))
 
 
 def fitting_checkpoint(paths: Sequence[Path], game: GameSpec, policy: str) -> Path:

@@ -198,7 +198,7 @@ def _home(sources: list[str | Callable[..., Any]], game: ConfigSource | None) ->
         if not saved:
             raise InputError("neither side is a run, so name the game's config with --game, or game=")
         # An anchor's name looks like a path that does not exist.
-        saved.sort(key=lambda each: not user_path(split_checkpoint(each)[0]).exists())
+        saved.sort(key=lambda each: not _is_on_disk(each))
         first = Contestant.of(saved[0]).checkpoints[0]
         config, run = read_description(first).config, run_of(first)
     if not config.env.abilities.has_named_agents:
@@ -209,11 +209,15 @@ def _home(sources: list[str | Callable[..., Any]], game: ConfigSource | None) ->
     return config, run
 
 
+def _is_on_disk(source: str) -> bool:
+    return user_path(split_checkpoint(source)[0]).exists()
+
+
 def _contestant(source: str | Callable[..., Any], config: Config, run: RunDirectory | None) -> Contestant:
     if callable(source):
         return Contestant(getattr(source, "__name__", type(source).__name__), script=source)
     anchors = {name: it for policy in ("", *config.policies) for name, it in config.anchors_of(policy).items()}
-    if player_kind(source) != "saved" or user_path(split_checkpoint(source)[0]).exists() or user_path(source).exists():
+    if player_kind(source) != "saved" or _is_on_disk(source):
         return Contestant.of(source)
     if source not in anchors:
         snapshots = _snapshots(run) if run else {}

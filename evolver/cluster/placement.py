@@ -87,12 +87,11 @@ def shards_of(state: RunState, table: int) -> dict[str, Process]:
     return {shard: server for shard, server in live_shards(state).items() if table in state.shards.get(shard, ())}
 
 
-def place_actors(state: RunState, cap: int | None, members: list[int] | None = None) -> None:
-    """Spreads the actors evenly over the training members, or these, at most `cap` each, and then over the shards.
+def place_actors(state: RunState, cap: int | None, members: list[int]) -> None:
+    """Spreads the actors evenly over these members, at most `cap` each, and then over the shards.
 
     While no member is training, actors stay where they were, since a learner may come back.
     """
-    members = members or [member.number for member in state.training_members()]
     if not members:
         return
     # Those that have a member come first, so that the cap leaves out newcomers.

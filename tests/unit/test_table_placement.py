@@ -27,7 +27,7 @@ def population(size, **rooms):
 
 def place(state, **options):
     warnings = place_tables(state, len(state.members), **options)
-    place_actors(state, None)
+    place_actors(state, None, [member.number for member in state.training_members()])
     return warnings
 
 
