@@ -95,7 +95,7 @@ def test_two_unity_teams_with_unlike_spaces_each_beat_the_others_first_snapshot(
     env = {"kind": "unity", "path": str(standin.build("builds")), "scene": "Penalties"}
     api.train({"env": env, "self_play": True, "stop": {"env_steps": 100_000}}, "run", quiet=True)
     saved = api.open_run("run").checkpoints
-    for member, team in enumerate(("Striker", "Keeper")):  # the members are in the order of the names
-        early = next(each for each in saved if each.member == member)
+    for team, opposing_member in {"Striker": 0, "Keeper": 1}.items():  # Keeper is member 0
+        early = next(each for each in saved if each.member == opposing_member)
         assert api.match("run", early, 400, team=team).score >= 0.8
     assert api.export("run", "Keeper.onnx", unity=True, policy="Keeper").exists()
