@@ -299,7 +299,7 @@ class Config(Section):
             "env.kind": self.env.abilities.is_game,
             "self_play": self.self_play.enabled,
             "algorithm.name": self.algorithm.name == "pqn",
-            "network.cnn": self.network.cnn in ("light", "minatar"),
+            "network.cnn": self.network.cnn in ("light", "minatar", "board"),
             "evaluation.episodes": self.evaluation.episodes == 0,
             "evaluation.best_by": self.evaluation.best_by not in ("return", "success"),
             **{f"{name}.learning_rate": each.learning_rate == 0 for name, each in self.auxiliaries().items()},

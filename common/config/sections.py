@@ -36,7 +36,7 @@ class NetworkConfig(Section):
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
     center_images: Annotated[bool, replace(_ARCHITECTURE, after_first_release=True)] = False
     """Subtract each pixel's running mean, so that small objects stand out from a fixed background."""
-    cnn: Annotated[Literal["auto", "small", "nature", "light", "minatar"], _ARCHITECTURE] = "auto"
+    cnn: Annotated[Literal["auto", "small", "nature", "light", "minatar", "board"], _ARCHITECTURE] = "auto"
     """The image encoder. `auto` takes `nature` from 64 pixels a side. On a CPU, `light` trains far faster."""
     memory: Annotated[Literal["none", "gru", "lstm"], _ARCHITECTURE] = "none"
     """A recurrent layer over the observation and the previous action."""

@@ -17,12 +17,16 @@ class _Plan(NamedTuple):
     is_bounded: bool = True
     """A tanh after the last layer norm keeps critics stable while the encoder is still moving (Yarats et al. 2021).
     Without it there is a ReLU, and the features can stand in for the heads' hidden layers."""
+    has_he_weights: bool = False
+    """Whether it starts from He's initialisation. Boards were learned faster from torch's smaller weights."""
 
 
+# The first three are from Mnih et al. 2015, Mnih et al. 2013, and Young and Tian 2019.
 _PLANS = {
-    "nature": _Plan([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 256, least_side=36),  # Mnih et al. 2015
-    "light": _Plan([(16, 8, 4, 0), (32, 4, 2, 0)], 256, least_side=20, is_bounded=False),  # Mnih et al. 2013
-    "minatar": _Plan([(16, 3, 1, 0)], 128, least_side=3, is_bounded=False),  # Young and Tian 2019
+    "nature": _Plan([(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)], 256, least_side=36),
+    "light": _Plan([(16, 8, 4, 0), (32, 4, 2, 0)], 256, least_side=20, is_bounded=False, has_he_weights=True),
+    "minatar": _Plan([(16, 3, 1, 0)], 128, least_side=3, is_bounded=False, has_he_weights=True),
+    "board": _Plan([(32, 3, 1, 1), (32, 3, 1, 1)], 128, is_bounded=False),
 }
 
 
@@ -45,6 +49,7 @@ class ImageEncoder(nn.Sequential):
             super().__init__(*layers, nn.Flatten(), *dense, nn.Tanh())
         else:
             super().__init__(*layers, _FlattenByPixel(), *dense, nn.ReLU())
+        if plan.has_he_weights:
             _initialize_for_relu(self)
 
     def forward(self, input: Tensor) -> Tensor:

@@ -33,10 +33,11 @@ FRAMES = image_spec((4, 84, 84), "uint8", "channels_first")
     ("cnn", "spec", "shapes"),
     [
         ("minatar", GRID, [(16, 4, 3, 3), (128, 1024)]),
+        ("board", GRID, [(32, 4, 3, 3), (32, 32, 3, 3), (128, 3200)]),
         ("light", FRAMES, [(16, 4, 8, 8), (32, 16, 4, 4), (256, 2592)]),
     ],
 )
-def test_an_encoder_has_its_papers_layers_and_is_exported_as_it_was_trained(cnn, spec, shapes):
+def test_an_encoder_has_its_documented_layers_and_is_exported_as_it_was_trained(cnn, spec, shapes):
     network = {"cnn": cnn, "hidden": [], "center_images": True}
     config = toy_config("Constant", algorithm__name="pqn", algorithm__batch_size=2, network=network)
     member = Member(config, spec, UserCode(config), torch.device("cpu"))

@@ -105,6 +105,7 @@ THE_REST = [
     ("dqn", ("buffer",), {"algorithm__critic": "quantile", "algorithm__critics": 1, "network__memory": "gru"}),
     ("dqn", ("vector",), {"algorithm__critic": "categorical", "algorithm__atoms": 5, "algorithm__dueling": True}),
     ("pqn", ("vector", "image"), {"network__cnn": "minatar", "network__center_images": True}),
+    ("ppo", ("image",), {"network__cnn": "board", "network__hidden": []}),
 ]
 
 
