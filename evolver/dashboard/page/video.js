@@ -27,7 +27,9 @@ export function showVideo({ entry, status, config, video }, { connected }) {
   fill(caption, element("p", "", `The start of ${member} first episode${step}. Saved ${saved}.`), ...(failure ? [element("p", "bad", `Recording has since failed: ${failure}`)] : []));
 }
 
-function whyNone(run, { evaluation }, failure) {
+function whyNone(run, { evaluation, env, self_play, policies }, failure) {
+  const isGame = env.kind === "pettingzoo" || self_play?.enabled || Object.keys(policies ?? {}).length;
+  if (isGame) return ["To record a game, run ", element("code", "", "covey eval"), " or ", element("code", "", "covey match"), " with ", element("code", "", "--video"), "."];
   if (!evaluation.video) return ["For a video of each evaluation, train with ", element("code", "", "--set evaluation.video=true"), " in an environment that can render frames."];
   if (failure) return [`There is no video: ${failure}`];
   if (!evaluation.episodes) return ["There is no video, since evaluation.episodes is 0."];
