@@ -26,16 +26,32 @@ def check_consistency(config: Config, origin: str | None = None) -> None:
 
 def config_warnings(config: Config) -> Iterator[str]:
     """Yields what the user should be told about a config that can nevertheless be trained."""
+    common = list(_warnings(config))
+    yield from common
+    for name in (name for name, policy in config.policies.items() if policy.own_sections):
+        yield from (f"policies.{name}: {each}" for each in _warnings(config.for_policy(name)) if each not in common)
+
+
+def _warnings(config: Config) -> Iterator[str]:
     yield from _rollout_warnings(config) if config.needs.on_policy else _target_warnings(config)
     for section in ("kwargs", "reset_options"):
         for key, value in (getattr(config.env, section, None) or {}).items():
             if isinstance(value, dict) and len(value) == 1 and value.keys() <= Range.model_fields.keys():
                 yield f"env.{section}.{key} is passed on as it is; a range is drawn only in a lesson or evaluation.env"
-    if config.curriculum and config.curriculum[-1].until:
-        yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
+    yield from _lesson_warnings(config)
     if config.deterministic and config.stop.seconds:
         yield "stop.seconds ends a run by the clock, so two deterministic runs may end at different steps"
     yield from schedule_warnings(config)
+
+
+def _lesson_warnings(config: Config) -> Iterator[str]:
+    if config.curriculum and config.curriculum[-1].until:
+        yield "the last lesson's `until` is not used, since no lesson follows; to end the run, set stop"
+    ends = (lesson.until for lesson in config.curriculum[:-1] if lesson.until)
+    least = sum(end.steps or 0 for end in ends if end.return_ is None and end.success_rate is None)
+    limit = config.stop.env_steps
+    if limit and least >= limit:
+        yield f"the last lesson cannot begin before step {least:,}, but the run stops at {limit:,}"
 
 
 def _rollout_warnings(config: Config) -> Iterator[str]:

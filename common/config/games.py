@@ -3,11 +3,16 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from common.config.algorithms import algorithm_name
 from common.config.environments import environment_kind
+from common.config.keys import canonical_name
 from common.config.layers import Layer, Values, flatten, merge
 from common.config.policies import OWN_SECTIONS
 from common.config.schema import Config
+from common.config.sections import StopConfig
+from common.config.values import Count
 from common.errors import InputError
 
 _OWN_ENV_KEYS = ("reward_scale", "clip_rewards", "normalize_rewards")
@@ -32,8 +37,8 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
     """Adds a game's defaults to its layers, and to a policy's `own`. They come last, with only keys that are unset."""
     merged = merge(layers)
     kind = environment_kind(merged.section("env"))
-    self_play = merged.values.get("self_play")
-    has_league = bool(self_play.get("enabled", bool(self_play)) if isinstance(self_play, Mapping) else self_play)
+    self_play = merged.section("self_play")
+    has_league = _read_as(bool, self_play.get("enabled", bool(self_play)))
     if not (kind == "pettingzoo" or has_league or merged.section("policies")):
         return [*layers, *own]
     is_chosen = any(merged.section("algorithm").get(key) for key in ("name", "file"))
@@ -61,10 +66,18 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
     return [*layers, Layer({name: keys for name, keys in unset.items() if keys})]
 
 
+def _read_as(kind: Any, value: Any) -> Any:
+    """Gives a value as validation will read it, such as 2e4 as a count, or None if validation will refuse it."""
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except ValidationError:
+        return None
+
+
 def _self_play_schedules(merged: Layer) -> Values:
     """Lets the policy settle towards the run's end, if it has one. A key that is given or searched is left alone."""
-    stop = merged.section("stop")
-    if stop.get("rating") is not None and not any(stop.get(key) for key in ("env_steps", "updates", "seconds")):
+    stop = _read_as(StopConfig, merged.section("stop"))
+    if not (stop and (stop.env_steps or stop.updates or stop.seconds)):
         return {}
     searched = (key for key, _ in flatten(merged.section("evolution")))
     given = [*merged.section("algorithm"), *merged.section("schedules"), *searched]
@@ -78,8 +91,9 @@ def _pettingzoo_sizes(algorithm: Values) -> Values:
     if algorithm.get("minibatch_size"):
         return sizes
     sizes["sequence_length"] = _WINDOW
-    window, rollout = algorithm.get("sequence_length", _WINDOW), algorithm.get("rollout_steps") or _ROLLOUT_STEPS
-    if not algorithm.get("batch_size") and isinstance(window, int) and isinstance(rollout, int) and window > 1:
+    window = _read_as(Count, algorithm.get("sequence_length", _WINDOW))
+    rollout = _read_as(Count, algorithm.get("rollout_steps") or _ROLLOUT_STEPS)
+    if not algorithm.get("batch_size") and window and rollout and window > 1:
         sizes["minibatch_size"] = window * max(1, min(_MINIBATCH_STEPS, rollout) // window)
     return sizes
 
@@ -124,7 +138,9 @@ def _own_layers(name: str, layers: Sequence[Layer]) -> Iterator[Layer]:
 
 def _refuse_shared_keys(name: str, sections: Mapping[str, Mapping[str, Any]], config: Config) -> None:
     for section, keys in sections.items():
-        for key, value in keys.items():
+        facts = {} if section == "schedules" else getattr(config, section).key_facts()
+        for given, value in keys.items():
+            key = canonical_name(given, facts)
             is_shared = key not in _OWN_ENV_KEYS if section == "env" else key in _SHARED_KEYS.get(section, ())
             if is_shared and not (key == "file" and value is None):
                 raise InputError(f"policies.{name}: {section}.{key} is the same for all policies; set it outside them")

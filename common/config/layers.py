@@ -9,6 +9,7 @@ from typing import Any
 from common.config.evolution import dotted_rules
 from common.config.keys import Keys, canonical_name
 from common.config.players import BUILT_IN_PLAYERS, absolute_source
+from common.config.policies import OWN_SECTIONS
 from common.config.switching import first_choice, inherit
 from common.config.tracking import spelled_out
 from common.config.variants import SECTIONS
@@ -113,6 +114,7 @@ def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
 
     if policies := later.section("policies"):
         given["policies"] = {str(name): _tidied_policy(each, Path(later.folder)) for name, each in policies.items()}
+        kept["policies"] = _without_unused_sections(earlier.section("policies"), given["policies"])
     if anchors := later.section("self_play").get("anchors"):
         given["self_play"] = given["self_play"] | {"anchors": _absolute_sources(anchors, Path(later.folder))}
 
@@ -162,6 +164,16 @@ def _without_replaced_schedules(inherited: Values, given: Values) -> Values:
         return new.get("to" if old.get("points") else "points") is not None
 
     return {key: schedule for key, schedule in inherited.items() if not is_replaced(key)}
+
+
+def _without_unused_sections(inherited: Values, given: Values) -> Values:
+    """A policy that is given a player is no longer trained, so it drops the sections that it inherited."""
+    played = {name for name, policy in given.items() if isinstance(policy, Mapping) and policy.get("player")}
+    return inherited | {
+        name: {key: value for key, value in policy.items() if key not in OWN_SECTIONS}
+        for name, policy in inherited.items()
+        if name in played and isinstance(policy, Mapping)
+    }
 
 
 def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Values:

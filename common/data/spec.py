@@ -201,6 +201,11 @@ class EnvSpec(BaseModel):
             raise InputError("prediction.hidden_parts leaves the policy nothing to see")
         if config.views.is_on and not any(space.is_image for space in seen):
             raise InputError(f"views.method needs an image, but the observation is {self.observation}")
+        if config.network.cnn == "board" and not any(space.is_image for space in seen):
+            raise InputError(
+                f"network.cnn: board needs a grid, but the observation is {self.observation}; "
+                "give the board the shape [rows, columns, planes], or leave out network.cnn"
+            )
         has_weights = config.network.file or config.network.state_size or any(each.layout != "vector" for each in seen)
         if config.prediction.is_on and not has_weights:
             raise InputError(

@@ -15,6 +15,7 @@ from actor.games.arena import Arena
 from actor.games.copies import GameCopies
 from actor.games.lineups import usual_lineup
 from actor.games.players import RandomPlayer
+from common.config.consistency import config_warnings
 from common.config.loading import load_config
 from common.errors import InputError
 from covey.games.report import Tally
@@ -73,6 +74,7 @@ def test_agents_with_equal_spaces_share_a_policy_unless_the_config_parts_them():
         ("Duel", {"self_play": {"teams": {"all": "*"}}}, "needs trained agents in two teams"),
         ("Crew", {"policies": {"pilot": {"algorithm": {"name": "ddpg"}}}}, "policy pilot: ddpg takes only continuous"),
         ("Crew", {"deterministic": True}, "deterministic is for a run that trains one policy"),
+        ("Duel", {"network": {"cnn": "board"}}, "board needs a grid"),
     ],
 )
 def test_a_config_that_does_not_fit_the_game_is_refused_with_the_cause(name, sections, message):
@@ -123,10 +125,31 @@ def test_each_policy_has_its_own_sections_and_keeps_them_over_a_resume():
         ({"algorithm": {"ent_coef": 0.02}}, ["algorithm.learning_rate"]),
         ({"algorithm": {"name": "dqn"}}, []),
         ({"stop": {"rating": 300}}, []),
+        ({"stop": {"env_steps": None}}, []),
+        ({"self_play.enabled": "false"}, []),
     ],
 )
 def test_self_play_schedules_only_what_was_not_given(sections, scheduled):
     assert list(load_config(source("Duel", self_play=True, **sections)).schedules) == scheduled
+
+
+@pytest.mark.parametrize("steps", [20_000, 2e4, "20000"])
+def test_a_games_minibatch_does_not_depend_on_how_the_rollout_is_written(steps):
+    assert load_config(source("Duel", algorithm={"rollout_steps": steps})).algorithm.minibatch_size == 512
+
+
+def test_a_policy_takes_an_alias_and_a_later_player_replaces_its_training():
+    given = source("Crew", policies={"pilot": {"agents": "pilot_*", "env": {"norm_reward": False}}})
+    assert not load_config(given).for_policy("pilot").env.normalize_rewards
+    pilot = load_config(given, {"policies.pilot.player": "random"}).policies["pilot"]
+    assert (pilot.agents, pilot.player, pilot.own_sections) == (["pilot_*"], "random", {})
+
+
+def test_a_policys_own_keys_get_their_warnings():
+    policies = {"pilot": {"algorithm": {"entropy_weight": 0.5}}}
+    config = load_config(source("Crew", policies=policies, schedules={"entropy_weight": {"from": 0.2, "to": 0.1}}))
+    (warning,) = config_warnings(config)
+    assert warning.startswith("policies.pilot: algorithm.entropy_weight (0.5) is not used")
 
 
 def test_a_probe_tries_each_policy():

@@ -164,6 +164,14 @@ def test_a_doubtful_schedule_is_remarked_on(schedule, message):
     assert message in warning
 
 
+def test_lessons_that_outlast_the_run_are_remarked_on():
+    def warnings(second):
+        return list(config_warnings(configured({}, curriculum=[{"until": {"steps": 600}}, {"until": second}, {}])))
+
+    assert warnings({"steps": 600}) == ["the last lesson cannot begin before step 1,200, but the run stops at 1,000"]
+    assert warnings({"steps": 600, "return": 1}) == []
+
+
 def test_overrides_edit_replace_and_remove_a_schedule():
     def schedule(**overrides):
         return configured({"lr": {"to": 0.5}}, **overrides).schedules.get(RATE)
