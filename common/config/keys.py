@@ -45,6 +45,7 @@ class Key:
 
 
 Keys = dict[str, Key]
+NEW = Key(after_first_release=True)
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
-from common.config.keys import Key
+from common.config.keys import NEW, Key
 from common.config.values import Copies, Count, Fraction, Name, NonNegative, Number, OneOrMany, Positive, Section, Whole
 
 Width = Annotated[Count, Field(le=16_384)]
@@ -14,7 +14,6 @@ Episodes = Annotated[Count, Field(le=100_000)]
 Activation = Literal["relu", "tanh", "elu", "gelu", "silu", "leaky_relu"]
 
 _ARCHITECTURE = Key(changes_shapes=True, fixed_on_resume=True)
-_NEW = Key(after_first_release=True)
 _BUILT_IN_SCORES = ("return", "success")
 
 
@@ -82,7 +81,7 @@ class ReplayConfig(Section):
     """Updates over which it rises to 1."""
     snapshot_seconds: Annotated[Positive | None, Key(derived=True)] = 10
     """How often a server with a --state-dir saves its tables. Unless given, it grows if saving is slow. Null: never."""
-    compress: Annotated[Literal["auto", "always", "never"], _NEW] = "auto"
+    compress: Annotated[Literal["auto", "always", "never"], NEW] = "auto"
     """Whether images are compressed, without loss. `auto` does so where it saves enough to pay for its time."""
     refresh_states: bool = False
     """With memory: write the learner's newer recurrent states back over the stored ones."""
@@ -97,7 +96,7 @@ class ActorConfig(Section):
     """Actors that `covey train` starts, and at least one for each table."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
-    pull_precision: Annotated[Literal["auto", "full", "half"], _NEW] = "auto"
+    pull_precision: Annotated[Literal["auto", "full", "half"], NEW] = "auto"
     """`half` pulls large weights as float16. `auto` does so over a slow link. On-policy actors always pull in full."""
     send_steps: Annotated[Count, Field(le=65_536)] = 64
     """Steps that an actor collects before it sends them. It sends more at a time while replay never holds it back."""
@@ -115,11 +114,11 @@ class ActorConfig(Section):
     """The chance that an agent keeps its noise for another step. Default: 0.75, or 0 on-policy or if unusable."""
     inference: Literal["local", "central"] = "local"
     """`central` asks the learner for actions, for policies too large for the workers."""
-    pipeline: Annotated[Literal["auto", "always", "never"], _NEW] = "auto"
+    pipeline: Annotated[Literal["auto", "always", "never"], NEW] = "auto"
     """With central inference, whether one half of the copies steps while the other waits for its actions."""
-    threads: Annotated[Count, Field(le=1024), _NEW] = 1
+    threads: Annotated[Count, Field(le=1024), NEW] = 1
     """Threads with which each actor runs its policy. More help only with large networks and cores to spare."""
-    device: Annotated[Literal["cpu", "cuda"], _NEW] = "cpu"
+    device: Annotated[Literal["cpu", "cuda"], NEW] = "cpu"
     """Where each actor runs its policy. `cuda` needs the package onnxruntime-gpu in place of onnxruntime."""
 
 
@@ -146,19 +145,19 @@ class EvaluationConfig(Section):
 
     every_steps: Annotated[Count, Key(derived=True)] = 5000
     """Environment steps between evaluations. Unless given: 5,000, or 50,000 in Unity, or more to keep `time_share`."""
-    time_share: Annotated[Positive, Field(le=1), _NEW] = 0.1
+    time_share: Annotated[Positive, Field(le=1), NEW] = 0.1
     """The most of the time that evaluations take, unless `every_steps` is given or the run is `deterministic`."""
     episodes: Annotated[Whole, Field(le=100_000), Key(aliases=("n_eval_episodes",))] = 10
     """Episodes in each. With 0 there are no evaluations, and the latest checkpoint stands for the best."""
     copies: Annotated[Copies, Key(derived=True)] = 10
     """Copies of the environment that play them. With `env.real_time` the default is 1."""
-    env: Annotated[dict[str, JsonValue], _NEW] = Field(default_factory=dict)
+    env: Annotated[dict[str, JsonValue], NEW] = Field(default_factory=dict)
     """Changes that are laid over `env` for evaluations, such as `{kwargs: {level: hard}}`. A value may be a range."""
-    lesson: Annotated[Literal["last", "current"], _NEW] = "last"
+    lesson: Annotated[Literal["last", "current"], NEW] = "last"
     """The lesson of the `curriculum` that evaluations play."""
     max_steps: Count = 10_000
     """Cuts off evaluation episodes in an environment that has no step limit."""
-    final_seconds: Annotated[Positive | None, _NEW] = None
+    final_seconds: Annotated[Positive | None, NEW] = None
     """How long the last evaluation may take. Default: a tenth of `stop.seconds`, or else as long as training took."""
     confirm_episodes: Episodes = 100
     """Fresh episodes that must confirm a score that meets `stop.return`."""
@@ -166,13 +165,13 @@ class EvaluationConfig(Section):
     """Standard errors by which their mean must clear it."""
     success_return: Number | None = None
     """An episode with at least this return is a success. Default: one that ends with `info["is_success"]`."""
-    sample: Annotated[bool | None, _NEW] = None
+    sample: Annotated[bool | None, NEW] = None
     """Whether trained policies sample actions. Default: only after self-play with hidden or simultaneous moves."""
     best_by: Name = "return"
     """What chooses the best checkpoint: `return`, `success`, or a metric such as `env/profit`. Return breaks ties."""
-    best_is: Annotated[Literal["highest", "lowest"], _NEW] = "highest"
+    best_is: Annotated[Literal["highest", "lowest"], NEW] = "highest"
     """Which end of that metric is the best."""
-    video: Annotated[bool, _NEW] = False
+    video: Annotated[bool, NEW] = False
     """Record the start of each evaluation's first episode, for the dashboard. The environment must render frames."""
 
     @field_validator("best_by")
@@ -208,7 +207,7 @@ class StopConfig(Section):
     """Stop after this much training time."""
     return_: Number | None = Field(default=None, alias="return")
     """Stop once an evaluation reaches this mean return, and fresh episodes confirm it."""
-    rating: Annotated[Number | None, _NEW] = None
+    rating: Annotated[Number | None, NEW] = None
     """With `self_play`: stop once each policy's best is rated a standard error above this. Random play is rated 0."""
 
     @model_validator(mode="after")

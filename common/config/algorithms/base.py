@@ -5,12 +5,11 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from common.config.keys import Key
+from common.config.keys import NEW, Key
 from common.config.values import Count, Fraction, Name, NonNegative, Positive, Section
 from common.data.needs import Actions, DataNeeds
 
 BatchSize = Annotated[Count, Field(le=65_536)]
-NEW = Key(after_first_release=True)
 Dueling = Annotated[bool, Key(("duelling",), changes_shapes=True, fixed_on_resume=True, after_first_release=True)]
 
 

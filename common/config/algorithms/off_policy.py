@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from common.config.algorithms.base import NEW, AlgorithmConfig, BatchSize, Dueling, Setup
-from common.config.keys import Key
+from common.config.algorithms.base import AlgorithmConfig, BatchSize, Dueling, Setup
+from common.config.keys import NEW, Key
 from common.config.values import Count, Fraction, NonNegative, Number, Positive, Whole
 from common.data.needs import DataNeeds
 from common.data.window import Window

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from common.config.algorithms.base import NEW, Setup
+from common.config.algorithms.base import Setup
 from common.config.algorithms.rollouts import InEpochsConfig, InRoundsConfig, RolloutsConfig
-from common.config.keys import Key
+from common.config.keys import NEW, Key
 from common.config.values import Count, Name, NonNegative, OneOrMany, Positive
 from common.data.needs import DataNeeds
 

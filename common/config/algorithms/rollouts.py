@@ -5,8 +5,8 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from common.config.algorithms.base import NEW, AlgorithmConfig, BatchSize, Setup
-from common.config.keys import Key
+from common.config.algorithms.base import AlgorithmConfig, BatchSize, Setup
+from common.config.keys import NEW, Key
 from common.config.values import Count, Fraction, Positive
 from common.data.needs import DataNeeds
 from common.data.window import Window

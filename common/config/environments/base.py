@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from common.config.keys import Key
+from common.config.keys import NEW, Key
 from common.config.values import Count, Positive, Section
 
 COPIES = Key(aliases=("num_envs", "n_envs"), derived=True)
 VARIES = Key(varies=True)
 CHANGES_SCORES = Key(changes_scores=True)
-NEW = Key(after_first_release=True)
 
 
 def as_word(value: Any) -> Any:

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, ValidationInfo, field_validator, model_validator
 
-from common.config.environments.base import CHANGES_SCORES, COPIES, NEW, VARIES, Abilities, EnvConfig, as_word
-from common.config.keys import Key
+from common.config.environments.base import CHANGES_SCORES, COPIES, VARIES, Abilities, EnvConfig, as_word
+from common.config.keys import NEW, Key
 from common.config.values import MAX_COPIES, Copies, Count, Name, OneOrMany, Section
 
 Reading = Literal["vector", "image", "codes", "ignore", "channels_first", "channels_last"]

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from common.config.environments.base import CHANGES_SCORES, COPIES, NEW, VARIES, Abilities, EnvConfig, as_word
-from common.config.keys import Key
+from common.config.environments.base import CHANGES_SCORES, COPIES, VARIES, Abilities, EnvConfig, as_word
+from common.config.keys import NEW, Key
 from common.config.values import Copies, Count, Name, Number, OneOrMany, Positive
 
 _PLATFORMS = {"linux": "linux", "windows": "windows", "win32": "windows", "macos": "macos", "darwin": "macos"}
