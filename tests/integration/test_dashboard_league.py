@@ -128,6 +128,7 @@ def test_the_page_shows_a_league_only_for_self_play(page):  # noqa: F811
         assert [each["name"] for each in drawn(page, "#returns")][:2] == ["game, hider", "game, seeker"]
         expect(page.locator("#ratings .annotation-text")).to_have_text(["random 0", f"{MARKUP[:15]}… 150"])
         expect(page.locator("#evolution")).to_be_hidden()
+        expect(page.locator("#video")).to_contain_text("To record a game")
 
         assert drawn(page, "#payoffs .chart", "payoffs")[0]["z"] == [[None, 0.125], [0.95, None], [None, None]]
         page.check("#former")

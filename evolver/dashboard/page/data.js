@@ -6,6 +6,8 @@ const LEAGUE_SECONDS = 10;
 
 export const hasEnded = (run) => ["solved", "finished", "interrupted", "failed"].includes(run.state);
 export const hasLeague = ({ config }) => Boolean(config.self_play?.enabled);
+// As Config.is_game decides it.
+export const isGame = ({ config }) => config.env.kind === "pettingzoo" || hasLeague({ config }) || Object.keys(config.policies ?? {}).length > 0 || Boolean(config.algorithm.central_critic);
 export const memberLabel = (entry, id) => entry.member_labels[id] ?? `member ${id}`;
 
 // A game has a member for each policy and each exploiter even without evolution.

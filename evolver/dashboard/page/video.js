@@ -1,6 +1,6 @@
 // The video of the latest evaluation, or why there is none.
 
-import { hasEnded, memberLabel } from "./data.js";
+import { hasEnded, isGame, memberLabel } from "./data.js";
 import { byId, element, fill, number } from "./elements.js";
 
 const WATCH_MS = 8000; // evaluations may come faster than their videos can be watched
@@ -27,9 +27,9 @@ export function showVideo({ entry, status, config, video }, { connected }) {
   fill(caption, element("p", "", `The start of ${member} first episode${step}. Saved ${saved}.`), ...(failure ? [element("p", "bad", `Recording has since failed: ${failure}`)] : []));
 }
 
-function whyNone(run, { evaluation, env, self_play, policies }, failure) {
-  const isGame = env.kind === "pettingzoo" || self_play?.enabled || Object.keys(policies ?? {}).length;
-  if (isGame) return ["To record a game, run ", element("code", "", "covey eval"), " or ", element("code", "", "covey match"), " with ", element("code", "", "--video"), "."];
+function whyNone(run, config, failure) {
+  const { evaluation } = config;
+  if (isGame({ config })) return ["To record a game, run ", element("code", "", "covey eval"), " or ", element("code", "", "covey match"), " with ", element("code", "", "--video"), "."];
   if (!evaluation.video) return ["For a video of each evaluation, train with ", element("code", "", "--set evaluation.video=true"), " in an environment that can render frames."];
   if (failure) return [`There is no video: ${failure}`];
   if (!evaluation.episodes) return ["There is no video, since evaluation.episodes is 0."];
