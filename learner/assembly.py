@@ -6,7 +6,6 @@ from pathlib import Path
 import torch
 
 from common.config import Config
-from common.config.sections import NetworkConfig
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.process.user_modules import describe_error
@@ -16,8 +15,6 @@ from learner.algorithms.base import Algorithm
 from learner.networks.parts import Parts
 from learner.user_code.algorithms import find_algorithm
 from learner.user_code.modules import load_file
-
-_FEW_VALUES = 64
 
 
 class UserCode:
@@ -43,7 +40,8 @@ def build_algorithm(config: Config, spec: EnvSpec, code: UserCode | None = None)
     code = UserCode(config) if code is None else code
     # Without gradients, attention layers would switch to a fused kernel, which cannot be exported.
     torch.backends.mha.set_fastpath_enabled(False)
-    parts = Parts(_for_spec(config.network, spec), code.files["network"].module if "network" in code.files else None)
+    network = config.network.model_copy(update={"layer_norm": spec.has_layer_norm(config)})
+    parts = Parts(network, code.files["network"].module if "network" in code.files else None)
     if code.algorithm is None:
         return BUILT_IN[config.algorithm.name](config, spec, parts)
     try:
@@ -52,11 +50,3 @@ def build_algorithm(config: Config, spec: EnvSpec, code: UserCode | None = None)
         raise
     except Exception as error:
         raise InputError(f"cannot build {code.algorithm.__name__}: {describe_error(error)}") from error
-
-
-def _for_spec(network: NetworkConfig, spec: EnvSpec) -> NetworkConfig:
-    """Settles `layer_norm: auto`. It is off only where a few numbers steer motors, since there it slows learning."""
-    if network.layer_norm != "auto":
-        return network
-    values = sum(leaf.space.size for leaf in spec.observations.values())
-    return network.model_copy(update={"layer_norm": bool(spec.branches) or values > _FEW_VALUES})

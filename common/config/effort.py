@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from common.config.algorithms import ALGORITHMS, SacConfig, algorithm_name
 from common.config.algorithms.base import ANNEALED_RATES
-from common.config.layers import Layer, flatten, merge
+from common.config.layers import Layer, chooses, merge
 from common.config.policies import asks_for_self_play
 from common.config.sections import NetworkConfig, ReplayConfig
 from common.config.values import read_as
@@ -37,6 +37,7 @@ _SAC: dict[str, Any] = {
     "algorithm.target_entropy": -0.5,
     "algorithm.horizon_growth": 2,
     "network.damp_sparse_inputs": True,
+    "network.layer_norm": "auto",
     "replay.min_size": 3000,
     "replay.recency": 3,
     "actor.noise_correlation": "auto",
@@ -84,22 +85,14 @@ def _for_sac(merged: Layer) -> dict[str, Any]:
         "replay.min_size": replay.capacity and replay.capacity < _SAC["replay.min_size"],
         "algorithm.batch_size": (algorithm.sequence_length or 1) > 1,
         "algorithm.tau": algorithm.target_every,
-        "algorithm.horizon_growth": _chooses(merged, "gamma"),
+        "algorithm.horizon_growth": chooses(merged, "gamma"),
     }
     return {key: value for key, value in _SAC.items() if not is_unsuitable.get(key)}
 
 
 def _annealing(merged: Layer) -> dict[str, Any]:
-    is_chosen = _chooses(merged, *ANNEALED_RATES, "anneal_updates")
+    is_chosen = chooses(merged, *ANNEALED_RATES, "anneal_updates")
     return {} if is_chosen else {"algorithm.anneal_share": _ANNEAL_SHARE}
-
-
-def _chooses(merged: Layer, *names: str) -> bool:
-    """Says whether the config gives, searches or schedules any of these keys of `algorithm`."""
-    given = [key for key, value in merged.section("algorithm").items() if value is not None]
-    for dotted, _ in flatten({**merged.section("schedules"), **merged.section("evolution")}):
-        given += dotted.split(".")
-    return any(name in given for name in names)
 
 
 def _is_unset(merged: Layer, dotted: str) -> bool:

@@ -24,7 +24,7 @@ ADVICE = {
         "add `schedules: {actor.noise: {from: 1.0, to: 0.05, until: 10%}}`, with your own epsilons and fraction"
     ),
     "epsilon": "set actor.noise, or to have it fall, add `schedules: {actor.noise: {from: 1.0, to: 0.05, until: 10%}}`",
-    "norm_type": "set network.layer_norm, which is on by default",
+    "norm_type": "set network.layer_norm",
     "double_q": "leave it out, since dqn always uses double Q-learning",
     "exploration_noise action_noise noise_std": "set actor.noise to the std, for actions scaled to [-1, 1]",
     "noise_type": "set actor.noise_kind to gaussian or ou",

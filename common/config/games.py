@@ -6,7 +6,7 @@ from typing import Any
 from common.config.algorithms import algorithm_name
 from common.config.environments import environment_kind
 from common.config.keys import canonical_name
-from common.config.layers import Layer, Values, flatten, merge
+from common.config.layers import Layer, Values, chooses, merge
 from common.config.policies import OWN_SECTIONS, asks_for_self_play
 from common.config.schema import Config
 from common.config.sections import StopConfig
@@ -68,10 +68,7 @@ def _self_play_schedules(merged: Layer) -> Values:
     stop = read_as(StopConfig, merged.section("stop"))
     if not (stop and (stop.env_steps or stop.updates or stop.seconds)):
         return {}
-    searched = (key for key, _ in flatten(merged.section("evolution")))
-    given = [*merged.section("algorithm"), *merged.section("schedules"), *searched]
-    free = (key for key in _SELF_PLAY_SCHEDULES if not any(key in str(each).split(".") for each in given))
-    return {f"algorithm.{key}": dict(_SELF_PLAY_SCHEDULES[key]) for key in free}
+    return {f"algorithm.{key}": dict(each) for key, each in _SELF_PLAY_SCHEDULES.items() if not chooses(merged, key)}
 
 
 def _pettingzoo_sizes(algorithm: Values) -> Values:

@@ -235,3 +235,11 @@ def _merge_into(values: Values, later: Mapping[str, Any]) -> None:
             _merge_into(values[key], value)
         elif not (value is None and has_keys and key in SECTIONS):  # a section that is left empty changes nothing
             values[key] = value
+
+
+def chooses(merged: Layer, *names: str) -> bool:
+    """Says whether a config gives, searches or schedules any of these keys of `algorithm`."""
+    given = [key for key, value in merged.section("algorithm").items() if value is not None]
+    for dotted, _ in flatten({**merged.section("schedules"), **merged.section("evolution")}):
+        given += dotted.split(".")
+    return any(name in given for name in names)

@@ -14,10 +14,12 @@ def for_workers(config: "Config", first_release: bool) -> str:
     unused: dict[str, Any] = {name: True for name in _NEWER_SECTIONS if not getattr(config, name)}
     if not config.self_play.enabled:
         unused["self_play"] = True
-    if first_release or config.effort in ("balanced", "legacy"):  # the keys that it chose are all there
+    if first_release or config.effort == "balanced":  # the keys that it chose are all there
         unused["effort"] = True
     if first_release and config.actor.noise_correlation == "auto":
         unused["actor"] = {"noise_correlation"}
+    if first_release and config.network.layer_norm == "auto":  # a learner's orders settle it
+        unused["network"] = {"layer_norm"}
     for section, key, is_used in _newer_keys(config, first_release):
         if not is_used:
             unused.setdefault(section, set()).add(key)
@@ -33,7 +35,6 @@ def newer_keys_in_use(config: "Config") -> list[str]:
         "self_play": config.self_play.enabled,
         "algorithm.name": config.algorithm.name == "pqn",
         "network.cnn": config.network.cnn in ("light", "minatar", "board"),
-        "network.layer_norm": config.network.layer_norm == "auto",
         "evaluation.episodes": config.evaluation.episodes == 0,
         "evaluation.best_by": config.evaluation.best_by not in ("return", "success"),
         **{f"{name}.learning_rate": each.learning_rate == 0 for name, each in config.auxiliaries().items()},

@@ -58,8 +58,8 @@ class NetworkConfig(Section):
         "relu"
     )
     """The activation after each of those layers."""
-    layer_norm: Annotated[SwitchOrAuto, _ARCHITECTURE] = True
-    """Normalise the hidden layers of critics and value networks. `auto` chooses by the spaces."""
+    layer_norm: Annotated[SwitchOrAuto, replace(_ARCHITECTURE, derived=True)] = True
+    """Normalise the hidden layers of critics and value networks. `auto`, the default in `sac`, goes by the spaces."""
     normalize: Annotated[bool, _ARCHITECTURE] = True
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
     damp_sparse_inputs: Annotated[bool, replace(REFINEMENT, fixed_on_resume=True)] = False

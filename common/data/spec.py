@@ -16,6 +16,7 @@ MAX_SPEC_BYTES = 1 << 20
 MAX_OBSERVATION_VALUES = 1 << 24
 MAX_ACTION_VALUES = 1 << 16
 MAX_CODES = 256
+_FEW_VALUES = 64
 STATE = "@state"
 """The key under which the state stands among the parts of an observation."""
 
@@ -61,6 +62,15 @@ class EnvSpec(BaseModel):
         if observation is None:
             raise InputError("algorithm.privileged leaves the policy nothing to see")
         return self.changed(observation=observation, state=None)
+
+    def has_layer_norm(self, config: Config) -> bool:
+        """Settles `network.layer_norm`. With `auto` it is off where a few numbers steer motors, as it slows learning.
+
+        Checkpoints depend on this rule, since layer norm leaves no trace in their weights.
+        """
+        if config.network.layer_norm != "auto":
+            return config.network.layer_norm
+        return bool(self.branches) or sum(leaf.space.size for leaf in self.observations.values()) > _FEW_VALUES
 
     def _privileged(self, config: Config) -> list[str]:
         """A part is named with or without `observation/`, and stands for all the parts within it."""

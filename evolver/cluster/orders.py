@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from common.config import Config
+from common.data.spec import EnvSpec
 from common.v1 import evolver_pb2 as pb
 from evolver.cluster.placement import live_shards, noise_ladder, shards_of
 from evolver.cluster.players import Players
@@ -104,7 +105,7 @@ class OrderWriter:
         return pb.LearnerWork(
             member=member.number,
             epoch=member.epoch,
-            settings=member.hyperparameters,
+            settings=self._settings(learner, member),
             policy=member.policy,
             current=current_values(self._state, self._config_of(member.policy), member),
             start=pb.Start(checkpoint=member.start, weights_only=member.start == INITIAL),
@@ -114,6 +115,13 @@ class OrderWriter:
             learners_nearby=self._nearby[learner.machine, "learner"],
             actors_nearby=self._nearby[learner.machine, "actor"],
         )
+
+    def _settings(self, learner: Process, member: Member) -> dict[str, float]:
+        """A learner of release 0.1 cannot settle `layer_norm: auto`, and must build the same critics as any other."""
+        if learner.revision or self._config.network.layer_norm != "auto":
+            return member.hyperparameters
+        has_layer_norm = EnvSpec.from_json(self._state.spec_json).has_layer_norm(self._config)
+        return member.hyperparameters | ({} if has_layer_norm else {"network.layer_norm": False})
 
     def _update_limit(self, member: Member) -> int | None:
         """Gives the update at which the member's learner must stop.

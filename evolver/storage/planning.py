@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.files import user_path
-from common.runs.checkpoint import Checkpoint, add_to_description, check_checkpoint, read_description
+from common.runs.checkpoint import Checkpoint, Description, add_to_description, check_checkpoint, read_description
 from common.runs.directory import RunDirectory, find_checkpoint
 from common.runs.policy_checkpoints import trained_policies
 from common.runs.saved_players import SavedPlayers
@@ -103,6 +103,13 @@ class Plan:
         """Yields what the user should be told as the run starts. The directory must have been written."""
         yield from self.source_warnings
         yield from config_warnings(self.config)
+        if self.initial_weights:
+            initial = read_description(self.initial_weights)
+            if (was_on := initial.spec.has_layer_norm(initial.config)) != self.config.network.layer_norm:
+                yield (
+                    f"the critics in checkpoint.start_from were trained with network.layer_norm {str(was_on).lower()}, "
+                    "so their values will be wrong at first; leave that key out to keep theirs"
+                )
         for part, original in named_files(self.config).items():
             if has_changed(original, self.directory.user_file(part), part):
                 yield (
@@ -148,12 +155,18 @@ def plan_run(
         raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
     resolved = Resolved(config, given_values(given, config), set(given_values(layers, config)))
     initial_weights = find_initial_weights(config)
-    if initial_weights and isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in resolved.chosen:
-        # The weights expect observations as their own run's wrappers gave them.
-        trained_on = Checkpoint.read(initial_weights, with_state=False).description.config.env
-        config.env.keep_normalizers = getattr(trained_on, "keep_normalizers", False)
+    if initial_weights:
+        _suit_initial_weights(config, resolved.chosen, read_description(initial_weights))
     SavedPlayers(config, None).check()
     return Plan(directory, resolved, read_user_files(config), initial_weights, tuple(source_warnings(given)))
+
+
+def _suit_initial_weights(config: Config, chosen: Collection[str], initial: Description) -> None:
+    """The weights expect their own run's normalising wrappers and layer norm, unless the user has said otherwise."""
+    if isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in chosen:
+        config.env.keep_normalizers = getattr(initial.config.env, "keep_normalizers", False)
+    if "network.layer_norm" not in chosen or config.network.layer_norm == "auto":
+        config.network.layer_norm = initial.spec.has_layer_norm(initial.config)
 
 
 def read_user_files(config: Config) -> dict[Part, UserFiles]:

@@ -91,7 +91,8 @@ class Parts:
         if "critic" in self._makers:
             return Ensemble(count, lambda: self._head("critic", inputs, outputs))
         config = self._config
-        return StackedMlp(count, inputs, config.hidden, outputs, bool(config.layer_norm), config.activation)
+        assert config.layer_norm != "auto", "the spec settles it"
+        return StackedMlp(count, inputs, config.hidden, outputs, config.layer_norm, config.activation)
 
     def _head(self, part: str, inputs: int, outputs: int) -> nn.Module:
         head = self._supplied(part, inputs, outputs)

@@ -92,6 +92,7 @@ def test_each_role_of_the_release_trains_beside_todays_and_a_clean_stop_keeps_it
     assert not any("Traceback" in cluster.log(process) for process in cluster.processes)
     assert cluster.summary()["error"] is None
     assert Checkpoint.read(latest).description.version.update == cluster.summary()["updates"] > handed_over
+    assert Checkpoint.read(latest).description.config.network.layer_norm is False  # as `auto` has it for this task
     covey("verify", cluster.run_dir)
 
 

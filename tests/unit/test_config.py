@@ -131,9 +131,9 @@ def test_a_resolved_config_reads_back_the_same(preset):
 def test_a_worker_of_the_first_release_knows_every_key_that_it_is_sent():
     stored = Path(__file__).parents[1] / "stored/0.1/run/config.yaml"
     known, config = yaml_text.parse(stored.read_text(), "")[0], load_config(stored)
-    assert json.loads(config.for_workers()) == known
+    assert json.loads(config.for_workers(first_release=True)) == known
     annealed = load_config(stored, {"algorithm.anneal_updates": 5})
-    assert Config.model_validate_json(annealed.for_workers()).algorithm == annealed.algorithm
+    assert Config.model_validate_json(annealed.for_workers()) == annealed
 
 
 def test_every_key_is_described():

@@ -145,7 +145,9 @@ def test_workers_get_the_same_config_and_those_of_the_first_release_only_its_key
     assert Config.model_validate_json(config.for_workers()).as_written() == config.as_written()
     sent = json.loads(config.for_workers(first_release=True))
     assert "effort" not in sent
-    assert not [key for key in REFINEMENTS + AUTO if key.split(".")[1] in sent[key.split(".")[0]]]
+    assert not [
+        key for key in [*REFINEMENTS, *AUTO, "network.layer_norm"] if key.split(".")[1] in sent[key.split(".")[0]]
+    ]
     assert not config.newer_keys_in_use()
 
 
@@ -202,7 +204,23 @@ def test_auto_gives_critics_layer_norm_unless_a_few_values_steer_motors(actions,
 
     assert torch.equal(outputs("auto"), outputs(is_normalized))
     assert not torch.equal(outputs("auto"), outputs(not is_normalized))
-    assert pendulum(network__layer_norm="auto").newer_keys_in_use() == ["network.layer_norm"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "has_layer_norm", "is_warned"),
+    [
+        ({"effort": "legacy"}, {}, True, False),
+        ({"effort": "legacy"}, {"network.layer_norm": "auto"}, True, False),
+        ({}, {"effort": "legacy"}, False, False),
+        ({}, {"network.layer_norm": True}, True, True),
+    ],
+)
+def test_initial_weights_keep_their_layer_norm_unless_it_is_chosen(before, after, has_layer_norm, is_warned):
+    Path("old.safetensors").write_bytes(Offline("gymnasium:Pendulum-v1", **before).member.checkpoint().to_bytes())
+    plan = started({"checkpoint.start_from": "old.safetensors"} | after)
+    assert plan.config.network.layer_norm is has_layer_norm
+    assert any("trained with network.layer_norm false" in text for text in plan.warnings()) == is_warned
+    assert plan_run(None, {}, Path("run"), resume=True).config.network.layer_norm is has_layer_norm
 
 
 def test_an_input_that_is_mostly_zero_is_not_magnified_and_others_are_standardised_as_before():

@@ -107,7 +107,7 @@ def test_its_config_is_plain_data_that_needs_no_file():
     )
     Path("mine.py").unlink()
     received = Config.model_validate_json(config.for_workers())
-    assert received.model_copy(update={"effort": "legacy"}) == config  # workers get only the keys that it chose
+    assert received == config
     assert (received.algorithm.name, received.algorithm.learning_rate, received.algorithm.gamma) == ("td3", 0.01, 0.96)
     assert (received.needs.table, received.needs.window, received.needs.actions) == ("replay", (0, 1, 7), "continuous")
     assert (
