@@ -1,4 +1,5 @@
 # MAPPO on simple_spread, in which three agents share one policy. It needs the extra `pettingzoo`.
+effort: legacy
 env: {kind: pettingzoo, id: mpe/simple_spread-v4}
 algorithm:
   name: ppo

@@ -26,6 +26,7 @@ from covey.output.curves import Point, draw_curves
 from covey.playback import evaluate
 from covey.training import train
 from evolver.storage.database import Database
+from evolver.storage.initial_weights import INHERITED
 from evolver.storage.run_names import RUNS, run_name
 
 # Far from the seeds that `covey eval` plays, since a config may have been tuned on those.
@@ -155,9 +156,14 @@ def _finished_seeds(folder: Path) -> list[int]:
 
 def check_unchanged(run: RunDirectory, config: Config) -> None:
     """Refuses a run that was trained with another config, since one results file would then mix the two."""
-    if run.config.exists() and (changed := changes(read_config(run), config)):
-        key, (old, new) = next(iter(changed.items()))
-        raise InputError(f"{run.path} has {key} {old}, and not {new}; choose another --out")
+    if not run.config.exists():
+        return
+    stored = read_config(run)
+    ignored = ("effort", *(INHERITED if config.checkpoint.start_from else ()))  # an effort shows in other keys
+    for key, (old, new) in changes(stored, config).items():
+        if key not in ignored:
+            advice = f"add --set effort={stored.effort}, or choose" if stored.effort != config.effort else "choose"
+            raise InputError(f"{run.path} has {key} {old}, and not {new}; {advice} another --out")
 
 
 def score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:

@@ -14,17 +14,12 @@ from typing import Any
 from pydantic import ValidationError
 
 from common.config import yaml_text
-from common.config.effort import with_effort_defaults
+from common.config.effort import GIVES_WAY_TO, with_effort_defaults
 from common.config.layers import Layer, Values, merge
 from common.config.schema import Config
 from common.config.variants import SECTIONS
 
 DERIVED = "derived"
-# Each of these has its default only while the other key is not given.
-_DEFAULT_ONLY_BESIDE = {
-    "algorithm.anneal_share": "algorithm.learning_rate",
-    "algorithm.horizon_growth": "algorithm.gamma",
-}
 _EXPLANATION = """
 # These values were not chosen: they follow from other keys, such as algorithm.name. A resume keeps them.
 # A new run from this file derives each again, unless you have edited it above.
@@ -99,7 +94,9 @@ def _inferred_keys(layer: Layer) -> set[str]:
     chosen = _keys_in_source(layer)
     inferred: set[str] = set()
     for dotted, value in derivable_values(config).items():
-        left_out = [dotted, *(inferred & {_DEFAULT_ONLY_BESIDE.get(dotted)})]
+        if dotted.startswith("evolution."):  # their defaults depend on each other, so they cannot be tried one by one
+            continue
+        left_out = [dotted, *(inferred & {f"algorithm.{name}" for name in GIVES_WAY_TO.get(dotted, ())})]
         again = None if dotted in chosen else _validated(without_keys(layer, left_out))
         if again and derivable_values(again)[dotted] == value:
             inferred.add(dotted)

@@ -43,7 +43,12 @@ _SAC: dict[str, Any] = {
     "actor.noise_correlation": "auto",
 }
 _PPO: dict[str, Any] = {"network.damp_sparse_inputs": True}
-_ANNEAL_SHARE = 0.5
+_ANNEALING = {"algorithm.anneal_share": 0.5}
+GIVES_WAY_TO = {
+    "algorithm.anneal_share": (*ANNEALED_RATES, "anneal_updates"),
+    "algorithm.horizon_growth": ("gamma",),
+}
+"""Each of these keys would change those of `algorithm` beside it, so it is off by default once one is chosen."""
 
 
 def with_effort_defaults(layers: Sequence[Layer]) -> list[Layer]:
@@ -52,7 +57,11 @@ def with_effort_defaults(layers: Sequence[Layer]) -> list[Layer]:
     effort = EFFORTS.get(str(merged.values.get("effort", "balanced")).strip().lower())
     if effort is None:  # it is `legacy`, or validation reports it
         return list(layers)
-    unset = {key: value for key, value in _defaults(effort, merged).items() if _is_unset(merged, key)}
+    unset = {
+        key: value
+        for key, value in _defaults(effort, merged).items()
+        if _is_unset(merged, key) and not chooses(merged, *GIVES_WAY_TO.get(key, ()))
+    }
     return [*layers, Layer.of(unset, {})]
 
 
@@ -66,9 +75,9 @@ def _defaults(effort: Effort, merged: Layer) -> dict[str, Any]:
     if name in ALGORITHMS and (epochs := ALGORITHMS[name].model_fields.get("epochs")):
         values["algorithm.epochs"] = max(1, round(epochs.default * effort.training))
     if name == "sac":
-        values |= _for_sac(merged) | _annealing(merged)
+        values |= _for_sac(merged) | _ANNEALING
     if name == "ppo" and not asks_for_self_play(merged.section("self_play")):  # that has defaults of its own
-        values |= _PPO | _annealing(merged)
+        values |= _PPO | _ANNEALING
     return values
 
 
@@ -81,18 +90,12 @@ def _for_sac(merged: Layer) -> dict[str, Any]:
         return {}
     is_unsuitable = {
         # A dump's steps are the oldest in the table, and they are there to be learned from.
-        "replay.recency": replay.start_from or replay.sampler != "uniform",
-        "replay.min_size": replay.capacity and replay.capacity < _SAC["replay.min_size"],
+        "replay.recency": replay.start_from is not None or replay.sampler != "uniform",
+        "replay.min_size": replay.capacity is not None and replay.capacity < _SAC["replay.min_size"],
         "algorithm.batch_size": (algorithm.sequence_length or 1) > 1,
-        "algorithm.tau": algorithm.target_every,
-        "algorithm.horizon_growth": chooses(merged, "gamma"),
+        "algorithm.tau": algorithm.target_every is not None,
     }
     return {key: value for key, value in _SAC.items() if not is_unsuitable.get(key)}
-
-
-def _annealing(merged: Layer) -> dict[str, Any]:
-    is_chosen = chooses(merged, *ANNEALED_RATES, "anneal_updates")
-    return {} if is_chosen else {"algorithm.anneal_share": _ANNEAL_SHARE}
 
 
 def _is_unset(merged: Layer, dotted: str) -> bool:

@@ -146,9 +146,17 @@ class Config(Section):
                 evolution.scores = 1
             if evolution.method == "pbt":
                 evolution.search = default_search(self._values_to_search(), dict(self.algorithm))
-        if evolution.share_replay and "copies" not in self.env.model_fields_set and not self.is_game:
-            # Each member has an actor. With all the copies each, few episodes would end within the run's steps.
-            self.env.copies = math.ceil(self.env.copies / evolution.population)
+        if evolution.share_replay and "count" not in self.actor.model_fields_set:
+            self._give_each_member_an_actor()
+
+    def _give_each_member_an_actor(self) -> None:
+        """A member without one would never see where its own policy leads."""
+        if self.env.abilities.one_instance or self.is_game:
+            return
+        self.actor.count = self.evolution.population
+        if "copies" not in self.env.model_fields_set:
+            # With all the copies for each, few episodes would end within the run's steps.
+            self.env.copies = math.ceil(self.env.copies / self.actor.count)
 
     def _values_to_search(self) -> dict[str, float | None]:
         is_known = not self.algorithm.file and not any(policy.own_sections for policy in self.policies.values())
@@ -157,9 +165,8 @@ class Config(Section):
 
     @property
     def local_actors(self) -> int:
-        """The actors that `covey train` starts. A member without one would never see where its own policy leads."""
-        can_serve_all = not self.env.abilities.one_instance
-        return max(self.actor.count, self.evolution.population if can_serve_all else self.evolution.tables)
+        """The actors that `covey train` starts."""
+        return max(self.actor.count, self.evolution.tables)
 
     @property
     def default_noise_schedule(self) -> Schedule | None:

@@ -125,8 +125,8 @@ class ReplayConfig(Section):
 class ActorConfig(Section):
     """The `actor` section."""
 
-    count: Annotated[Count, Field(le=1024)] = 1
-    """Actors that `covey train` starts, and at least one for each table."""
+    count: Annotated[Count, Field(le=1024), Key(derived=True)] = 1
+    """Actors that `covey train` starts, and at least one for each table. The default is one for each member."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
     pull_precision: Annotated[Literal["auto", "full", "half"], NEW] = "auto"

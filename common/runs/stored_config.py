@@ -7,6 +7,7 @@ from collections.abc import Collection
 from common.config import Config
 from common.config.algorithms import DeclaredConfig
 from common.config.derived import config_text, derived_keys, without_keys
+from common.config.effort import GIVES_WAY_TO
 from common.config.environments import as_first_release_meant
 from common.config.layers import Layer
 from common.config.loading import validate
@@ -27,8 +28,9 @@ def write_config(directory: RunDirectory, config: Config, derived: Collection[st
 
 
 def write_best_config(directory: RunDirectory, winner: Config, searched: Collection[str]) -> None:
-    """Writes best.yaml, in which the keys that were searched count as chosen."""
-    derived = derived_keys(read_file(directory.config)) - set(searched)
+    """Writes best.yaml, in which the searched keys count as chosen. So do the defaults that would give way to them."""
+    kept = {key for key, names in GIVES_WAY_TO.items() if any(f"algorithm.{name}" in searched for name in names)}
+    derived = derived_keys(read_file(directory.config)) - set(searched) - kept
     write_listed(directory, directory.best_config, config_text(winner, derived))
 
 

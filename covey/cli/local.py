@@ -136,7 +136,8 @@ def check(
     from common.config.sources import read_source, source_warnings
     from common.runs.saved_players import SavedPlayers
     from covey.local.inspection import check_start, check_user_code, inspect_training
-    from evolver.storage.planning import find_initial_weights, read_user_files
+    from evolver.storage.initial_weights import find_initial_weights
+    from evolver.storage.planning import read_user_files
 
     resolved = load_config(config, _overrides(assignments))
     read_user_files(resolved)

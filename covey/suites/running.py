@@ -75,7 +75,7 @@ def _check(folder: Path, runs: Sequence[tuple[Task, int]], overrides: dict[str, 
         try:
             inspect_training(config)
         except InputError as error:
-            raise InputError(f"{name}: {error}\ncovey[suite] installs all the tasks, and --task picks some") from None
+            raise InputError(f"{name}: {error}\n--task picks other tasks, and covey[suite] installs them all") from None
 
 
 def _run(

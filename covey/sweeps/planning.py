@@ -25,7 +25,7 @@ from covey.sweeps.pruning import make_pruner
 from covey.sweeps.sampling import make_sampler
 from covey.sweeps.space import read_space
 from evolver.population.stale_scores import what_is_scored
-from evolver.storage.planning import find_initial_weights
+from evolver.storage.initial_weights import find_initial_weights
 from evolver.storage.run_names import RUNS, run_name
 
 MAX_TRIALS = 100_000

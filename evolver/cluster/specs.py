@@ -85,7 +85,9 @@ class Specs:
     def _readings(self) -> list[str]:
         if (game := self._state.game) is None:
             hidden = [f"only the critic sees {name}" for name in self._config.needs.privileged]
-            return EnvSpec.from_json(self._state.spec_json).readings() + hidden
+            spec = EnvSpec.from_json(self._state.spec_json)
+            settled = f"network.layer_norm is {str(spec.has_layer_norm(self._config)).lower()} for these spaces"
+            return spec.readings() + hidden + ([settled] if self._config.network.layer_norm == "auto" else [])
         readings = game.readings(self._config)
         if (members := game.members(self._config)) > 1:
             readings.append(f"the run has {members} members, and each needs a learner")

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,21 +13,20 @@ import filelock
 from common.config import Config
 from common.config.consistency import config_warnings
 from common.config.derived import derivable_values
-from common.config.environments import GymnasiumConfig
 from common.config.loading import resolve
 from common.config.sources import ConfigSource, override_layer, read_source, source_warnings
 from common.data.game import GameSpec
 from common.data.spec import EnvSpec
 from common.errors import InputError
 from common.files import user_path
-from common.runs.checkpoint import Checkpoint, Description, add_to_description, check_checkpoint, read_description
-from common.runs.directory import RunDirectory, find_checkpoint
-from common.runs.policy_checkpoints import trained_policies
+from common.runs.checkpoint import Checkpoint, add_to_description, read_description
+from common.runs.directory import RunDirectory
 from common.runs.saved_players import SavedPlayers
 from common.runs.small_files import write_listed
 from common.runs.stored_config import write_config
 from common.runs.user_files import Part, UserFiles, has_changed, kept_neighbours, named_files
-from evolver.storage.resuming import Resolved, given_values, resumed_config
+from evolver.storage.initial_weights import find_initial_weights, inherit_keys, unsuited_keys
+from evolver.storage.resuming import Resolved, chosen_keys, given_values, resumed_config
 from evolver.storage.run_names import names_a_run, newest_run, unused_path
 from evolver.storage.small_repairs import Fault, find_faults, list_user_files, repair_small_files
 from evolver.tracking.requirements import check_trackers
@@ -104,12 +103,7 @@ class Plan:
         yield from self.source_warnings
         yield from config_warnings(self.config)
         if self.initial_weights:
-            initial = read_description(self.initial_weights)
-            if (was_on := initial.spec.has_layer_norm(initial.config)) != self.config.network.layer_norm:
-                yield (
-                    f"the critics in checkpoint.start_from were trained with network.layer_norm {str(was_on).lower()}, "
-                    "so their values will be wrong at first; leave that key out to keep theirs"
-                )
+            yield from unsuited_keys(self.config, read_description(self.initial_weights))
         for part, original in named_files(self.config).items():
             if has_changed(original, self.directory.user_file(part), part):
                 yield (
@@ -153,43 +147,17 @@ def plan_run(
     if directory.path.exists() and not _is_empty(directory.path):
         advice = "add --resume to carry on with it, or choose" if directory.config.exists() else "choose"
         raise InputError(f"{directory.path} already exists and is not empty; {advice} another --run-dir")
-    resolved = Resolved(config, given_values(given, config), set(given_values(layers, config)))
+    resolved = Resolved(config, given_values(given, config), chosen_keys(layers, config))
     initial_weights = find_initial_weights(config)
     if initial_weights:
-        _suit_initial_weights(config, resolved.chosen, read_description(initial_weights))
+        inherit_keys(config, resolved.chosen, read_description(initial_weights))
     SavedPlayers(config, None).check()
     return Plan(directory, resolved, read_user_files(config), initial_weights, tuple(source_warnings(given)))
-
-
-def _suit_initial_weights(config: Config, chosen: Collection[str], initial: Description) -> None:
-    """The weights expect their own run's normalising wrappers and layer norm, unless the user has said otherwise."""
-    if isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in chosen:
-        config.env.keep_normalizers = getattr(initial.config.env, "keep_normalizers", False)
-    if "network.layer_norm" not in chosen or config.network.layer_norm == "auto":
-        config.network.layer_norm = initial.spec.has_layer_norm(initial.config)
 
 
 def read_user_files(config: Config) -> dict[Part, UserFiles]:
     """Reads the config's `network.file` and `algorithm.file`, with their neighbours."""
     return {part: UserFiles.read(path, part) for part, path in named_files(config).items()}
-
-
-def find_initial_weights(config: Config) -> Path | None:
-    """Gives the checkpoint that `checkpoint.start_from` names, once it is known to be readable."""
-    if config.checkpoint.start_from is None:
-        return None
-    try:
-        directory = RunDirectory(user_path(config.checkpoint.start_from))
-        if names := trained_policies(directory):
-            raise InputError(
-                f"that run has several policies; name one, as in {directory.named_checkpoint('best', names[0])}"
-            )
-        path = find_checkpoint(config.checkpoint.start_from, with_state=True)
-        Checkpoint.read(path, with_state=False)
-        check_checkpoint(path)
-    except InputError as error:
-        raise InputError(f"checkpoint.start_from: {error}") from None
-    return path
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from common.config import Config
 from common.config.derived import derived_keys, without_keys
+from common.config.effort import GIVES_WAY_TO
 from common.config.layers import Layer, flatten, merge
 from common.config.loading import changes, resolve
 from common.config.sources import PRESETS, override_layer
@@ -44,6 +45,12 @@ def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
     values.update(flatten(merged.values))
     as_json: dict[str, Any] = json.loads(json.dumps(values, default=str))
     return as_json
+
+
+def chosen_keys(layers: Sequence[Layer], config: Config) -> set[str]:
+    """Gives the dotted keys that some of a config's layers set. An empty search space is a choice too."""
+    has_search = "search" in merge(layers).section("evolution")
+    return {*given_values(layers, config), *([_SEARCH] if has_search else [])}
 
 
 def is_resumable(directory: RunDirectory) -> bool:
@@ -92,8 +99,13 @@ def resumed_config(
 
     origins = {key: origin for layer in given for key, origin in layer.origins.items()}
     later = [Layer.of(edits, origins), override_layer(overrides)]
-    if _NOISE_SCHEDULE in derived and _outdates_default_noise(before, given_values(later, before)):
+    changed = given_values(later, before)
+    if _NOISE_SCHEDULE in derived and _outdates_default_noise(before, changed):
         stored = without_keys(stored, [_NOISE_SCHEDULE, "actor.noise"])
+    if _SEARCH in derived and any(key.startswith(_SEARCH) for key in changed):  # the user's replaces the default one
+        stored.values["evolution"]["search"] = {}
+    outdated = _defaults_that_give_way(before, derived, changed)
+    stored = without_keys(stored, outdated)
     uses_copy = before.algorithm.file and not reload_algorithm
     copy = directory.user_file("algorithm") if uses_copy else None
     try:
@@ -108,13 +120,26 @@ def resumed_config(
     for name in config.policies:
         if problem := _forbidden_change(before.for_policy(name), config.for_policy(name)):
             raise InputError(f"cannot resume {directory.path} with the policy {name}'s {problem}")
-    chosen = set(given_values([without_keys(stored, derived), *later], config))
+    chosen = chosen_keys([without_keys(stored, derived), *later], config)
     notes += [
         f"{key} changes from {old} to {new}, the default of the reloaded file"
         for key, (old, new) in changes(before, config).items()
         if reload_algorithm and key in stale and key.startswith("algorithm.") and key not in chosen
     ]
+    notes += [f"{key} is now off, since it would change a value that you gave" for key in outdated if key not in chosen]
+    notes += [
+        f"{key} is in evolution.search, so members keep their own values of it"
+        for key in changed
+        if key in config.evolution.search and before.value_of(key) != config.value_of(key)
+    ]
     return Resolved(config, source, chosen, tuple(notes))
+
+
+def _defaults_that_give_way(before: Config, derived: Collection[str], changed: Collection[str]) -> list[str]:
+    """Gives the defaults that are on, and that a new run would not have beside the keys that are now changed."""
+    names = {name for key in changed if key not in before.evolution.search for name in key.split(".")}
+    switched_on = (key for key in GIVES_WAY_TO if key in derived and before.value_of(key))
+    return [key for key in switched_on if names.intersection(GIVES_WAY_TO[key])]
 
 
 def _shortened_preset(layers: Sequence[Layer]) -> str | None:

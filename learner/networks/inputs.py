@@ -13,6 +13,7 @@ from learner.networks.layers import OneHot
 
 _NOTHING_SEEN = 1e18  # no observation is this large
 _LEAST_SPAN = 1e-15
+_LEAST_SHARE = 1e-15
 _IMAGES_FOR_THE_MEAN = 128  # of each batch or round; reading them all would cost a share of the update
 _MOST_INTERLEAVED_CHANNELS = 16  # each takes a pass of its own
 _WIDE_DTYPES = ("float64", "int32", "int64", "uint32", "uint64")
@@ -57,7 +58,7 @@ class Normalizer(nn.Module):
         variance = self.variance
         if self.nonzero_share is not None:
             self.nonzero_share.lerp_(values.count_nonzero(0) / values.new_tensor(len(values)), share)
-            variance = variance / self.nonzero_share.clamp(min=_LEAST_SPAN)
+            variance = variance / self.nonzero_share.clamp(min=_LEAST_SHARE)
         # The floor keeps the rounding of a constant input from being blown up into a signal.
         floor = 1e-12 + (1e-24 if self.is_wide else 1e-12) * self.mean.square()
         self.scale.copy_((variance + floor).rsqrt())

@@ -145,7 +145,7 @@ class Engine:
         if (scaler := self.algorithm.reward_scaler) and f"{_REWARD_SCALER}factor" not in state:
             scaler.take_as_chosen()
             weights = {name: tensor for name, tensor in weights.items() if not name.startswith(_REWARD_SCALER)}
-        # Networks that were trained without `network.damp_sparse_inputs` must go on seeing the same scales.
+        # Networks that were trained without `network.damp_sparse_inputs` start from the scales that they had.
         undamped = {name: np.ones(each.shape) for name, each in weights.items() if name.endswith(".nonzero_share")}
         _copy_into(weights, undamped | state)
         self.untrained = bool(state["untrained"])

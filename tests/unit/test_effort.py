@@ -20,6 +20,7 @@ from common.errors import InputError
 from common.policy.agents import Agents
 from common.runs.directory import RunDirectory
 from common.runs.small_files import write_listed
+from covey.scoring import check_unchanged
 from evolver.storage.planning import plan_run
 from learner.assembly import build_algorithm
 from learner.networks.inputs import Normalizer
@@ -133,6 +134,35 @@ def test_a_run_of_a_preset_that_has_since_shrunk_resumes_with_its_own_values():
     assert "keeps its own values of algorithm.n_step, network.hidden" in resumed.resolved.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"algorithm.gamma": 0.9}, (None, 0.5)),
+        ({"algorithm.lr": 1e-4}, (2, 0)),
+        ({"algorithm.lr": 1e-4, "algorithm.anneal_share": 0.2}, (2, 0.2)),
+        ({"schedules.gamma.to": 0.9, "algorithm.anneal_updates": 50}, (None, 0)),
+        ({"algorithm.tau": 0.1}, (2, 0.5)),
+    ],
+)
+def test_on_a_resume_too_a_default_gives_way_to_the_key_that_it_would_change(given, expected):
+    started()
+    plan = plan_run(None, given, Path("run"), resume=True)
+    assert (plan.config.algorithm.horizon_growth, plan.config.algorithm.anneal_share) == expected
+    assert len(plan.resolved.notes) == sum(not value for value in expected)
+
+
+def test_scoring_carries_on_with_a_run_that_trains_the_same():
+    Path("old.safetensors").write_bytes(Offline("gymnasium:Pendulum-v1").member.checkpoint().to_bytes())
+    warm = {"checkpoint.start_from": str(Path("old.safetensors").resolve())}
+    check_unchanged(started(warm).directory, load_config("Pendulum-v1", warm))
+
+    earlier = plan_run("CartPole-v1", {"algorithm.name": "dqn", "effort": "legacy"}, Path("dqn"))
+    earlier.write()
+    check_unchanged(earlier.directory, load_config("CartPole-v1", {"algorithm.name": "dqn"}))
+    with pytest.raises(InputError, match=r"has network\.hidden .*; add --set effort=legacy, or choose another"):
+        check_unchanged(earlier.directory, load_config("CartPole-v1", {"algorithm.name": "dqn", "effort": "fast"}))
+
+
 def test_a_resume_keeps_the_effort():
     config = started({"effort": "fast"}).config
     assert plan_run(None, {}, Path("run"), resume=True).config.as_written() == config.as_written()
@@ -219,6 +249,7 @@ def test_initial_weights_keep_their_layer_norm_unless_it_is_chosen(before, after
     Path("old.safetensors").write_bytes(Offline("gymnasium:Pendulum-v1", **before).member.checkpoint().to_bytes())
     plan = started({"checkpoint.start_from": "old.safetensors"} | after)
     assert plan.config.network.layer_norm is has_layer_norm
+    assert plan.config.network.damp_sparse_inputs == (not before)
     assert any("trained with network.layer_norm false" in text for text in plan.warnings()) == is_warned
     assert plan_run(None, {}, Path("run"), resume=True).config.network.layer_norm is has_layer_norm
 

@@ -1,5 +1,8 @@
 """The default search space, and the searchable keys that lie outside the algorithm."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 from offline import Offline, spec_of, toy_config
@@ -14,7 +17,9 @@ from common.policy.agents import Agents
 from common.rpc.handlers import RefusalError
 from common.runs.checkpoint import Checkpoint
 from common.runs.directory import SavedCheckpoint
+from common.runs.stored_config import write_best_config
 from evolver.population.evolution import ExploitStep
+from evolver.storage.planning import plan_run
 from replay.buffer.limiter import RateLimiter
 
 OUTSIDE = {
@@ -147,3 +152,42 @@ def test_cem_draws_only_the_policy_and_takes_the_critics_from_the_best(tmp_path)
     child, best = Checkpoint.read(tmp_path / "child"), elites[0].engine.state()
     changed = {key for key, array in child.trained_weights().items() if not np.array_equal(array, best[key])}
     assert changed == {key for key in child.trained if key.startswith("networks/policy.")} != child.trained.keys()
+
+
+def started(overrides):
+    plan = plan_run("Pendulum-v1", overrides, Path("run"))
+    plan.write()
+    return plan
+
+
+def test_the_winners_config_trains_as_the_winner_did():
+    plan = started(PBT)
+    winner = plan.config.with_hyperparameters({"algorithm.gamma": 0.985, "algorithm.learning_rate": 1e-3})
+    write_best_config(plan.directory, winner, plan.config.evolution.search)
+    assert load_config(plan.directory.best_config).algorithm == winner.algorithm
+
+
+def test_a_config_that_lists_every_key_keeps_its_evolution():
+    config = load_config("Pendulum-v1", {"evolution": {"method": "cem", "scores": 2, "share_replay": False}})
+    Path("whole.yaml").write_text(json.dumps(config.as_written()))
+    assert load_config("whole.yaml").as_written() == config.as_written()
+
+
+def test_an_empty_space_stays_empty_in_a_new_run_from_the_runs_config():
+    plan = started(PBT | {"evolution.search": {}})
+    assert load_config(plan.directory.config).evolution == plan.config.evolution
+    plan_run(None, {}, Path("run"), resume=True).write()
+    assert load_config(plan.directory.config).evolution == plan.config.evolution
+
+
+def test_a_space_given_on_a_resume_replaces_the_default_one():
+    started(PBT)
+    own = {"evolution.search": {"tau": {"uniform": [0.01, 0.1]}}}
+    assert plan_run(None, own, Path("run"), resume=True).config.evolution.search.keys() == {"algorithm.tau"}
+    (note,) = plan_run(None, {"algorithm.lr": 1e-5}, Path("run"), resume=True).resolved.notes
+    assert "learning_rate is in evolution.search" in note
+
+
+def test_a_chosen_count_of_actors_serves_a_shared_table_with_all_its_copies():
+    config = load_config("Pendulum-v1", PBT | {"actor.count": 1})
+    assert (config.local_actors, config.env.copies) == (1, 8)
