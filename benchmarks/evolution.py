@@ -1,41 +1,36 @@
-"""The same population with and without evolution, at equal total steps."""
+"""One run, and populations with and without evolution, at equal environment steps in all.
+
+An interrupted benchmark carries on from what its folder holds.
+"""
 
 import argparse
 import statistics
-import tempfile
 from pathlib import Path
+from typing import Any
 
 import covey
-from benchmarks.harness import show
-from common.runs.directory import RunDirectory
-from covey.playback import evaluate
-from evolver.storage.database import Database
 
-_PRESET = "pendulum-pbt"
-_SEEDS = range(3)
-_EPISODES = 100
-
-
-def main(_: argparse.Namespace) -> None:
-    """Trains a population with each evolution method, and prints its best and median members' returns."""
-    print(f"Each member's final policy over {_EPISODES} new episodes: {_PRESET}")
-    for method in ("none", "pbt", "cem"):
-        runs = [_final_returns(method, seed) for seed in _SEEDS]
-        for name, pick in (("best", max), ("median", statistics.median)):
-            by_seed = [pick(returns) for returns in runs]
-            show(f"{method}, {name} member: {', '.join(f'{value:.0f}' for value in by_seed)}", by_seed, "")
+_OUT = Path("runs/evolution")
+_TASKS = ("hopper", "walker2d")
+# The members of a population would take the cores from the compiler, so they wait for it.
+_SHARED = {"stop.env_steps": 60_000, "learner.compile": "always"}
+_SIDES: dict[str, dict[str, Any]] = {
+    "one": {},
+    "pbt": {"evolution.method": "pbt"},
+    "none": {"evolution.population": 4, "evolution.share_replay": True},
+    "cem": {"evolution.method": "cem"},
+}
 
 
-def _final_returns(method: str, seed: int) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        directory = RunDirectory(Path(folder, "run"))
-        covey.train(
-            _PRESET, directory.path, {"evolution.method": method, "learner.compile": "always"}, seed=seed, quiet=True
-        )
-        members = [
-            member.number
-            for member in Database(directory.database, read_only=True).load().members
-            if not member.retired
-        ]
-        latest = {saved.member: saved.path for saved in directory.saved_checkpoints()}
-        return [evaluate(latest[member], "latest", _EPISODES, seed=10_000)["mean_return"] for member in members]
+def main(arguments: argparse.Namespace) -> None:
+    """Trains each side on each task, and prints how its best checkpoint scores on new episodes."""
+    tasks, seeds = arguments.suite_tasks or _TASKS, arguments.seeds or range(3)
+    print(f"The best checkpoint's return after {_SHARED['stop.env_steps']:,} steps", flush=True)
+    for side, overrides in _SIDES.items():
+        results = covey.suite(_OUT / side, _SHARED | overrides, tasks=tasks, seeds=seeds, device="cpu", quiet=True)
+        for task in results.tasks:
+            returns = [run.best.mean for run in task.seeds]
+            minutes = statistics.fmean(run.cpu_seconds for run in task.seeds) / 60
+            by_seed = ", ".join(f"{value:,.0f}" for value in returns)
+            mean = statistics.fmean(returns)
+            print(f"  {task.name:<16}{side:<6}{mean:>8,.0f}  ({by_seed}), {minutes:.1f} CPU minutes each", flush=True)

@@ -12,7 +12,7 @@ from common.errors import MessageError
 from evolver.storage.state import Change, Member, RunState
 
 _LEVELS = 100  # of a value that moves, so that orders do not change with every heartbeat
-_HORIZON_GROWS_BETWEEN = (0.25, 0.5)
+_HORIZON_GROWS_BETWEEN = (0.55, 0.8)
 
 
 def current_values(state: RunState, config: Config, member: Member) -> dict[str, float]:

@@ -194,10 +194,10 @@ def test_the_learning_rate_falls_over_the_end_of_the_run_until_a_user_sets_it():
     assert dict(stage.orders("learner-0").learner.current) == {"algorithm.learning_rate": 0.002}
 
 
-def test_the_horizon_grows_over_the_second_quarter_of_the_run():
+def test_the_horizon_grows_late_in_the_run():
     stage = Stage({"stop.env_steps": 1000, "algorithm.gamma": 0.9, "algorithm.horizon_growth": 5})
     discounts = []
-    for steps in (200, 375, 500, 900):
+    for steps in (500, 676, 810, 900):
         stage.steps[0] = steps
         stage.wait()
         discounts.append(stage.orders("learner-0").learner.current.get("algorithm.gamma"))

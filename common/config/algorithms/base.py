@@ -50,7 +50,7 @@ class AlgorithmConfig(Section):
     gamma: Annotated[Fraction, Key(aliases=("discount",), horizon=True)] = 0.99
     """The discount."""
     horizon_growth: Annotated[Annotated[Positive, Field(ge=1, le=100)] | None, REFINEMENT] = None
-    """The factor by which the horizon, 1 / (1 - `gamma`), grows over the second quarter of the run."""
+    """The factor by which the horizon, 1 / (1 - `gamma`), grows between 55% and 80% of the run."""
     learning_rate: Annotated[Positive, Key(aliases=("lr",))] = 1e-3
     """The optimiser's learning rate."""
     anneal_updates: Annotated[Count | None, Key(searchable=False, after_first_release=True)] = None
