@@ -16,6 +16,8 @@ from harness import BIN, covey, play
 import covey as api
 from common.config.loading import load_config
 from common.policy.runtime import import_onnxruntime
+from common.runs.summary import show_return
+from covey.suites.results import SuiteResults
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -95,6 +97,15 @@ def test_the_results_page_shows_every_seed_of_each_results_file(path):
     (row,) = (line for line in page.splitlines() if f"(results/{path.name})" in line)
     assert ", ".join(f"{each.final.mean:,.0f}" for each in results.seeds) in row
     assert f"(results/{path.stem}.png)" in page
+
+
+def test_the_results_page_shows_every_seed_of_the_suite():
+    results = SuiteResults.model_validate_json((ROOT / "docs/results/suite/results.json").read_text())
+    page = (ROOT / "docs/results.md").read_text()
+    assert results.tasks
+    assert not results.overrides
+    for task in results.tasks:
+        assert f"| `{task.name}` | {'; '.join(show_return(run.final.mean) for run in task.seeds)} |" in page
 
 
 @pytest.mark.long
