@@ -8,23 +8,22 @@ import os
 import shutil
 import subprocess
 import sys
-from io import BytesIO
 from pathlib import Path
-from zipfile import ZipFile
 
 from pydantic import BaseModel
 
 import covey
 from benchmarks.harness import FIRST_CORE, assignments, on_core, show_ratio
+from benchmarks.release import unpack_release
 from common.runs.directory import RunDirectory
 from covey.scoring import SeedResult, score_run
 from covey.suites.results import SuiteRun
 from covey.suites.statistics import interquartile_mean
 from covey.suites.tasks import Task, choose_tasks
 
-_RELEASE = "2cc72be"
 _EPISODES = 20
 _OUT = Path("runs/defaults").resolve()
+_CODE = _OUT / "code"
 
 
 class ReleaseRun(BaseModel):
@@ -37,6 +36,7 @@ class ReleaseRun(BaseModel):
 def main(arguments: argparse.Namespace) -> None:
     """Trains both on each task, and compares the interquartile means of their scores."""
     seeds = arguments.seeds or [0]
+    unpack_release(_CODE)
     ours: list[list[float]] = []
     theirs: list[list[float]] = []
     print(f"Final return over {_EPISODES} episodes: today's defaults, and release 0.1's", flush=True)
@@ -71,27 +71,18 @@ def _pair(task: Task, seed: int) -> tuple[SuiteRun, ReleaseRun]:
 def _train_release(task: Task, seed: int, seconds: float, folder: Path) -> ReleaseRun:
     if folder.exists():  # it was interrupted
         shutil.rmtree(folder)
-    code = _release_code(folder.parent / "code")
     overrides = task.config | {"seed": seed, "stop.env_steps": None, "stop.seconds": seconds}
     command = [sys.executable, "-c", "import covey.main; covey.main.covey()", "train", task.env, "--device", "cpu"]
     before = _children_seconds()
     subprocess.run(
         [*command, "--run-dir", str(folder), *assignments(overrides)],
-        cwd=code,
-        env=os.environ | {"PYTHONPATH": str(code)},
+        cwd=_CODE,
+        env=os.environ | {"PYTHONPATH": str(_CODE)},
         stdout=subprocess.DEVNULL,
         check=True,
     )
     cpu_seconds = round(_children_seconds() - before, 1)
     return ReleaseRun(scored=score_run(RunDirectory(folder), seed, _EPISODES), cpu_seconds=cpu_seconds)
-
-
-def _release_code(folder: Path) -> Path:
-    command = ["git", "archive", "--format=zip", _RELEASE]
-    archive = subprocess.run(command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, check=True)
-    with ZipFile(BytesIO(archive.stdout)) as files:
-        files.extractall(folder)
-    return folder
 
 
 def _children_seconds() -> float:

@@ -12,8 +12,8 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from common.config import Config
-from common.config.loading import changes, load_config
-from common.config.sources import ConfigSource
+from common.config.loading import changes, resolve
+from common.config.sources import ConfigSource, override_layer, read_source
 from common.errors import InputError
 from common.files import write_atomically
 from common.process.resources import available_cores
@@ -27,6 +27,7 @@ from covey.playback import evaluate
 from covey.training import train
 from evolver.storage.database import Database
 from evolver.storage.initial_weights import INHERITED
+from evolver.storage.resuming import chosen_keys
 from evolver.storage.run_names import RUNS, run_name
 
 # Far from the seeds that `covey eval` plays, since a config may have been tuned on those.
@@ -99,8 +100,7 @@ def score(
         raise InputError("a score needs at least one seed and one episode")
     runs = {seed: RunDirectory(folder / f"seed-{seed}") for seed in sorted(wanted)}
     for seed, run in runs.items():
-        resolved = load_config(config, overrides | {"seed": seed})
-        check_unchanged(run, resolved)
+        resolved = checked_config(run, config, overrides | {"seed": seed})
     done: list[SeedResult] = []
     for seed, run in runs.items():
         if not has_finished(run):
@@ -154,16 +154,19 @@ def _finished_seeds(folder: Path) -> list[int]:
     return [seed for seed in seeds if has_finished(RunDirectory(folder / f"seed-{seed}"))]
 
 
-def check_unchanged(run: RunDirectory, config: Config) -> None:
-    """Refuses a run that was trained with another config, since one results file would then mix the two."""
+def checked_config(run: RunDirectory, source: ConfigSource, overrides: Mapping[str, Any]) -> Config:
+    """Loads a run's config. Refuses a run that was trained with another, since the results would then mix the two."""
+    layers = [*read_source(source), override_layer(overrides)]
+    config = resolve(layers)
     if not run.config.exists():
-        return
+        return config
     stored = read_config(run)
-    ignored = ("effort", *(INHERITED if config.checkpoint.start_from else ()))  # an effort shows in other keys
+    inherited = set(INHERITED) - chosen_keys(layers, config) if config.checkpoint.start_from else set()
     for key, (old, new) in changes(stored, config).items():
-        if key not in ignored:
+        if key != "effort" and key not in inherited:  # an effort shows in other keys
             advice = f"add --set effort={stored.effort}, or choose" if stored.effort != config.effort else "choose"
             raise InputError(f"{run.path} has {key} {old}, and not {new}; {advice} another --out")
+    return config
 
 
 def score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:

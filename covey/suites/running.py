@@ -10,14 +10,13 @@ import filelock
 from pydantic import ValidationError
 
 from common.config import Config
-from common.config.loading import load_config
 from common.errors import InputError
 from common.files import write_atomically
 from common.process.resources import available_cores
 from common.runs.directory import RunDirectory, user_run_path
 from common.runs.summary import has_finished
 from covey.local.inspection import inspect_training
-from covey.scoring import check_unchanged, score_run
+from covey.scoring import checked_config, score_run
 from covey.suites.cpu_time import CpuLog
 from covey.suites.results import SuiteResults, SuiteRun, TaskResult, aggregates_of, as_text, draw
 from covey.suites.tasks import HALVES, TASKS, Task, choose_tasks
@@ -69,8 +68,7 @@ def _check(folder: Path, runs: Sequence[tuple[Task, int]], overrides: dict[str, 
     """Tries every task before the first is trained, so that a missing package is not found hours later."""
     configs: dict[str, Config] = {}
     for task, seed in runs:
-        configs[task.name] = load_config(task.config, overrides | {"seed": seed})
-        check_unchanged(_run_directory(folder, task, seed), configs[task.name])
+        configs[task.name] = checked_config(_run_directory(folder, task, seed), task.config, overrides | {"seed": seed})
     for name, config in configs.items():
         try:
             inspect_training(config)

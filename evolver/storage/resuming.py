@@ -1,13 +1,12 @@
 """Works out the config of a resumed run."""
 
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from common.config import Config
 from common.config.derived import derived_keys, without_keys
-from common.config.effort import GIVES_WAY_TO
 from common.config.layers import Layer, flatten, merge
 from common.config.loading import changes, resolve
 from common.config.sources import PRESETS, override_layer
@@ -15,12 +14,9 @@ from common.errors import InputError
 from common.runs.directory import RunDirectory
 from common.runs.stored_config import read_config, read_stored_layer
 from common.runs.user_files import has_changed
+from evolver.storage import stale_defaults
 
 _SEARCH = "evolution.search"
-_NOISE_SCHEDULE = "schedules.actor.noise"
-# The default limit on steps is only for a run with no other condition, and env.one_instance may be switched on.
-_DERIVED_AGAIN = ("stop.env_steps", "env.copies", "evaluation.copies")
-
 _SHORTENED_PRESETS = ("half-cheetah", "hopper", "lunar-lander", "mountain-car-continuous")
 
 
@@ -67,45 +63,18 @@ def resumed_config(
     before = read_config(directory)
     stored = read_stored_layer(directory)
     derived = derived_keys(stored)
-    # A new algorithm has its own defaults.
-    stale = [key for key in derived if key in _DERIVED_AGAIN or (reload_algorithm and key.startswith("algorithm."))]
-    if before.evolution.share_replay:  # the default depends on the population, and release 0.1's did not
-        stale = [key for key in stale if key != "env.copies"]
+    stale = stale_defaults.derived_again(before, derived, reload_algorithm)
     if stored.section("algorithm").get("minibatch_size"):  # the windows in it follow from their length
         stored = without_keys(stored, ["algorithm.batch_size"])
     stored = without_keys(stored, stale)
 
-    source = given_values(given, before)
-    # If source.json is lost, edits cannot be told from earlier overrides, so the run keeps all its values.
-    old_source = json.loads(directory.source.read_bytes()) if directory.source.is_file() else source
-    source = source or old_source
-    edits = {key: value for key, value in source.items() if key not in old_source or old_source[key] != value}
-    deleted = old_source.keys() - source.keys()
-    notes = []
-    if deleted and before.effort == "legacy" and (preset := _shortened_preset(given)):
-        kept = ", ".join(sorted(deleted))
-        notes.append(f"the preset {preset} now takes the defaults, but this run keeps its own values of {kept}")
-        deleted = set()
-    if any(key.startswith(_SEARCH) for key in (*edits, *deleted)):  # its rules only make sense whole
-        stored.values["evolution"]["search"] = {}
-        edits |= {key: value for key, value in source.items() if key.startswith(_SEARCH)}
-    for name in before.schedules:  # and so does each schedule
-        prefix = f"schedules.{name}."
-        if any(key.startswith(prefix) for key in (*edits, *deleted)):
-            stored.section("schedules").pop(name, None)
-            edits |= {key: value for key, value in source.items() if key.startswith(prefix)}
-    for key in deleted:
-        _remove(stored.values, key.split("."))
-
-    origins = {key: origin for layer in given for key, origin in layer.origins.items()}
-    later = [Layer.of(edits, origins), override_layer(overrides)]
+    source, edits, notes = _edits(directory, given, before, stored)
+    later = [edits, override_layer(overrides)]
     changed = given_values(later, before)
-    if _NOISE_SCHEDULE in derived and _outdates_default_noise(before, changed):
-        stored = without_keys(stored, [_NOISE_SCHEDULE, "actor.noise"])
-    if _SEARCH in derived and any(key.startswith(_SEARCH) for key in changed):  # the user's replaces the default one
+    if _SEARCH in derived and _SEARCH in chosen_keys([*given, *later], before):  # the user's replaces the default one
         stored.values["evolution"]["search"] = {}
-    outdated = _defaults_that_give_way(before, derived, changed)
-    stored = without_keys(stored, outdated)
+    outdated = stale_defaults.switched_off(before, derived, changed)
+    stored = without_keys(stored, [*outdated, *stale_defaults.outdated_noise(before, derived, changed)])
     uses_copy = before.algorithm.file and not reload_algorithm
     copy = directory.user_file("algorithm") if uses_copy else None
     try:
@@ -135,25 +104,39 @@ def resumed_config(
     return Resolved(config, source, chosen, tuple(notes))
 
 
-def _defaults_that_give_way(before: Config, derived: Collection[str], changed: Collection[str]) -> list[str]:
-    """Gives the defaults that are on, and that a new run would not have beside the keys that are now changed."""
-    names = {name for key in changed if key not in before.evolution.search for name in key.split(".")}
-    switched_on = (key for key in GIVES_WAY_TO if key in derived and before.value_of(key))
-    return [key for key in switched_on if names.intersection(GIVES_WAY_TO[key])]
+def _edits(
+    directory: RunDirectory, given: Sequence[Layer], before: Config, stored: Layer
+) -> tuple[dict[str, Any], Layer, list[str]]:
+    """Gives what CONFIG now says, a layer of the edits to it, and notes. Removes from `stored` what was deleted."""
+    source = given_values(given, before)
+    # If source.json is lost, edits cannot be told from earlier overrides, so the run keeps all its values.
+    old_source = json.loads(directory.source.read_bytes()) if directory.source.is_file() else source
+    source = source or old_source
+    edits = {key: value for key, value in source.items() if key not in old_source or old_source[key] != value}
+    deleted = old_source.keys() - source.keys()
+    notes = []
+    if deleted and before.effort == "legacy" and (preset := _shortened_preset(given)):
+        kept = ", ".join(sorted(deleted))
+        notes.append(f"the preset {preset} now takes the defaults, but this run keeps its own values of {kept}")
+        deleted = set()
+    if any(key.startswith(_SEARCH) for key in (*edits, *deleted)):  # its rules only make sense whole
+        stored.values["evolution"]["search"] = {}
+        edits |= {key: value for key, value in source.items() if key.startswith(_SEARCH)}
+    for name in before.schedules:  # and so does each schedule
+        prefix = f"schedules.{name}."
+        if any(key.startswith(prefix) for key in (*edits, *deleted)):
+            stored.section("schedules").pop(name, None)
+            edits |= {key: value for key, value in source.items() if key.startswith(prefix)}
+    for key in deleted:
+        _remove(stored.values, key.split("."))
+    origins = {key: origin for layer in given for key, origin in layer.origins.items()}
+    return source, Layer.of(edits, origins), notes
 
 
 def _shortened_preset(layers: Sequence[Layer]) -> str | None:
     """Names the preset among these layers, if any, that had more keys in release 0.1. Their loss is no user's edit."""
     files = {layer.origins.get("") for layer in layers}
     return next((name for name in _SHORTENED_PRESETS if str(PRESETS / f"{name}.yaml") in files), None)
-
-
-def _outdates_default_noise(before: Config, changed: Collection[str]) -> bool:
-    """The default schedule gives way to a noise that the user now chooses, and its shares need a limit to the run."""
-    schedule = before.schedules.get("actor.noise")
-    if schedule is None or any(key.startswith(_NOISE_SCHEDULE) for key in changed):
-        return False
-    return schedule.in_shares or "actor.noise" in changed or "actor.noise_half_life" in changed
 
 
 def _forbidden_change(before: Config, after: Config) -> str | None:

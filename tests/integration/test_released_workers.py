@@ -3,20 +3,17 @@
 import os
 import shutil
 import subprocess
-from io import BytesIO
 from pathlib import Path
-from zipfile import ZipFile
 
 import grpc
 import pytest
 from harness import covey, entry
 from packaging.version import Version
 
+from benchmarks.release import RELEASE, unpack_release
 from common.runs.checkpoint import Checkpoint
 
-RELEASE = "2cc72be"
 TESTS = Path(__file__).parents[1]
-PACKAGES = ("actor", "common", "covey", "evolver", "learner", "replay")
 MAIN = "import common, covey.main; print(common.__file__, covey.main.__file__, flush=True); covey.main.covey()"
 
 
@@ -26,13 +23,11 @@ def release(tmp_path_factory):
         pytest.skip("needs git")
     if Version(grpc.__version__) < Version("1.86"):
         pytest.skip("that release needs a newer gRPC than this one does")
-    command = ["git", "archive", "--format=zip", RELEASE, *PACKAGES, "configs"]
-    archive = subprocess.run(command, cwd=TESTS.parent, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"needs a checkout with the commit {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with ZipFile(BytesIO(archive.stdout)) as files:
-        files.extractall(folder)
+    try:
+        unpack_release(folder)
+    except subprocess.CalledProcessError:
+        pytest.skip(f"needs a checkout with the commit {RELEASE}")
     return folder
 
 

@@ -20,7 +20,7 @@ from common.errors import InputError
 from common.policy.agents import Agents
 from common.runs.directory import RunDirectory
 from common.runs.small_files import write_listed
-from covey.scoring import check_unchanged
+from covey.scoring import checked_config
 from evolver.storage.planning import plan_run
 from learner.assembly import build_algorithm
 from learner.networks.inputs import Normalizer
@@ -154,13 +154,16 @@ def test_on_a_resume_too_a_default_gives_way_to_the_key_that_it_would_change(giv
 def test_scoring_carries_on_with_a_run_that_trains_the_same():
     Path("old.safetensors").write_bytes(Offline("gymnasium:Pendulum-v1").member.checkpoint().to_bytes())
     warm = {"checkpoint.start_from": str(Path("old.safetensors").resolve())}
-    check_unchanged(started(warm).directory, load_config("Pendulum-v1", warm))
+    run = started(warm).directory
+    checked_config(run, "Pendulum-v1", warm)
+    with pytest.raises(InputError, match=r"has network\.damp_sparse_inputs"):
+        checked_config(run, "Pendulum-v1", warm | {"network.damp_sparse_inputs": False})
 
     earlier = plan_run("CartPole-v1", {"algorithm.name": "dqn", "effort": "legacy"}, Path("dqn"))
     earlier.write()
-    check_unchanged(earlier.directory, load_config("CartPole-v1", {"algorithm.name": "dqn"}))
+    checked_config(earlier.directory, "CartPole-v1", {"algorithm.name": "dqn"})
     with pytest.raises(InputError, match=r"has network\.hidden .*; add --set effort=legacy, or choose another"):
-        check_unchanged(earlier.directory, load_config("CartPole-v1", {"algorithm.name": "dqn", "effort": "fast"}))
+        checked_config(earlier.directory, "CartPole-v1", {"algorithm.name": "dqn", "effort": "fast"})
 
 
 def test_a_resume_keeps_the_effort():

@@ -186,6 +186,7 @@ def test_a_space_given_on_a_resume_replaces_the_default_one():
     assert plan_run(None, own, Path("run"), resume=True).config.evolution.search.keys() == {"algorithm.tau"}
     (note,) = plan_run(None, {"algorithm.lr": 1e-5}, Path("run"), resume=True).resolved.notes
     assert "learning_rate is in evolution.search" in note
+    assert plan_run(None, {"evolution.search": {}}, Path("run"), resume=True).config.evolution.search == {}
 
 
 def test_a_chosen_count_of_actors_serves_a_shared_table_with_all_its_copies():
