@@ -38,6 +38,7 @@ _SAC: dict[str, Any] = {
     "algorithm.horizon_growth": 2,
     "network.damp_sparse_inputs": True,
     "network.layer_norm": "auto",
+    "network.leaky_critics": True,
     "replay.min_size": 3000,
     "replay.recency": 3,
     "actor.noise_correlation": "auto",

@@ -60,6 +60,8 @@ class NetworkConfig(Section):
     """The activation after each of those layers."""
     layer_norm: Annotated[SwitchOrAuto, replace(_ARCHITECTURE, derived=True)] = True
     """Normalise the hidden layers of critics and value networks. `auto`, the default in `sac`, goes by the spaces."""
+    leaky_critics: Annotated[bool, replace(REFINEMENT, fixed_on_resume=True)] = False
+    """Without `layer_norm`: critics use `leaky_relu` in place of `relu`, so that no unit dies. On in `sac`."""
     normalize: Annotated[bool, _ARCHITECTURE] = True
     """Standardise vector observations by their running mean and standard deviation, clipped to 5."""
     damp_sparse_inputs: Annotated[bool, replace(REFINEMENT, fixed_on_resume=True)] = False

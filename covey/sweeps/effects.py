@@ -53,6 +53,7 @@ def _conditions(config: Config, spec: EnvSpec | None) -> list[tuple[object, str,
         (config.replay.sampler == "uniform", "replay.", "alpha beta beta_updates", "replay.sampler is uniform"),
         (config.replay.sampler != "uniform", "replay.", "recency", "replay.sampler is not uniform"),
         (not config.network.normalize, "network.", "damp_sparse_inputs", "network.normalize is off"),
+        (config.network.layer_norm is True, "network.", "leaky_critics", "network.layer_norm is on"),
         (config.network.memory == "none", "network.", "memory_size", "network.memory is none"),
         (config.actor.noise_kind != "ou", "actor.", "ou_theta", "actor.noise_kind is not ou"),
         (

@@ -11,7 +11,7 @@ from common.runs.checkpoint import Checkpoint, Description, check_checkpoint
 from common.runs.directory import RunDirectory, find_checkpoint
 from common.runs.policy_checkpoints import trained_policies
 
-INHERITED = ("env.keep_normalizers", "network.layer_norm", "network.damp_sparse_inputs")
+INHERITED = ("env.keep_normalizers", "network.layer_norm", "network.leaky_critics", "network.damp_sparse_inputs")
 """The keys that follow the initial weights unless they are chosen. Weights load without an error whatever these are."""
 
 
@@ -55,5 +55,6 @@ def unsuited_keys(config: Config, initial: Description) -> Iterator[str]:
 def _network_values(initial: Description) -> dict[str, bool]:
     return {
         "layer_norm": initial.spec.has_layer_norm(initial.config),
+        "leaky_critics": initial.config.network.leaky_critics,
         "damp_sparse_inputs": initial.config.network.damp_sparse_inputs,
     }

@@ -92,7 +92,10 @@ class Parts:
             return Ensemble(count, lambda: self._head("critic", inputs, outputs))
         config = self._config
         assert config.layer_norm != "auto", "the spec settles it"
-        return StackedMlp(count, inputs, config.hidden, outputs, config.layer_norm, config.activation)
+        # While nearly all rewards are zero, ReLU units switch off for good, unless layer norm keeps them centred.
+        leaks = config.leaky_critics and config.activation == "relu" and not config.layer_norm
+        activation = "leaky_relu" if leaks else config.activation
+        return StackedMlp(count, inputs, config.hidden, outputs, config.layer_norm, activation)
 
     def _head(self, part: str, inputs: int, outputs: int) -> nn.Module:
         head = self._supplied(part, inputs, outputs)

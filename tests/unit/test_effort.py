@@ -25,7 +25,13 @@ from evolver.storage.planning import plan_run
 from learner.assembly import build_algorithm
 from learner.networks.inputs import Normalizer
 
-REFINEMENTS = ["algorithm.horizon_growth", "algorithm.anneal_share", "network.damp_sparse_inputs", "replay.recency"]
+REFINEMENTS = [
+    "algorithm.horizon_growth",
+    "algorithm.anneal_share",
+    "network.leaky_critics",
+    "network.damp_sparse_inputs",
+    "replay.recency",
+]
 AUTO = ["actor.noise_correlation"]
 
 
@@ -240,6 +246,21 @@ def test_auto_gives_critics_layer_norm_unless_a_few_values_steer_motors(actions,
 
 
 @pytest.mark.parametrize(
+    ("overrides", "recovers"),
+    [
+        ({}, True),
+        ({"network__leaky_critics": False}, False),
+        ({"effort": "legacy", "network__layer_norm": False}, False),
+    ],
+)
+def test_a_critic_s_units_still_learn_once_every_input_switches_them_off(overrides, recovers):
+    critics = build_algorithm(pendulum(**overrides), describe(Box(-1, 1, (3,)), Box(-1, 1))).critics.network
+    torch.nn.init.constant_(critics.biases[1], -100)
+    critics(torch.ones(1, 4)).sum().backward()
+    assert critics.biases[1].grad.any() == recovers
+
+
+@pytest.mark.parametrize(
     ("before", "after", "has_layer_norm", "is_warned"),
     [
         ({"effort": "legacy"}, {}, True, False),
@@ -252,7 +273,7 @@ def test_initial_weights_keep_their_layer_norm_unless_it_is_chosen(before, after
     Path("old.safetensors").write_bytes(Offline("gymnasium:Pendulum-v1", **before).member.checkpoint().to_bytes())
     plan = started({"checkpoint.start_from": "old.safetensors"} | after)
     assert plan.config.network.layer_norm is has_layer_norm
-    assert plan.config.network.damp_sparse_inputs == (not before)
+    assert plan.config.network.damp_sparse_inputs == plan.config.network.leaky_critics == (not before)
     assert any("trained with network.layer_norm false" in text for text in plan.warnings()) == is_warned
     assert plan_run(None, {}, Path("run"), resume=True).config.network.layer_norm is has_layer_norm
 
