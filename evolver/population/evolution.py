@@ -36,7 +36,7 @@ class ExploitStep:
     hyperparameters: search.Hyperparameters
     """The hyperparameters that the member restarts with."""
     parents: list[SavedCheckpoint]
-    """The checkpoints that it inherits from, the best first. With none, it starts from a fresh network."""
+    """The checkpoints that it inherits from. The first gives what is not drawn. With none, it starts afresh."""
     updates: int
     """The member's own count of updates, which it keeps."""
     seed: int
@@ -176,7 +176,7 @@ class Evolution:
             if options.method == "pbt":
                 elites, parents = selection.select_pbt(rivals, options.fraction or 0.25, random)
             else:
-                elites, parents = selection.select_cem(rivals, options.fraction or 0.3)
+                elites, parents = selection.select_cem(rivals, options.fraction or 0.3, options.share_replay)
             chosen.elites.extend(elites)
             chosen.parents.update(parents)
         return chosen

@@ -1,5 +1,6 @@
 """Choosing which members are replaced, and by what. These are pure functions, given a random generator."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ class Selection(NamedTuple):
     elites: list[int]
     """The numbers of the fittest members, the best first."""
     parents: dict[int, list[int]]
-    """For each member that is to be replaced, the members whose weights it inherits."""
+    """For each member that is to be replaced, the members whose weights it inherits. The first gives all its state."""
 
 
 def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -> Selection:
@@ -51,14 +52,18 @@ def select_pbt(ranking: Sequence[Fitness], fraction: float, random: Generator) -
     return Selection([fitness.member for fitness in ranking[:count]], parents)
 
 
-def select_cem(ranking: Sequence[Fitness], fraction: float) -> Selection:
-    """Makes the best members the elites, and the parents of all but the very best (the cross-entropy method).
+def select_cem(ranking: Sequence[Fitness], fraction: float, shares_replay: bool = False) -> Selection:
+    """Makes the best members the elites, and the parents of the others (the cross-entropy method).
 
-    The other elites are drawn again too. Left alone they would drift apart, until their mean was no policy at all.
+    All but the very best are drawn again, since elites that are left alone drift apart. With shared replay they are
+    left alone even so, and take turns to be the first parent: there, members that differ collect better experience.
     """
     count = max(2, round(len(ranking) * fraction))
     elites = [fitness.member for fitness in ranking[:count]]
-    return Selection(elites, {fitness.member: elites for fitness in ranking[1:]})
+    if not shares_replay:
+        return Selection(elites, {fitness.member: elites for fitness in ranking[1:]})
+    in_turn = itertools.cycle([*elites[first:], *elites[:first]] for first in range(count))
+    return Selection(elites, {fitness.member: next(in_turn) for fitness in ranking[count:]})
 
 
 def draw_weights(elites: Sequence[Columns], max_std: float, random: Generator) -> Columns:

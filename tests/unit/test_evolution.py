@@ -86,6 +86,11 @@ def test_pbt_replaces_the_worst_only_when_the_gap_exceeds_the_noise(error, paren
     assert selection.select_pbt(ranking, 0.25, np.random.default_rng(0)) == ([0], parents)
 
 
+def test_with_shared_replay_cem_keeps_its_elites_and_each_passes_on_its_state():
+    ranking = [Fitness(member, -member, 0) for member in range(5)]
+    assert selection.select_cem(ranking, 0.3, shares_replay=True) == ([0, 1], {2: [0, 1], 3: [1, 0], 4: [0, 1]})
+
+
 def test_cem_draws_each_weight_around_the_elites_and_takes_the_rest_from_the_best(tmp_path):
     assert selection.select_cem([Fitness(member, -member, 0) for member in range(4)], 0.3) == (
         [0, 1],
