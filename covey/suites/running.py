@@ -66,9 +66,14 @@ def suite(
 
 def _check(folder: Path, runs: Sequence[tuple[Task, int]], overrides: dict[str, Any]) -> None:
     """Tries every task before the first is trained, so that a missing package is not found hours later."""
-    configs: dict[str, Config] = {}
-    for task, seed in runs:
-        configs[task.name] = checked_config(_run_directory(folder, task, seed), task.config, overrides | {"seed": seed})
+
+    def config_of(task: Task, seed: int) -> Config:
+        return checked_config(_run_directory(folder, task, seed), task.config, overrides | {"seed": seed})
+
+    for task in TASKS.values() if runs else ():  # the finished runs may have had another Covey's defaults
+        for finished in _finished_runs(folder, task):
+            config_of(task, finished.seed)
+    configs = {task.name: config_of(task, seed) for task, seed in runs}
     for name, config in configs.items():
         try:
             inspect_training(config)

@@ -17,7 +17,7 @@ class Task:
     name: str
     env: str
     half: Half
-    """Covey's defaults are chosen on the `tuning` half, and never on the `unseen` one."""
+    """Covey's defaults are chosen on the `tuning` half. docs/results.md gives the one exception."""
     reference: float
     """The return that counts as 1."""
     floor: float = 0

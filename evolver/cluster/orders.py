@@ -117,7 +117,7 @@ class OrderWriter:
         )
 
     def _settings(self, learner: Process, member: Member) -> dict[str, float]:
-        """A learner of release 0.1 cannot settle `layer_norm: auto`, and must build the same critics as any other."""
+        """A learner of release 0.1 cannot settle `layer_norm: auto`, and its checkpoints must fit any other."""
         if learner.revision or self._config.network.layer_norm != "auto":
             return member.hyperparameters
         has_layer_norm = EnvSpec.from_json(self._state.spec_json).has_layer_norm(self._config)

@@ -102,7 +102,7 @@ class Population:
         if saved:
             self._checkpoints.add(saved)
         parents = [parent.member for parent in exploit_step.parents]
-        origin = f"from member {' and '.join(map(str, parents))}" if parents else "afresh"
+        origin = "from " + " and ".join(f"member {parent}" for parent in parents) if parents else "afresh"
         shown = "".join(f", {key.partition('.')[2]} {value:.4g}" for key, value in member.hyperparameters.items())
         self._metrics.event(f"member {member.number} starts again {origin}{shown}")
         self._record_lineage(member, exploit_step.cause, parents)

@@ -1,6 +1,5 @@
 """Choosing which members are replaced, and by what. These are pure functions, given a random generator."""
 
-import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -62,8 +61,11 @@ def select_cem(ranking: Sequence[Fitness], fraction: float, shares_replay: bool 
     elites = [fitness.member for fitness in ranking[:count]]
     if not shares_replay:
         return Selection(elites, {fitness.member: elites for fitness in ranking[1:]})
-    in_turn = itertools.cycle([*elites[first:], *elites[:first]] for first in range(count))
-    return Selection(elites, {fitness.member: next(in_turn) for fitness in ranking[count:]})
+    parents = {}
+    for turn, fitness in enumerate(ranking[count:]):
+        first = turn % count
+        parents[fitness.member] = elites[first:] + elites[:first]
+    return Selection(elites, parents)
 
 
 def draw_weights(elites: Sequence[Columns], max_std: float, random: Generator) -> Columns:

@@ -32,6 +32,14 @@ class Resolved(NamedTuple):
     """Sentences on the values that were kept or changed without the user's asking."""
 
 
+class _Edits(NamedTuple):
+    source: dict[str, Any]
+    """What CONFIG now gives, by dotted key."""
+    layer: Layer
+    """The values that were added to it or changed."""
+    notes: list[str]
+
+
 def given_values(layers: Sequence[Layer], config: Config) -> dict[str, Any]:
     """Gives what some of a config's layers say, by dotted key, in the form that JSON would give back."""
     merged = merge(layers, config.algorithm.key_facts())
@@ -63,12 +71,16 @@ def resumed_config(
     before = read_config(directory)
     stored = read_stored_layer(directory)
     derived = derived_keys(stored)
+    for key in _newer_refinements(before, stored):  # the effort would otherwise switch it on in mid-run
+        section, name = key.split(".")
+        stored.values[section][name] = before.value_of(key)
+        derived.add(key)
     stale = stale_defaults.derived_again(before, derived, reload_algorithm)
     if stored.section("algorithm").get("minibatch_size"):  # the windows in it follow from their length
         stored = without_keys(stored, ["algorithm.batch_size"])
     stored = without_keys(stored, stale)
 
-    source, edits, notes = _edits(directory, given, before, stored)
+    source, edits, notes = _apply_deletions(directory, given, before, stored)
     later = [edits, override_layer(overrides)]
     changed = given_values(later, before)
     if _SEARCH in derived and _SEARCH in chosen_keys([*given, *later], before):  # the user's replaces the default one
@@ -104,10 +116,14 @@ def resumed_config(
     return Resolved(config, source, chosen, tuple(notes))
 
 
-def _edits(
-    directory: RunDirectory, given: Sequence[Layer], before: Config, stored: Layer
-) -> tuple[dict[str, Any], Layer, list[str]]:
-    """Gives what CONFIG now says, a layer of the edits to it, and notes. Removes from `stored` what was deleted."""
+def _newer_refinements(before: Config, stored: Layer) -> list[str]:
+    """Gives the dotted keys that `effort` may switch on, and that Covey did not have when the run was stored."""
+    keys = (key.partition(".") for key, facts in before.key_facts().items() if facts.is_refinement)
+    return [f"{section}.{name}" for section, _, name in keys if name not in stored.section(section)]
+
+
+def _apply_deletions(directory: RunDirectory, given: Sequence[Layer], before: Config, stored: Layer) -> _Edits:
+    """Removes from `stored` what the user has deleted from CONFIG, and gives the other edits."""
     source = given_values(given, before)
     # If source.json is lost, edits cannot be told from earlier overrides, so the run keeps all its values.
     old_source = json.loads(directory.source.read_bytes()) if directory.source.is_file() else source
@@ -130,7 +146,7 @@ def _edits(
     for key in deleted:
         _remove(stored.values, key.split("."))
     origins = {key: origin for layer in given for key, origin in layer.origins.items()}
-    return source, Layer.of(edits, origins), notes
+    return _Edits(source, Layer.of(edits, origins), notes)
 
 
 def _shortened_preset(layers: Sequence[Layer]) -> str | None:

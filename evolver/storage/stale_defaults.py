@@ -26,7 +26,7 @@ def switched_off(before: Config, derived: Collection[str], changed: Collection[s
 
 
 def outdated_noise(before: Config, derived: Collection[str], changed: Collection[str]) -> list[str]:
-    """The default schedule gives way to a noise that the user now chooses, and its shares need a limit to the run."""
+    """Gives the keys of the default noise schedule, if the user now chooses a noise or it depends on the run's limit."""
     schedule = before.schedules.get("actor.noise")
     if schedule is None or _NOISE_SCHEDULE not in derived or any(key.startswith(_NOISE_SCHEDULE) for key in changed):
         return []

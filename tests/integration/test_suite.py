@@ -8,6 +8,9 @@ import pytest
 from harness import covey, refusal, sets, wait_for
 from PIL import Image
 
+from common.runs.directory import RunDirectory
+from common.runs.small_files import write_listed
+
 SHORT = {"effort": "fast", "stop.env_steps": 4000, "replay.samples_per_insert": 8, "learner.compile": "never"}
 COMMAND = ["suite", "--seeds", 1, "--first-seed", 7, "--episodes", 2, *sets(SHORT | {"evaluation.episodes": 1})]
 TASKS = ["--task", "acrobot", "--task", "MountainCarContinuous-v0"]
@@ -35,6 +38,11 @@ def test_it_scores_each_task_across_an_interruption_and_never_mixes_two_configur
     assert 0 < run["cpu_curve"][-1] <= run["cpu_seconds"]
     assert Image.open(folder / "curves.png").width > 500
     assert "choose another --out" in refusal(*COMMAND, *TASKS, "--set", "algorithm.gamma=0.5")
+
+    finished = RunDirectory(folder / "acrobot" / "seed-7")
+    with_other_defaults = finished.config.read_text().replace("leaky_critics: true", "leaky_critics: false")
+    write_listed(finished, finished.config, with_other_defaults)
+    assert "has network.leaky_critics False" in refusal(*COMMAND, "--task", "lunar-lander")
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,18 @@ def test_a_run_from_before_these_defaults_resumes_without_them():
     assert load_config("run").as_written() == older.as_written()
 
 
+@pytest.mark.parametrize("key", REFINEMENTS)
+def test_a_default_that_was_added_after_a_run_began_stays_off_in_it(key):
+    began = started().config
+    section, name = key.split(".")
+    directory = RunDirectory(Path("run"))
+    stored = yaml.safe_load(directory.config.read_text())
+    del stored[section][name], stored["derived"][key]
+    write_listed(directory, directory.config, yaml.safe_dump(stored))
+    assert began.value_of(key)
+    assert not plan_run(None, {}, Path("run"), resume=True).config.value_of(key)
+
+
 def test_a_run_of_a_preset_that_has_since_shrunk_resumes_with_its_own_values():
     tuned = {"algorithm": {"n_step": 10}, "network": {"hidden": [64, 64]}}
     earlier = {"env": {"id": "MountainCarContinuous-v0"}, "stop": {"env_steps": 50_000, "return": 90}} | tuned
