@@ -26,7 +26,7 @@ def switched_off(before: Config, derived: Collection[str], changed: Collection[s
 
 
 def outdated_noise(before: Config, derived: Collection[str], changed: Collection[str]) -> list[str]:
-    """Gives the keys of the default noise schedule, if the user now chooses a noise or it depends on the run's limit."""
+    """Gives the keys of the default noise schedule, if it depends on `stop` or the user now chooses a noise."""
     schedule = before.schedules.get("actor.noise")
     if schedule is None or _NOISE_SCHEDULE not in derived or any(key.startswith(_NOISE_SCHEDULE) for key in changed):
         return []
