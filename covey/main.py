@@ -25,10 +25,12 @@ def covey(*command: str) -> None:
         os.environ.setdefault("OMP_NUM_THREADS", "1")
 
     from common.errors import CoveyError
+    from common.process import start_up
     from common.process.lifeline import lifeline
     from common.process.streams import print_any_text
     from covey.cli import app
 
+    start_up.is_command = True
     print_any_text()
     _show_own_warnings_plainly()
     arguments = [*command, *sys.argv[1:]]

@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from common.config.keys import Keys, keys_of
+from common.process import start_up
 
 
 def _not_boolean(value: Any) -> Any:
@@ -55,7 +56,7 @@ class Section(BaseModel):
     model_config = ConfigDict(
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
+        use_attribute_docstrings=not start_up.is_command,  # they are slow to parse, and no command shows them
         serialize_by_alias=True,
         hide_input_in_errors=True,
     )

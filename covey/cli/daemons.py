@@ -1,6 +1,5 @@
 """Commands that serve until they are stopped."""
 
-import gc
 import logging
 import math
 import socket
@@ -17,6 +16,7 @@ from common.errors import InputError
 from common.files import path_from_variable
 from common.process.lifecycle import Lifecycle
 from common.process.logs import also_log_to, log_to_stderr
+from common.process.start_up import without_garbage_collection
 from common.rpc.auth import Security
 from covey.cli import flags
 from covey.cli.connecting import for_serving
@@ -44,7 +44,8 @@ def _worker(
     role: str, evolver_host: str, evolver_port: int, state_dir: Path | None, security: Security
 ) -> Iterator[tuple[Lifecycle, "WorkerOptions"]]:
     with _daemon() as life, ExitStack() as cleanup:
-        from common.rpc.options import WorkerOptions, with_port
+        with without_garbage_collection():
+            from common.rpc.options import WorkerOptions, with_port
 
         if state_dir:
             from common.process.state_dir import claimed
@@ -56,15 +57,12 @@ def _worker(
 
 @contextmanager
 def _importing(life: Lifecycle) -> Iterator[None]:
-    """Pauses garbage collection during imports, since scanning the new modules takes up to a fifth of a start."""
-    gc.disable()
     life.nothing_to_save.set()
     try:
-        yield
+        with without_garbage_collection():
+            yield
     finally:
         life.nothing_to_save.clear()
-        gc.freeze()
-        gc.enable()
 
 
 def _listen_for_dashboard(host: str, port: int | None) -> socket.socket:

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from common.process.signals import STOP_SIGNALS
+from common.process.start_up import without_garbage_collection
 from common.process.streams import survive_unwritable_output
 from covey.cli import flags
 from covey.cli.flags import option, path_option
@@ -52,7 +53,8 @@ def train(
     """Train on this machine, with the same processes that a cluster has."""
     interrupt_on_signals()
     survive_unwritable_output()
-    from covey import training
+    with without_garbage_collection():
+        from covey import training
 
     summary = training.train(
         config,

@@ -65,6 +65,19 @@ def test_help_and_check_import_nothing_heavy():
         assert not unwanted & set(modules.split())
 
 
+def test_a_command_neither_parses_descriptions_nor_builds_the_algorithms_that_it_does_not_use():
+    script = """
+import sys, covey.main
+try: covey.main.covey()
+finally:
+    from common.config.algorithms import ALGORITHMS
+    built = [name for name, kind in ALGORITHMS.items() if kind.__pydantic_complete__]
+    print(built, ALGORITHMS["sac"].model_fields["gamma"].description, file=sys.stderr)
+"""
+    done = subprocess.run([sys.executable, "-c", script, "check", "pendulum"], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "['sac'] None\n")
+
+
 def test_status_says_when_no_evolver_answers(cluster):
     assert "no evolver answers" in covey("status", "--evolver-port", cluster.port, expect=1).stderr
 

@@ -3,11 +3,12 @@
 from abc import abstractmethod
 from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from common.config.keys import NEW, REFINEMENT, Key
 from common.config.values import Count, Fraction, Name, NonNegative, Positive, Section
 from common.data.needs import Actions, DataNeeds
+from common.process import start_up
 
 ANNEALED_RATES = ("learning_rate", "policy_learning_rate", "critic_learning_rate")
 """The keys that `anneal_share` lowers."""
@@ -29,6 +30,8 @@ class Setup(NamedTuple):
 
 class AlgorithmConfig(Section):
     """An algorithm's hyperparameters, and its declaration of the data that it needs."""
+
+    model_config = ConfigDict(defer_build=start_up.is_command)  # a command validates few of the algorithms
 
     numbers_are_searchable = True
 
