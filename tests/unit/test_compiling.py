@@ -152,6 +152,13 @@ def test_every_other_update_compiles_too(toy, name, settings):
     assert all(metric.isfinite() for metric in offline.train(10).metrics.values())
 
 
+@pytest.mark.parametrize("key", ["horizon_growth", "anneal_updates", "policy_learning_rate", "max_gradient_norm"])
+def test_a_number_is_one_more_input_of_the_build_whatever_its_value(key):
+    """A build that is given more inputs than it was made for aborts the process."""
+    unset, two, three = (own_library(**{f"algorithm__{key}": value}) for value in (None, 2, 3))
+    assert unset != two == three
+
+
 def test_another_structure_gets_another_build():
     changes = [
         {},
