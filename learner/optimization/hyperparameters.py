@@ -68,7 +68,10 @@ def _is_learning_rate(name: str) -> bool:
 
 
 def _numbers(config: Config, current: Mapping[str, float]) -> dict[str, float]:
-    values = {"burn_in": 0, **dict(config.algorithm)}
+    facts = config.algorithm.key_facts()
+    # The evolver applies the refinements through the other numbers, so one build serves with and without them.
+    refinements = {name for name, key in facts.items() if key.is_refinement}
+    values = {"burn_in": 0} | {name: value for name, value in config.algorithm if name not in refinements}
     for section_name, section in config.auxiliaries().items():
         values |= {f"{section_name}_{name}": value for name, value in section}
     for key, value in current.items():

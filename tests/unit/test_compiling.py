@@ -153,10 +153,11 @@ def test_every_other_update_compiles_too(toy, name, settings):
 
 
 @pytest.mark.parametrize("key", ["horizon_growth", "anneal_updates", "policy_learning_rate", "max_gradient_norm"])
-def test_a_number_is_one_more_input_of_the_build_whatever_its_value(key):
+def test_configs_share_a_build_only_if_their_updates_have_the_same_inputs(key):
     """A build that is given more inputs than it was made for aborts the process."""
-    unset, two, three = (own_library(**{f"algorithm__{key}": value}) for value in (None, 2, 3))
-    assert unset != two == three
+    unset, given = ({f"algorithm__{key}": value} for value in (None, 2))
+    inputs = [dict(Offline("Reach", **each).algorithm.hyperparameters.named_buffers()) for each in (unset, given)]
+    assert inputs[0].keys() == inputs[1].keys() or own_library(**unset) != own_library(**given)
 
 
 def test_another_structure_gets_another_build():

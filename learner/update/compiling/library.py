@@ -20,7 +20,6 @@ from learner.assembly import UserCode
 from learner.data.batch import Tensors
 from learner.update.step import Result, UpdateStep
 
-_OTHER_INPUTS = ("anneal_updates", "anneal_share", "horizon_growth", "round_seconds")
 _MATHS = ("algorithms", "auxiliaries", "data", "losses", "networks", "optimization", "update")
 LOOP_SUFFIX = ".loop"
 SIGNATURE_SUFFIX = ".signature"
@@ -124,10 +123,10 @@ def _structural_values(config: Config) -> dict[str, object]:
     for section in ("algorithm", *config.auxiliaries()):
         for name, value in written[section].items():
             key = f"{section}.{name}"
-            is_input = facts[key].searchable or name in _OTHER_INPUTS
+            is_input = facts[key].searchable or name in ("anneal_updates", "round_seconds")
             if is_input and value is not None:
                 values[key] = "off" if facts[key].zero_is_off and not value else "input"
-            elif not facts[key].path:
+            elif not (facts[key].path or facts[key].is_refinement):  # the evolver applies those, through the inputs
                 values[key] = value
     return values
 
