@@ -1,9 +1,11 @@
 """The actor's main loop: follows its orders, collecting while replay lets it and evaluating when asked."""
 
+from typing import TYPE_CHECKING
+
 from actor.collection.collector import Collector
 from actor.collection.crowding import Crowding
 from actor.collection.pace import InTurns, RealTime, Rollouts, Stream, rollout_threshold
-from actor.collection.pieces import rollout_pieces
+from actor.collection.pieces import rollout_pieces, split
 from actor.collection.pipeline import PipelinedCollector
 from actor.collection.policy_source import CentralPolicy, PulledPolicy
 from actor.collection.pull_pace import PullPace
@@ -23,6 +25,9 @@ from common.process.lifecycle import Lifecycle
 from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 
+if TYPE_CHECKING:
+    from actor.environments.gymnasium.goals import Goals
+
 _SEND_BYTES = 8 << 20
 _MOST_OLD_WRITERS = 4
 
@@ -40,6 +45,7 @@ class Actor:
         noise: float | None,
         hardware: Hardware,
         seed: int | None = None,
+        goals: "Goals | None" = None,
     ) -> None:
         """`environments` are the two halves of the training copies, or one that has them all."""
         environment = environments[0]
@@ -54,7 +60,7 @@ class Actor:
         if len(environments) > 1:
             self._collector = PipelinedCollector(environments, config, seed)
         else:
-            self._collector = Collector(environment, config, seed, copies)
+            self._collector = Collector(environment, config, seed, copies, goals)
         self._collector.begin_lesson(0)
         self._environment = environment
         self._evaluator = self._make_evaluator(hardware)
@@ -63,6 +69,9 @@ class Actor:
         self._on_policy = config.needs.on_policy
         # In turns, an evaluation cannot wait for an episode's end, since the episode waits for the evaluation.
         self._whole_episodes = config.env.abilities.whole_episodes and not config.deterministic
+        self._most_steps = table_capacity(config, self._layout) // 4  # in one message
+        if not self._on_policy:
+            self._most_steps = min(self._most_steps, _SEND_BYTES // self._layout.step_bytes)
         self._pace = self._choose_pace(copies // len(environments))
         self._member: int | None = None
         self._version = Version()
@@ -115,12 +124,9 @@ class Actor:
 
     def _choose_pace(self, copies_in_a_tick: int) -> Stream | Rollouts | InTurns | RealTime:
         config = self._config
-        layout = self._layout
         needs = config.needs
-        most_steps = table_capacity(config, layout) // 4
+        most_steps = self._most_steps
         pace: Stream | Rollouts
-        if not needs.on_policy:
-            most_steps = min(most_steps, _SEND_BYTES // layout.step_bytes)
         if config.deterministic:
             steps = needs.rollout_steps if needs.on_policy else min(config.actor.send_steps, most_steps)
             return InTurns(self._collector, self._send, max(1, steps), needs.on_policy, self._evolver.beat_now)
@@ -166,8 +172,12 @@ class Actor:
         if chunks:
             place = self._pace.place() if isinstance(self._pace, InTurns) else None
             pieces = rollout_pieces(chunks, self._layout, self._window) if self._on_policy else [chunks]
+            if self._config.replay.hindsight:  # many episodes may end at once
+                pieces = list(split(chunks, self._layout, 1, max(1, self._most_steps)))
             for piece in pieces:
-                writer.send(piece, self._collector.oldest_version, place, more=piece is not pieces[-1])
+                is_last = piece is pieces[-1]
+                own_place = place and place._replace(ends_turn=place.ends_turn and is_last)
+                writer.send(piece, self._collector.oldest_version, own_place, more=self._on_policy and not is_last)
             self._evolver.counters["steps"] += chunks.steps
 
     def _cut_off(self) -> None:
@@ -248,7 +258,7 @@ class Actor:
         if self._crowding:
             self._crowding.review()
         beat.gauges.update(self._evaluator.progress())
-        beat.gauges["unsent_steps"] = self._collector.chunker.steps
+        beat.gauges["unsent_steps"] = self._collector.unsent_steps
         if self._is_flushing:
             beat.gauges["flushing"] = 1
         if isinstance(policy := self._policy, PulledPolicy):

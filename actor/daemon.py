@@ -1,6 +1,6 @@
 """The actor's process: joins a run, opens the environment and declares it."""
 
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,7 +57,7 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         hardware = Hardware(own.threads or config.actor.threads, own.device or config.actor.device)
         hardware.check()
         abilities = config.env.abilities
-        copies = own.copies or config.env.copies
+        copies = 1 if config.is_offline else own.copies or config.env.copies  # evaluations have their own
         if abilities.admits_one_copy and copies > 1:
             raise InputError(f"this run has env.one_instance, so --copies cannot be {copies}")
         if abilities.steps_in_process:
@@ -72,14 +72,19 @@ def run(life: Lifecycle, options: WorkerOptions, own: ActorOptions) -> None:
         if config.is_game:
             _play_game(life, evolver, config, copies, launch, own.noise, hardware)
             return
-        with open_halves(config, copies, _step_limit(config), launch) as environments:
+        with open_halves(config, copies, _step_limit(config), launch) as environments, ExitStack() as cleanup:
             environment = environments[0]
             environment.spec.check_trainable(config)
             check_batch_fits(config, Layout.of(config, environment.spec))
+            goals = None
+            if config.replay.hindsight:
+                from actor.environments.gymnasium.goals import open_goals
+
+                goals = cleanup.enter_context(open_goals(environment, config.training_task().env, evolver.report))
             declaration = Declaration(evolver, environment.spec, fingerprint(config.training_task().env))
             declaration.wait_until_accepted(life)
             import_onnxruntime()  # now, while the learner is still starting
-            with closing(Actor(life, evolver, config, environments, copies, own.noise, hardware)) as actor:
+            with closing(Actor(life, evolver, config, environments, copies, own.noise, hardware, goals=goals)) as actor:
                 actor.work(declaration)
 
 

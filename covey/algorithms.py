@@ -35,6 +35,7 @@ from learner.algorithms.ppo import Ppo
 from learner.algorithms.pqn import Pqn
 from learner.algorithms.q_learning import Bootstrap, QLearning
 from learner.algorithms.sac import Sac, Sample, Tqc
+from learner.auxiliaries.demonstrated import Demonstrated
 from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import shuffled_epochs
 from learner.losses.critic import huber, quantile_huber_loss, td_loss
@@ -76,6 +77,7 @@ __all__ = [
     "DataNeeds",
     "Ddpg",
     "DdpgConfig",
+    "Demonstrated",
     "DeterministicConfig",
     "Distribution",
     "Dqn",

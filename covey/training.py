@@ -7,6 +7,7 @@ from typing import Any
 
 from common.config.sources import ConfigSource
 from common.data.game import GameSpec
+from common.data.layout import Layout
 from common.data.sizes import check_table_fits, table_bytes
 from common.errors import InputError, suggest
 from common.files import check_writable, path_from_variable, user_path
@@ -149,6 +150,11 @@ def _check(plan: Plan, resume: bool) -> GameSpec | None:
     tables = run.tables_per_policy
     promised = 0
     for config, layout in trainings:
+        if config.demonstrations.path:
+            from covey.demonstrations.for_runs import add_demonstrations
+
+            spec = add_demonstrations(plan, layout and layout.spec)
+            layout = layout or (Layout.of(config, spec) if config.is_offline else None)
         if layout:
             if not game:
                 plan.check_spec(layout.spec)

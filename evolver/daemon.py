@@ -34,8 +34,8 @@ def run(life: Lifecycle, plan: Plan, options: EvolverOptions) -> Outcome:
         current = Run(plan.directory, plan.config, time.monotonic())
         trackers = Trackers(plan.directory, plan.config.tracking, life)
         try:
-            if current.state.env_steps:
-                log.info("resuming the run at step %s", f"{current.state.env_steps:,}")
+            if current.state.steps:
+                log.info("resuming the run at step %s", f"{current.state.steps:,}")
             for note in plan.resolved.notes:
                 current.metrics.event(note)
             for warning in plan.warnings():

@@ -112,7 +112,7 @@ class Run:
         self._unplaced: list[str] = []  # a warning for each table that no server has room for
         self._now = now
         self._next_sample = now
-        self._steps_at_start = state.env_steps
+        self._steps_at_start = state.steps
         directory.summary.unlink(missing_ok=True)
         self.database.save(state)
 
@@ -128,8 +128,8 @@ class Run:
 
     @property
     def training(self) -> bool:
-        """Whether the run is running and has stored a step since this evolver started."""
-        return self.phase == "running" and self.state.env_steps > self._steps_at_start
+        """Whether the run is running and has taken a step since this evolver started."""
+        return self.phase == "running" and self.state.steps > self._steps_at_start
 
     def register(self, request: pb.RegisterRequest, now: float) -> Process:
         """Admits a process, or recognises one that has registered before."""
@@ -196,7 +196,7 @@ class Run:
         with self.metrics.recording_changes():
             sentences = tuning.change(self.state, self.config, values, member)
         for sentence in sentences:
-            self.metrics.event(f"{sentence}, at step {self.state.env_steps:,}")
+            self.metrics.event(f"{sentence}, at step {self.state.steps:,}")
         self.database.save(self.state)
 
     def stop(self, outcome: Outcome, failure: str | None = None) -> None:
@@ -353,13 +353,15 @@ class Run:
         evolution = self.config.evolution
         self.population.place_learners()
         tables = self.state.game.tables(self.config) if self.state.game else evolution.tables
-        unplaced = placement.place_tables(self.state, tables, sharded=not (self._on_policy or self.turns))
+        is_sharded = not (self._on_policy or self.turns or self.state.offline)
+        unplaced = placement.place_tables(self.state, tables, sharded=is_sharded)
         for warning in unplaced:
             if warning not in self._unplaced:
                 self._warn(warning)
         self._unplaced = unplaced
         cap = self.config.actor.count if self.turns else evolution.max_actors
-        placement.place_actors(self.state, cap, self._rotation.members_to_serve())
+        members = [] if self.state.offline else self._rotation.members_to_serve()  # then actors only evaluate
+        placement.place_actors(self.state, cap, members)
 
     def _mend_turn(self, turns: Turns) -> None:
         """A process of the turn is silent, gone or has diverged. The turn waits until it is back, or is replaced."""

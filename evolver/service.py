@@ -177,6 +177,14 @@ class EvolverService(evolver_pb2_grpc.EvolverServicer):
             yield piece
 
     @answering_errors
+    async def DownloadDemonstrations(
+        self, request: pb.DownloadDemonstrationsRequest, context: Context
+    ) -> AsyncIterator[pb.FilePiece]:
+        """Streams the run's copy of its demonstrations, in pieces."""
+        async for piece in self._transfers.send_demonstrations():
+            yield piece
+
+    @answering_errors
     async def GetStatus(self, request: pb.GetStatusRequest, context: Context) -> pb.GetStatusReply:
         """Returns the run's status as JSON."""
         return pb.GetStatusReply(status_json=status.describe(self._run).model_dump_json())

@@ -63,7 +63,7 @@ class StopConditions:
             return None
         if state.finished:
             return "finished", None
-        if is_training or (state.training_members() and state.live("actor")):
+        if is_training or (state.training_members() and (state.live("actor") or state.offline)):
             self._begin_finishing(now)
         return None
 
@@ -96,7 +96,7 @@ class StopConditions:
     def _warnings_at_the_limit(self) -> Iterator[str]:
         if not (self._state.updates or self._config.needs.on_policy):
             yield "the run ends before any update: it is no longer than replay.min_size"
-        elif not self._state.env_steps:
+        elif not self._state.steps:
             yield "the run ends before any update: it is shorter than algorithm.rollout_steps"
         if self._curriculum.is_unfinished:
             yield f"the run ends in {self._curriculum.title}, so the later lessons were never trained on"

@@ -59,8 +59,10 @@ class Transfers:
         try:
             with run.saves.receiving():
                 await self._write(header, pieces, upload)
-            steps = run.state.env_steps
-            origin = _origin(run, member.model_copy(update={"updates": version.update}))
+            steps = run.state.steps
+            if run.state.offline:  # heartbeats may have told of fewer updates than this has, or of more
+                steps += version.update - member.updates
+            origin = _origin(run, member.model_copy(update={"updates": version.update})) | {"env_steps": steps}
             with run.saves.finishing():
                 digest = await _to_its_end(
                     partial(_check_and_label, upload, run.state.spec_json_of(member.policy), origin)
@@ -96,6 +98,16 @@ class Transfers:
             file = cleanup.enter_context(path.open("rb"))
             while data := await asyncio.to_thread(file.read, PIECE_BYTES):
                 yield pb.CheckpointPiece(data=data)
+
+    async def send_demonstrations(self) -> AsyncIterator[pb.FilePiece]:
+        """Yields the run's copy of its demonstrations, in pieces. Whoever reads them checks their checksums."""
+        path = self._run.directory.demonstrations
+        try:
+            with path.open("rb") as file:
+                while data := await asyncio.to_thread(file.read, PIECE_BYTES):
+                    yield pb.FilePiece(data=data)
+        except OSError as error:
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"cannot read {path}: {error.strerror}") from error
 
     async def read_policy(self, checkpoint: int) -> ExportedPolicy:
         """Returns only the policy in a checkpoint."""

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from common.config import Config
 from common.data.chunks import Chunks
@@ -36,6 +36,20 @@ class Writer:
     """For each episode under way, this holds the id of its last row and the step that should come next."""
 
 
+class DemonstrationSource(Protocol):
+    """The demonstrations that go with one table's batches."""
+
+    @property
+    def size(self) -> int:
+        """How many windows are trained on."""
+
+    def beside(self, own: Columns, batches: int) -> Columns:
+        """Draws the windows that go with what the table gave for that many batches."""
+
+    def refresh_states(self, update: Columns) -> None:
+        """Takes a learner's recurrent states."""
+
+
 class BaseTable(ABC):
     """Holds experience between the actors that write it and the learners that read it.
 
@@ -55,6 +69,7 @@ class BaseTable(ABC):
         self.counters: Counter[str] = Counter()
         self.reader = Origin()
         """The version that the learner has reached, which only on-policy tables follow."""
+        self.demonstrations: DemonstrationSource | None = None
         needs = config.needs
         self._window = needs.window
         self._batch_size = needs.batch_size

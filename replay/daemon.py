@@ -62,15 +62,16 @@ async def _serve(life: Lifecycle, options: WorkerOptions, dump: Path | None, sta
             if not await asyncio.to_thread(evolver.wait_for_welcome):
                 return
             config = evolver.config()
-            if config.needs.on_policy and (dump or start_from):
-                raise InputError(f"{config.algorithm.name} keeps no experience, so there is none to dump or load")
+            if (config.needs.on_policy or config.is_offline) and (dump or start_from):
+                run = "an offline run" if config.is_offline else config.algorithm.name
+                raise InputError(f"{run} keeps no experience, so there is none to dump or load")
             if config.deterministic:
                 service.turns = TurnOrder(evolver.beat_now)
             if start_from:
                 config.replay.start_from = str(start_from)
             state_dir = options.state_dir if config.replay.snapshot_seconds else None
             saver = Saver(life, evolver, service, shard, state_dir / evolver.welcome.run_id if state_dir else None)
-            tables = Tables(config, service, saver, evolver)
+            tables = Tables(config, service, saver, evolver, options.state_dir)
 
             def fill_heartbeat(beat: pb.Heartbeat) -> None:
                 service.fill_heartbeat(beat)

@@ -13,6 +13,7 @@ import numpy as np
 from common.data import codec
 from common.data.chunks import Chunks
 from common.data.codec import Columns
+from common.data.extra_windows import without_extra
 from common.data.packing import Packer, Unpacker
 from common.data.sizes import MAX_MESSAGE_BYTES
 from common.errors import MessageError
@@ -164,12 +165,13 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             read_at = time.monotonic()
             table = await self._table(request.table)
             reply, batches = await self._sample(table, request, stream)
-            *earlier, last = table.pieces_of(batches, request.takes_pieces) if batches else [batches]
+            own = without_extra(batches)
+            *earlier, last = table.pieces_of(own, request.takes_pieces) if own else [own]
             for columns in earlier:
                 piece = pb.SampleReply(more=True)
                 _fill(piece, columns, request, packer)
                 yield piece
-            _fill(reply, last, request, packer)
+            _fill(reply, batches | last, request, packer)
             reply.held_seconds = time.monotonic() - read_at
             yield reply
 
@@ -221,7 +223,10 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
 
         if not (superseded() or is_replaced()):
             for update in request.feedback:
-                table.apply_priority_update(update.instance, codec.decode(update.columns))
+                if update.of_demonstrations and table.demonstrations:
+                    table.demonstrations.refresh_states(codec.decode(update.columns))
+                else:
+                    table.apply_priority_update(update.instance, codec.decode(update.columns))
             table.hear_reader(Origin(request.member, request.epoch, request.update))
             self._unacknowledged.release()
             if self.turns:
@@ -242,6 +247,8 @@ class ReplayService(replay_pb2_grpc.ReplayServicer):
             columns, reply.bootstrap_steps = table.sample_packed(request.member, batches, request.bootstrap_steps)
         else:
             columns = table.sample(request.member, batches)
+        if batches and table.demonstrations:
+            columns = columns | table.demonstrations.beside(columns, batches)
         if self.turns:
             self.turns.mark(reply, is_last=not table.batches_due(request.member))
         self._waiters.admit()

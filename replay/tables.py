@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,6 +18,8 @@ from common.rpc.evolver_client import EvolverClient
 from common.v1 import evolver_pb2 as pb
 from replay.base_table import BaseTable
 from replay.buffer.table import Table
+from replay.demonstrations import Demonstrations, fetch_demonstrations
+from replay.offline import OfflineTable
 from replay.persistence.dump import load_dump
 from replay.rollouts.queue import Queue
 from replay.rollouts.rounds import Rounds
@@ -31,6 +34,8 @@ log = logging.getLogger(__name__)
 def make_table(config: Config, layout: Layout, seed: int) -> BaseTable:
     """Returns an empty table of the kind that the algorithm needs."""
     needs = config.needs
+    if config.is_offline:
+        return OfflineTable(config, layout)
     if needs.table == "rounds":
         return Rounds(config, layout, needs.round_seconds)
     if needs.table == "queue":
@@ -58,7 +63,12 @@ class Tables:
     A table that the orders no longer name stays, since a later member may take it up, until another needs its memory.
     """
 
-    def __init__(self, config: Config, service: ReplayService, saver: Saver, evolver: EvolverClient) -> None:
+    def __init__(
+        self, config: Config, service: ReplayService, saver: Saver, evolver: EvolverClient, scratch: Path | None = None
+    ) -> None:
+        """`scratch` is a folder for downloads."""
+        self._scratch = scratch
+        self._shared_demonstrations: Demonstrations | None = None
         self.gauges: dict[str, float] = {}
         """For the heartbeat. It is replaced whole, since another thread reads it."""
         self._config = config
@@ -85,7 +95,12 @@ class Tables:
         self._refused &= set(wanted)
         for number in wanted:
             if number not in self._service.tables and await self._make_room(number, wanted):
-                self._service.add_table(number, await self._open(number))
+                demonstrations = await self._demonstrations(number)
+                if self._config.demonstrations.path and not demonstrations:
+                    break  # the evolver is away, and new orders come once it is back
+                table = await self._open(number)
+                table.demonstrations = demonstrations
+                self._service.add_table(number, table)
                 self._measure_room()
         self._service.follow(orders)
 
@@ -95,6 +110,7 @@ class Tables:
             await self._saver.discard(number)
         self._spec_json = spec_json
         self._kinds = {}
+        self._shared_demonstrations = None
         self._first_kind = self._kind_of("", spec_json)
         self._measure_room()
 
@@ -152,6 +168,17 @@ class Tables:
                 self._measure_room()
             return False
         return True
+
+    async def _demonstrations(self, number: int) -> Demonstrations | None:
+        """Fetches those of a new table. Tables share them, unless they hold the states of one member's memory."""
+        kind = self._kinds[number]
+        if not kind.config.demonstrations.path or self._shared_demonstrations:
+            return self._shared_demonstrations
+        load = partial(Demonstrations, kind.config, kind.layout, seed=self._evolver.welcome.seed + number)
+        fetched = await asyncio.to_thread(fetch_demonstrations, self._evolver, self._scratch, load)
+        if not kind.config.network.state_size:
+            self._shared_demonstrations = fetched
+        return fetched
 
     async def _open(self, number: int) -> BaseTable:
         """Makes a table, and fills it from its snapshot or else from `replay.start_from`."""

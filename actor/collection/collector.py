@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from actor.collection.chunker import Chunker
+from actor.collection.hindsight import Hindsight
 from actor.environments.interface import Environment, Outcome, Rows, Tick
 from common.config import Config
 from common.config.tasks import Task
@@ -19,6 +21,9 @@ from common.errors import InputError, MessageError
 from common.policy.agents import Agents
 from common.policy.exported import Version
 from common.policy.runtime import LearnerAwayError, Runtime
+
+if TYPE_CHECKING:
+    from actor.environments.gymnasium.goals import Goals
 
 _REPORTED_EPISODES = 1000  # for curves, the newest of each heartbeat are enough
 
@@ -40,11 +45,21 @@ class Lane:
 class Collector:
     """Plays a policy in an environment with exploration, and logs every step in its `chunker`."""
 
-    def __init__(self, environment: Environment, config: Config, seed: int, copies: int | None = None) -> None:
-        """`copies` is how many the environment has, if that is not `env.copies`."""
+    def __init__(
+        self,
+        environment: Environment,
+        config: Config,
+        seed: int,
+        copies: int | None = None,
+        goals: "Goals | None" = None,
+    ) -> None:
+        """`copies` is how many the environment has, if that is not `env.copies`. `goals` is for `replay.hindsight`."""
         self._random = np.random.default_rng(seed)
         self.agents = Agents.exploring(config, environment.spec, self._random)
-        self.chunker = Chunker(config, Layout.of(config, environment.spec))
+        layout = Layout.of(config, environment.spec)
+        self.chunker = Chunker(config, layout.without_hindsight)
+        self._goals = goals
+        self._hindsight = goals and Hindsight(config, layout, goals, np.random.default_rng([seed, 2]))
         needs = config.needs
         self._gives_priorities = needs.priority_discount is not None
         self._extra_columns = extra_columns(needs)
@@ -62,6 +77,11 @@ class Collector:
     def in_episode(self) -> bool:
         """Whether some agent is waiting for an action."""
         return any(lane.is_deciding for lane in self._lanes)
+
+    @property
+    def unsent_steps(self) -> int:
+        """About how many steps have been played and not yet taken."""
+        return self.chunker.steps + (self._hindsight.steps if self._hindsight else 0)
 
     def begin_lesson(self, lesson: int) -> None:
         """Plays this lesson from the next reset on. Call `cut_off` first, if episodes are under way."""
@@ -84,6 +104,17 @@ class Collector:
         newest_first = ((lesson, each) for lesson, outcomes in reversed(ticks) for each in reversed(outcomes))
         return list(islice(newest_first, _REPORTED_EPISODES))[::-1]
 
+    def take(self, closing: bool = False) -> Chunks | None:
+        """Returns the steps that are ready to be sent, or None. `closing` truncates every episode under way."""
+        chunks = self.chunker.take(closing)
+        if not (self._hindsight and self._goals):
+            return chunks
+        chunks = self._hindsight.pass_on(chunks)
+        self._goals.keep_only(
+            {each for lane in self._lanes if lane.tick for each in lane.tick.deciding.episodes.tolist()}
+        )
+        return chunks
+
     def take_rollout(self) -> Chunks | None:
         """Returns every step so far, the newest too, so that the next rollout has none of this policy's."""
         undecided = [lane.tick.deciding for lane in self._lanes if lane.tick]
@@ -96,7 +127,7 @@ class Collector:
                 self.chunker.add_last_observations(lane.tick.deciding)
             lane.tick = None
             lane.agents.forget_all()
-        return self.chunker.take(closing=True)
+        return self.take(closing=True)
 
     def _advance(self, lane: Lane, policy: Runtime) -> Tick:
         if lane.tick is None or (self._wave and not lane.is_deciding):

@@ -20,6 +20,10 @@ from common.errors import InputError
 def open_halves(config: Config, copies: int, fallback_limit: int | None, launch: Launch) -> Iterator[list[Environment]]:
     """Yields one environment with all the copies, or two that share them."""
     env = config.training_task().env
+    if config.replay.hindsight:
+        from actor.environments.gymnasium.goals import as_ordinary_copies
+
+        env = as_ordinary_copies(env)
     is_split = _should_split(config) and copies > 1
     first_copies = copies - copies // 2 if is_split else copies
     with ExitStack() as stack:
@@ -41,7 +45,7 @@ def _should_split(config: Config) -> bool:
     """
     env = config.training_task().env
     choice = config.actor.pipeline
-    if config.actor.inference != "central" or choice == "never":
+    if config.actor.inference != "central" or choice == "never" or config.replay.hindsight:
         return False
     if not isinstance(env, GymnasiumConfig) or env.abilities.whole_episodes:
         if choice == "always":

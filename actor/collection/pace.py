@@ -41,7 +41,7 @@ class Stream:
         if steps >= self._steps or (steps and time.monotonic() > self._due_at):
             if writer.has_room():
                 self._resize(writer)
-                self._send(writer, self._collector.chunker.take())
+                self._send(writer, self._collector.take())
             elif steps >= self._steps:
                 self._held_back = True
                 return None
@@ -53,7 +53,7 @@ class Stream:
         is_due = steps >= self._steps or time.monotonic() > self._due_at
         if steps >= self._most or (is_due and writer.has_room()):
             self._resize(writer)
-            self._send(writer, self._collector.chunker.take())
+            self._send(writer, self._collector.take())
         return not writer.is_far_behind()
 
     def _resize(self, writer: Writer) -> None:
@@ -151,7 +151,7 @@ class InTurns:
         self._collector = collector
         self._send = send
         self._steps = steps
-        self._take = collector.take_rollout if on_policy else collector.chunker.take
+        self._take = collector.take_rollout if on_policy else collector.take
         self._on_finished = on_finished
         self._is_ending = False
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from actor.environments.group import Group, Restarting
 from actor.environments.interface import Environment, Launch
-from common.config.environments import AnyEnvironment, GymnasiumConfig, UnityConfig
+from common.config.environments import NO_ENVIRONMENT, AnyEnvironment, GymnasiumConfig, UnityConfig
+from common.errors import InputError
 
 
 def open_environment(
@@ -17,6 +18,8 @@ def open_environment(
     `fallback_limit` truncates episodes where the environment has no step limit of its own. A Unity scene serves for
     both training and evaluation, and applies it only to evaluations.
     """
+    if config.id == NO_ENVIRONMENT:
+        raise InputError("the run was trained offline without an environment; name one with --set env.id=ID")
     launch = launch or Launch()
     if isinstance(config, UnityConfig):
         return _open_scenes(config, 1 if config.editor else copies, fallback_limit, launch)

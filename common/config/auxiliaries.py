@@ -1,4 +1,4 @@
-"""The sections that switch on exploration bonuses and representation losses. All are off by default."""
+"""The sections that switch on exploration bonuses, representation losses and GAIL. All are off by default."""
 
 from abc import abstractmethod
 from typing import Annotated, Literal, Self
@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from common.config.keys import Key
 from common.config.values import Count, Name, NonNegative, OneOrMany, Section, Whole
 
-AUXILIARIES = ("rnd", "curiosity", "prediction", "views")
+AUXILIARIES = ("rnd", "curiosity", "prediction", "views", "gail")
 
 
 class AuxiliaryConfig(Section):
@@ -51,6 +51,22 @@ class CuriosityConfig(AuxiliaryConfig):
     def is_on(self) -> bool:
         """Whether a model is chosen."""
         return self.model != "none"
+
+
+class GailConfig(AuxiliaryConfig):
+    """The `gail` section."""
+
+    strength: Annotated[NonNegative, Key(zero_is_off=True)] = 0.0
+    """Multiplies the reward, in training only, for a step that looks like the demonstrations. `gail: true` sets 1."""
+    reward_weight: Annotated[NonNegative, Key(searchable=False)] = 0.0
+    """Multiplies the environment's own reward, which is added to that. With 0, training never sees it."""
+    use_actions: Annotated[bool, Key(fixed_on_resume=True)] = True
+    """Show the discriminator the action, and not only the observation."""
+
+    @property
+    def is_on(self) -> bool:
+        """Whether it gives a reward."""
+        return self.strength > 0
 
 
 class RepresentationConfig(AuxiliaryConfig):

@@ -86,7 +86,7 @@ def _schedule_problems(config: Config, key: str, schedule: Schedule) -> Iterator
     if schedule.shape == "exponential" and not (min(values) > 0 or max(values) < 0):
         yield f"{key} cannot reach or cross 0 with the shape exponential"
     stop = config.stop
-    if schedule.in_shares and not (stop.env_steps or stop.updates or stop.seconds):
+    if schedule.in_shares and not stop.has_limit:
         yield f"{key} moves by shares, but the run has no limit; set stop.env_steps, or give `until` in steps"
     if schedule.in_shares and schedule.in_steps and not stop.env_steps:
         yield f"{key} has moments in steps and in shares of the run, which needs stop.env_steps"
@@ -148,5 +148,6 @@ def _value_problems(config: Config, key: str, value: float) -> Iterator[str]:
 
 def _searchable_keys(config: Config) -> list[str]:
     switched_off = set(AUXILIARIES) - config.auxiliaries().keys()
+    switched_off |= set() if config.demonstrations.path else {"demonstrations"}
     keys = config.key_facts()
     return [key for key, facts in keys.items() if facts.searchable and key.partition(".")[0] not in switched_off]

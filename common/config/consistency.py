@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from common.config.algorithms import ALGORITHMS, AlgorithmConfig
 from common.config.algorithms.off_policy import OffPolicyConfig
 from common.config.changing import schedule_problems, schedule_warnings, search_problems
+from common.config.imitation import imitation_problems
 from common.config.schema import Config
 from common.config.tasks import Range
 from common.errors import InputError
@@ -79,6 +80,8 @@ def _target_warnings(config: Config) -> Iterator[str]:
             f"the algorithm is {config.algorithm.name}, whose n_step ({lookahead}) is the number of rewards in "
             "a target; if it is the length of a rollout, set algorithm.name to ppo or a2c"
         )
+    if config.is_offline and config.replay.sampler != "uniform" and not config.needs.priority_discount:
+        yield "replay.sampler is not used, since demonstrations are drawn evenly"
     if config.replay.recency and config.replay.sampler != "uniform":
         yield f"replay.recency is not used, since replay.sampler is {config.replay.sampler}"
     tau, target_every = values.get("tau"), values.get("target_every")
@@ -98,6 +101,7 @@ def _target_warnings(config: Config) -> Iterator[str]:
 
 
 def _contradictions(config: Config) -> Iterator[str]:
+    yield from imitation_problems(config)
     yield from search_problems(config)
     yield from schedule_problems(config)
     if config.deterministic:
@@ -232,6 +236,7 @@ def _on_policy(config: Config) -> Iterator[str]:
         "replay.sampler": config.replay.sampler != "uniform",
         "replay.refresh_states": config.replay.refresh_states,
         "replay.start_from": config.replay.start_from,
+        "replay.hindsight": config.replay.hindsight,
         "evolution.share_replay": config.evolution.share_replay,
     }
     advice = _use_one_of(lambda kind: issubclass(kind, OffPolicyConfig))

@@ -20,6 +20,7 @@ from common.config.schema import Config
 from common.config.variants import SECTIONS
 
 DERIVED = "derived"
+_NOT_IN_FIRST_RELEASE = ("tracking", "self_play", "demonstrations", "gail")
 _EXPLANATION = """
 # These values were not chosen: they follow from other keys, such as algorithm.name. A resume keeps them.
 # A new run from this file derives each again, unless you have edited it above.
@@ -74,8 +75,7 @@ def _holds(layer: Layer, dotted: str, value: Any) -> bool:
 
 
 def _lists_every_key(layer: Layer) -> bool:
-    """Release 0.1 had no `tracking` or `self_play`."""
-    return all(layer.section(name) for name in SECTIONS if name not in ("tracking", "self_play"))
+    return all(layer.section(name) for name in SECTIONS if name not in _NOT_IN_FIRST_RELEASE)
 
 
 def _with_its_effort(layer: Layer) -> Layer:

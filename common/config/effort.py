@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from common.config.algorithms import ALGORITHMS, SacConfig, algorithm_name
 from common.config.algorithms.base import ANNEALED_RATES
+from common.config.imitation import asks_for_offline
 from common.config.layers import Layer, chooses, merge
 from common.config.policies import asks_for_self_play
 from common.config.sections import NetworkConfig, ReplayConfig
@@ -79,6 +80,8 @@ def _defaults(effort: Effort, merged: Layer) -> dict[str, Any]:
         values |= _for_sac(merged) | _ANNEALING
     if name == "ppo" and not asks_for_self_play(merged.section("self_play")):  # that has defaults of its own
         values |= _PPO | _ANNEALING
+    if name == "bc":
+        values |= {"network.damp_sparse_inputs": True} | _ANNEALING
     return values
 
 
@@ -91,7 +94,9 @@ def _for_sac(merged: Layer) -> dict[str, Any]:
         return {}
     is_unsuitable = {
         # A dump's steps are the oldest in the table, and they are there to be learned from.
-        "replay.recency": replay.start_from is not None or replay.sampler != "uniform",
+        "replay.recency": replay.start_from is not None or replay.sampler != "uniform" or asks_for_offline(merged),
+        # Without new steps, nothing would correct the errors that a longer horizon adds up.
+        "algorithm.horizon_growth": asks_for_offline(merged),
         "replay.min_size": replay.capacity is not None and replay.capacity < _SAC["replay.min_size"],
         "algorithm.batch_size": (algorithm.sequence_length or 1) > 1,
         "algorithm.tau": algorithm.target_every is not None,

@@ -66,7 +66,7 @@ def with_game_defaults(layers: Sequence[Layer], own: Sequence[Layer] = ()) -> li
 def _self_play_schedules(merged: Layer) -> Values:
     """Lets the policy settle towards the run's end, if it has one. A key that is given or searched is left alone."""
     stop = read_as(StopConfig, merged.section("stop"))
-    if not (stop and (stop.env_steps or stop.updates or stop.seconds)):
+    if not (stop and stop.has_limit):
         return {}
     return {f"algorithm.{key}": dict(each) for key, each in _SELF_PLAY_SCHEDULES.items() if not chooses(merged, key)}
 

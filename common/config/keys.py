@@ -24,6 +24,8 @@ class Key:
     """Checkpoints depend on it, so a resume cannot change it. `presence` only forbids setting or unsetting it."""
     path: bool = False
     """It names a file, relative to the config that gives it."""
+    unless_like: str = ""
+    """A pattern for the values of such a key that are no paths, unless there is a file of that name."""
     derived: bool = False
     """Its default depends on other keys. That is taken to hold for every key of an algorithm."""
     scope: str = ""

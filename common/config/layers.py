@@ -1,6 +1,7 @@
 """A config's layers, and how they merge: the defaults, then `extends:`, then the file, then overrides."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -43,15 +44,25 @@ class Layer:
                 value = {key: value}
             if "tracking" in value:  # its short forms must merge with the long ones
                 value = {"tracking": spelled_out(value["tracking"])}
-            if isinstance(value.get("self_play"), bool):
-                value = {"self_play": {"enabled": value["self_play"]}}
-            _merge_into(values, value)
+            _merge_into(values, _without_short_forms(value))
         return cls(values, origins, str(folder))
 
     def section(self, name: str) -> Values:
         """Gives a section's values, which are none if it is missing or malformed."""
         values = self.values.get(name)
         return values if isinstance(values, dict) else {}
+
+
+def _without_short_forms(value: Values) -> Values:
+    """Spells out a section that was given as one value, as in `gail: true`."""
+    ((name, given),) = value.items()
+    if name == "self_play" and isinstance(given, bool):
+        return {name: {"enabled": given}}
+    if name == "gail" and isinstance(given, bool):
+        return {name: {"strength": float(given)}}
+    if name == "demonstrations" and isinstance(given, str | os.PathLike | list | tuple):
+        return {name: {"path": given}}
+    return value
 
 
 def merge(layers: Sequence[Layer], own_keys: Keys | None = None) -> Layer:
@@ -189,7 +200,8 @@ def _tidied(name: str, layer: Layer, keys: Keys, origins: dict[str, str]) -> Val
         if origin and key != given:
             origins[f"{name}.{key}"] = origin
         try:
-            tidied[key] = _absolute(value, Path(layer.folder)) if key in keys and keys[key].path else value
+            is_path = key in keys and keys[key].path
+            tidied[key] = _absolute(value, Path(layer.folder), keys[key].unless_like) if is_path else value
         except InputError as error:
             raise InputError(f"{where}{name}.{given}: {error}") from None
         spellings[key] = given
@@ -212,9 +224,9 @@ def _absolute_sources(value: Any, folder: Path) -> Any:
     return absolute_source(os.fspath(value), folder) if isinstance(value, str | os.PathLike) else value
 
 
-def _absolute(value: Any, folder: Path) -> Any:
+def _absolute(value: Any, folder: Path, unless_like: str = "") -> Any:
     if isinstance(value, list | tuple):
-        return [_absolute(each, folder) for each in value]
+        return [_absolute(each, folder, unless_like) for each in value]
     if isinstance(value, dict):
         return {key: each if each in BUILT_IN_PLAYERS else _absolute(each, folder) for key, each in value.items()}
     if not isinstance(value, str | os.PathLike):
@@ -222,7 +234,8 @@ def _absolute(value: Any, folder: Path) -> Any:
     value = os.fspath(value)
     if PureWindowsPath(value).drive or not value.strip():  # a build for workers on Windows, or no path at all
         return value
-    return str(user_path(folder / user_path(value)).absolute())
+    path = user_path(folder / user_path(value)).absolute()
+    return value if unless_like and re.fullmatch(unless_like, value) and not path.exists() else str(path)
 
 
 def _merge_into(values: Values, later: Mapping[str, Any]) -> None:

@@ -13,6 +13,7 @@ from common.config.consistency import check_consistency
 from common.config.effort import with_effort_defaults
 from common.config.explain import check_kinds, explain
 from common.config.games import complete_policies, with_game_defaults
+from common.config.imitation import with_stand_in_environment
 from common.config.import_path import import_path_layer
 from common.config.keys import keys_of
 from common.config.layers import Layer, flatten, merge
@@ -36,7 +37,7 @@ def load_config(source: ConfigSource, overrides: Mapping[str, Any] | None = None
 
 def resolve(layers: Sequence[Layer], algorithm_copy: Path | None = None) -> Config:
     """Merges and validates layers. `algorithm_copy` is read in place of their `algorithm.file`, if it is given."""
-    layers = [*layers, import_path_layer(layers)]
+    layers = with_stand_in_environment([*layers, import_path_layer(layers)])
     config = _resolve_sections(with_game_defaults(layers), algorithm_copy)
     complete_policies(config, layers, lambda own: _resolve_sections(own, algorithm_copy))
     return config

@@ -14,6 +14,10 @@ def for_workers(config: "Config", first_release: bool) -> str:
     unused: dict[str, Any] = {name: True for name in _NEWER_SECTIONS if not getattr(config, name)}
     if not config.self_play.enabled:
         unused["self_play"] = True
+    if not config.demonstrations.path:
+        unused["demonstrations"] = True
+    if not config.gail.is_on:
+        unused["gail"] = True
     if first_release or config.effort == "balanced":  # the keys that it chose are all there
         unused["effort"] = True
     if first_release and config.actor.noise_correlation == "auto":
@@ -33,6 +37,7 @@ def newer_keys_in_use(config: "Config") -> list[str]:
     has_newer_value = {
         "env.kind": config.env.abilities.is_game,
         "self_play": config.self_play.enabled,
+        "demonstrations": bool(config.demonstrations.path),
         "algorithm.name": config.algorithm.name == "pqn",
         "network.cnn": config.network.cnn in ("light", "minatar", "board"),
         "evaluation.episodes": config.evaluation.episodes == 0,

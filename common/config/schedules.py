@@ -15,7 +15,7 @@ _RESOLUTION = 1000
 _WHOLE = TypeAdapter(Whole)
 
 
-def _as_a_moment(given: Any) -> int | str:
+def as_a_moment(given: Any) -> int | str:
     """Gives a number of environment steps, or a share of the run as text such as `10%`."""
     if isinstance(given, float) and 0 < given <= 1:
         return f"{100 * given:g}%"
@@ -37,7 +37,7 @@ def _as_a_moment(given: Any) -> int | str:
     return steps
 
 
-Moment = Annotated[int | str, BeforeValidator(_as_a_moment)]
+Moment = Annotated[int | str, BeforeValidator(as_a_moment)]
 
 
 class Schedule(Section):

@@ -12,13 +12,15 @@ from common.config.auxiliaries import (
     AUXILIARIES,
     AuxiliaryConfig,
     CuriosityConfig,
+    GailConfig,
     PredictionConfig,
     RndConfig,
     ViewsConfig,
 )
 from common.config.curriculum import MAX_LESSONS, Lesson
 from common.config.default_search import DEFAULT_KEYS, FOR_ANY_ALGORITHM, default_search
-from common.config.environments import AnyEnvironment
+from common.config.demonstrations import CLONING_WEIGHT, DemonstrationsConfig
+from common.config.environments import NO_ENVIRONMENT, AnyEnvironment
 from common.config.evolution import EvolutionConfig
 from common.config.keys import Keys
 from common.config.policies import OWN_SECTIONS, Policies, PolicyConfig, SelfPlayConfig
@@ -38,14 +40,14 @@ from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
 
 _IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
-_STEPS_OF_FALLING_NOISE = 100_000  # for a run without a limit; it is a tenth of the default one
+_STEPS_OF_FALLING = 100_000  # of noise or cloning, in a run without a limit; it is a tenth of the default one
 
 
 class Config(Section):
     """Everything that describes a run. `common.config.loading` builds one from files and overrides."""
 
     env: AnyEnvironment
-    """The task."""
+    """The task. An offline run needs one only to be evaluated."""
     algorithm: SerializeAsAny[AlgorithmConfig] = Field(default_factory=SacConfig)
     """What learns it."""
     effort: Literal["fast", "balanced", "thorough", "legacy"] = "balanced"
@@ -60,6 +62,10 @@ class Config(Section):
     """Models that train the encoder and memory."""
     views: ViewsConfig = Field(default_factory=ViewsConfig)
     """Losses on augmented images that train the encoder."""
+    demonstrations: DemonstrationsConfig = Field(default_factory=DemonstrationsConfig)
+    """Recorded episodes to learn from, alone or beside the actors' own."""
+    gail: GailConfig = Field(default_factory=GailConfig)
+    """A reward for acting like the demonstrations, for a task that has none."""
     replay: ReplayConfig = Field(default_factory=ReplayConfig)
     """How experience is kept and drawn. The on-policy algorithms read a queue, which needs none of these."""
     actor: ActorConfig = Field(default_factory=ActorConfig)
@@ -106,12 +112,13 @@ class Config(Section):
         algorithm, actor, abilities = self.algorithm, self.actor, self.env.abilities
         agents = self.env.copies * abilities.agents_per_copy
         algorithm.fill_defaults(Setup(self.network.memory != "none", agents, actor.count))
+        self._fill_demonstrations()
         self._fill_scheduled_keys()
         needs = algorithm.data_needs()
         if abilities.real_time and "copies" not in self.evaluation.model_fields_set:
             self.evaluation.copies = 1
         if "normalize_rewards" not in self.env.model_fields_set:
-            self.env.normalize_rewards = not self.relies_on_reward_unit
+            self.env.normalize_rewards = not (self.relies_on_reward_unit or algorithm.only_imitates)
         if not abilities.starts_on_demand and "every_steps" not in self.evaluation.model_fields_set:
             self.evaluation.every_steps = 50_000
         if needs.priority_discount is not None and "sampler" not in self.replay.model_fields_set:
@@ -123,6 +130,41 @@ class Config(Section):
             actor.noise_correlation = (actor.noise_correlation or 0.75) if self.can_hold_noise else 0.0
         self._fill_evolution()
         return self
+
+    def _fill_demonstrations(self) -> None:
+        shown, stop = self.demonstrations, self.stop
+        if shown.offline is None:
+            shown.offline = self.algorithm.only_imitates or self.env.id == NO_ENVIRONMENT
+        if shown.path:
+            shown.fill_defaults(self.algorithm, self.gail.is_on)
+        if shown.offline and stop.env_steps and "env_steps" not in stop.model_fields_set:
+            stop.env_steps = None
+            stop.updates = 20_000 if self.algorithm.only_imitates else 100_000
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the run trains on demonstrations alone. Each count of steps is then a count of updates."""
+        return bool(self.demonstrations.offline)
+
+    @property
+    def demonstrated_windows(self) -> int:
+        """How many windows of demonstrations each update reads. On-policy they come on top of the batch."""
+        needs, share = self.algorithm.data_needs(), self.demonstrations.share
+        if not self.demonstrations.path or self.is_offline:
+            return needs.batch_size if self.is_offline else 0
+        if needs.on_policy:
+            return max(1, round(needs.batch_size * share / (1 - share)))
+        return min(max(1, round(needs.batch_size * share)), needs.batch_size - 1)
+
+    @property
+    def all_schedules(self) -> Schedules:
+        """The schedules, with the one that `demonstrations.cloning_until` stands for."""
+        until = self.demonstrations.cloning_until
+        if until in (None, "never") or not self.demonstrations.cloning_weight:
+            return self.schedules
+        if isinstance(until, str) and not self.stop.has_limit:
+            until = _STEPS_OF_FALLING
+        return {CLONING_WEIGHT: Schedule.model_validate({"to": 0, "until": until})} | self.schedules
 
     @property
     def can_hold_noise(self) -> bool:
@@ -166,15 +208,17 @@ class Config(Section):
     @property
     def local_actors(self) -> int:
         """The actors that `covey train` starts."""
+        if self.is_offline:
+            return self.actor.count if self.env.id != NO_ENVIRONMENT and self.evaluation.episodes else 0
         return max(self.actor.count, self.evolution.tables)
 
     @property
     def default_noise_schedule(self) -> Schedule | None:
         """How the algorithm has `actor.noise` fall if the config says nothing of it. Most keep it constant."""
-        algorithm, stop = self.algorithm, self.stop
+        algorithm = self.algorithm
         if algorithm.first_noise is None:
             return None
-        until = "10%" if stop.env_steps or stop.updates or stop.seconds else _STEPS_OF_FALLING_NOISE
+        until = "10%" if self.stop.has_limit else _STEPS_OF_FALLING
         return Schedule.model_validate({"from": algorithm.first_noise, "to": algorithm.default_noise, "until": until})
 
     def _fill_noise_schedule(self) -> None:

@@ -122,13 +122,17 @@ class ReplayConfig(Section):
     """With memory: write the learner's newer recurrent states back over the stored ones."""
     start_from: Annotated[Name | None, Key(path=True)] = None
     """A file from `covey replay --dump`, whose steps fill each new table."""
+    hindsight: Annotated[bool, replace(NEW, aliases=("her",), fixed_on_resume=True)] = False
+    """Also replay each step with goals that its episode reached later. It needs the environment's `compute_reward`."""
+    hindsight_goals: Annotated[Count, Field(le=64), replace(NEW, aliases=("n_sampled_goal",), fixed_on_resume=True)] = 4
+    """How many such goals each step has. It is drawn with any of them, or with its own, equally often."""
 
 
 class ActorConfig(Section):
     """The `actor` section."""
 
-    count: Annotated[Count, Field(le=1024), Key(derived=True)] = 1
-    """Actors that `covey train` starts, and at least one for each table. The default is one for each member."""
+    count: Annotated[Whole, Field(le=1024), Key(derived=True)] = 1
+    """Actors that `covey train` starts: by default one for each member. Unless offline, each table gets at least one."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
     pull_precision: Annotated[Literal["auto", "full", "half"], NEW] = "auto"
@@ -228,7 +232,7 @@ class CheckpointConfig(Section):
     keep: Count = 3
     """Recent checkpoints to keep, besides the best."""
     start_from: Annotated[Name | None, Key(path=True)] = None
-    """A run directory or checkpoint file whose weights this run starts with."""
+    """A run directory or checkpoint file whose weights this run starts with. Those of `bc` suit any algorithm."""
 
 
 class StopConfig(Section):
@@ -237,13 +241,18 @@ class StopConfig(Section):
     env_steps: Annotated[Count | None, Key(aliases=("total_timesteps", "n_timesteps"), derived=True)] = 1_000_000
     """Stop after this many environment steps. The default applies only if no other condition is given."""
     updates: Count | None = None
-    """Stop after this many updates."""
+    """Stop after this many updates. An offline run with no other condition makes 100,000, or 20,000 in `bc`."""
     seconds: Positive | None = None
     """Stop after this much training time."""
     return_: Number | None = Field(default=None, alias="return")
     """Stop once an evaluation reaches this mean return, and fresh episodes confirm it."""
     rating: Annotated[Number | None, NEW] = None
     """With `self_play`: stop once each policy's best is rated a standard error above this. Random play is rated 0."""
+
+    @property
+    def has_limit(self) -> bool:
+        """Whether the run's length is limited, so that a share of it means something."""
+        return bool(self.env_steps or self.updates or self.seconds)
 
     @model_validator(mode="after")
     def _only_the_given_conditions(self) -> Self:

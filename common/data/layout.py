@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from common.config import Config
 from common.data.codec import Array, Columns
 from common.data.frames import Cut, Stacks
+from common.data.goals import GOALS, HINDSIGHT_COLUMNS, LENGTHS, REWARDS, goal_space
 from common.data.needs import DataNeeds
 from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
@@ -19,12 +20,15 @@ from common.errors import InputError, MessageError
 LARGEST_VALUE = 1e18
 # Continuous actions are stored in [-1, 1]. An approximate tanh may pass that by a rounding error.
 _LARGEST_ACTION = 1.001
+NEAR_A_BOUND = 0.995
+"""A demonstrated action is clipped to this before its atanh is taken, which at a bound would be infinite."""
 
 # Extra columns share a namespace with all of these, whether or not this run uses them.
 _RESERVED_NAMES = frozenset().union(
     ("observation", "mask", "state", "reward", "continuous", "discrete", "log_prob", "pre_squash", "priority"),
     ("episode", "first_step", "length", "ending"),  # in chunks and dumps
-    ("valid", "terminal", "key", "odds"),  # in batches
+    ("valid", "terminal", "key", "odds", "demonstrated"),  # in batches
+    HINDSIGHT_COLUMNS,
     ("previous_id", "step", "first_id", "__metadata__"),  # in snapshots
     ("normal", "gumbel", "more_normal", "more_gumbel", "noise_scale", "deterministic"),  # in the policy graph
     ("previous_continuous", "previous_discrete", "next_state"),
@@ -58,17 +62,28 @@ class Layout:
     """These hold its action, the reward that followed, and whatever else the algorithm stores with a step."""
 
     @classmethod
-    def of(cls, config: Config, spec: EnvSpec) -> "Layout":
-        """Derives the columns from the environment's spec and the data that the algorithm needs."""
-        needs = config.needs
-        per_observation = observed_columns(spec)
-        if config.network.state_size:
-            per_observation["state"] = Column((config.network.state_size,), "float32")
+    def plain(cls, spec: EnvSpec) -> "Layout":
+        """Gives the columns that every algorithm has: what the environment gave, and the action."""
         per_step = {"reward": Column((), "float32")}
         if spec.continuous:
             per_step["continuous"] = Column((spec.continuous,), "float32")
         if spec.branches:
             per_step["discrete"] = Column((len(spec.branches),), "int32")
+        return cls(spec, observed_columns(spec), per_step)
+
+    @classmethod
+    def of(cls, config: Config, spec: EnvSpec) -> "Layout":
+        """Derives the columns from the environment's spec and the data that the algorithm needs."""
+        needs = config.needs
+        plain = cls.plain(spec)
+        per_observation, per_step = plain.per_observation, plain.per_step
+        if config.network.state_size:
+            per_observation["state"] = Column((config.network.state_size,), "float32")
+        if config.replay.hindsight:
+            goal, count = goal_space(spec), config.replay.hindsight_goals
+            per_observation[GOALS] = Column((count, *goal.shape), goal.dtype)
+            per_observation[REWARDS] = Column((count, needs.window.steps), "float32")
+            per_observation[LENGTHS] = Column((count,), "int32")
         if needs.log_probs:
             per_step["log_prob"] = Column((), "float32")
             if spec.continuous:
@@ -92,6 +107,12 @@ class Layout:
     def columns(self) -> dict[str, Column]:
         """Returns the observation columns and the step columns together."""
         return self.per_observation | self.per_step
+
+    @cached_property
+    def without_hindsight(self) -> "Layout":
+        """The columns as they are played, and as they are read in windows. Only chunks and tables have the others."""
+        kept = {name: column for name, column in self.per_observation.items() if name not in HINDSIGHT_COLUMNS}
+        return replace(self, per_observation=kept)
 
     @cached_property
     def cuts(self) -> dict[str, Cut]:

@@ -10,6 +10,7 @@ from google.protobuf.internal.containers import MessageMap
 
 from common.data import codec
 from common.data.codec import Array, Columns, Dtype
+from common.data.extra_windows import DEMONSTRATED
 from common.data.frames import Cut, Stacks, is_picture
 from common.errors import MessageError
 from common.v1 import data_pb2
@@ -34,7 +35,7 @@ def choose_compression(setting: str, is_near: bool) -> "Compression.ValueType":
 
 def is_packable(name: str, row_shape: tuple[int, ...]) -> bool:
     """Says whether a column is packed wherever it goes."""
-    return name.partition("/")[0] == "observation" and is_picture(row_shape)
+    return name.removeprefix(DEMONSTRATED).partition("/")[0] == "observation" and is_picture(row_shape)
 
 
 class Packer:

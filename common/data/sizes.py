@@ -26,6 +26,8 @@ _FRAME_MARGIN = 1 / 16  # for the first observations of episodes, which may brin
 
 def table_capacity(config: Config, layout: Layout) -> int:
     """Returns the rows that a table holds: `replay.capacity`, or a default that shrinks for large steps."""
+    if config.is_offline:  # no step is ever stored
+        return 1
     if config.needs.on_policy:  # actors may join, so there is room for far more than `actor.count` fill
         return max(_default_whole_rows(layout), _rollout_rows(config), config.replay.capacity or 0)
     if config.replay.capacity:
@@ -96,7 +98,8 @@ def _rollout_rows(config: Config) -> int:
 def batch_bytes(config: Config, layout: Layout) -> int:
     """Returns about how large one batch of windows is on the wire."""
     needs = config.needs
-    return needs.batch_size * needs.window.rows * (layout.step_bytes + 16)
+    windows = needs.batch_size * (2 if config.demonstrations.held_out else 1)
+    return windows * needs.window.rows * (layout.without_hindsight.step_bytes + 16)
 
 
 def check_batch_fits(config: Config, layout: Layout) -> None:

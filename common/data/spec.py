@@ -190,7 +190,9 @@ class EnvSpec(BaseModel):
         """Refuses a config that cannot learn this environment, and says what could."""
         kind, takes = self.action_kind, config.needs.actions
         if takes not in ("any", kind):
-            able = ", ".join(name for name, other in ALGORITHMS.items() if other.actions in ("any", kind))
+            able = ", ".join(
+                name for name, other in ALGORITHMS.items() if other.actions in ("any", kind) and not other.only_imitates
+            )
             raise InputError(
                 f"{config.algorithm.name} takes only {takes} actions, but the action space is {self.action}; use {able}"
             )

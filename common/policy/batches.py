@@ -21,6 +21,19 @@ from common.policy.estimates import action_bounds, nest
 _ROUNDING = 1e-3  # how far beyond -1 and 1 a scaled action may be, as one in float16 can
 
 
+class RowError(MisfitError):
+    """One row of a batch does not fit."""
+
+    def __init__(self, row: int, rows: int, problem: str) -> None:
+        super().__init__(row, rows, problem)
+        self.row = row
+        self.problem = problem
+        self._text = f"row {row} of the batch: {problem}" if rows > 1 else problem
+
+    def __str__(self) -> str:
+        return self._text
+
+
 def is_listed(space: Space, batch: Any) -> bool:
     """Says whether a batch is listed. A tuple is stacked if the space is a Tuple, and listed otherwise."""
     if isinstance(batch, np.ndarray):
@@ -30,16 +43,14 @@ def is_listed(space: Space, batch: Any) -> bool:
 
 def read_observations(spec: EnvSpec, batch: Any, masks: Any) -> Columns:
     """Returns the columns of a batch of observations. Masks that are not given come from it, or allow everything."""
-    observed = _read(spec.observation, "observation", batch)
+    observed = read_values(spec.observation, "observation", batch)
     rows = len(next(iter(observed.values())))
     if spec.masked:
-        if masks is None and isinstance(spec.mask_from, tuple):
-            masks = _masks_within(spec, Leaf(spec.mask_from, spec.observation), batch, rows)
-        observed["mask"] = _read_masks(spec, masks, rows)
+        observed["mask"] = read_masks(spec, batch, masks, rows)
     if problem := find_bad_value(observed, spec):
         each = ({name: column[row : row + 1] for name, column in observed.items()} for row in range(rows))
         row, problem = next((row, found) for row, one in enumerate(each) if (found := find_bad_value(one, spec)))
-        raise InputError(_in_row(row, rows, problem))
+        raise RowError(row, rows, problem)
     return observed
 
 
@@ -48,9 +59,15 @@ def read_actions(spec: EnvSpec, batch: Any, rows: int) -> Columns:
 
     A continuous dimension whose bounds are equal says nothing, and becomes NaN.
     """
-    columns = _read(spec.action, "action", batch)
+    columns = read_values(spec.action, "action", batch)
     if (count := len(next(iter(columns.values())))) != rows:
         raise InputError(f"there are {rows} observations, but {count} actions")
+    return scale_actions(spec, columns)
+
+
+def scale_actions(spec: EnvSpec, columns: Columns) -> Columns:
+    """Does the same for the columns that `read_values` gives. Raises RowError for an action outside its space."""
+    rows = len(next(iter(columns.values())))
     parts: dict[str, list[Array]] = {"continuous": [], "discrete": []}
     for leaf in spec.action.leaves():
         space, name = leaf.space, leaf.name("action")
@@ -66,13 +83,31 @@ def read_actions(spec: EnvSpec, batch: Any, rows: int) -> Columns:
             parts["discrete"].append(indices)
         if not legal.all():
             row = int(legal.all(1).argmin())
-            raise InputError(_in_row(row, rows, f"{name} holds {values[~legal][0]:g}, which is outside {space}"))
+            raise RowError(row, rows, f"{name} holds {values[~legal][0]:g}, which is outside {space}")
     actions = {kind: np.concatenate(arrays, axis=1) for kind, arrays in parts.items() if arrays}
     if spec.continuous:
         low, high = action_bounds(spec)
         radius = np.where(high > low, high / 2 - low / 2, np.nan)
         actions["continuous"] = ((actions["continuous"] - (high / 2 + low / 2)) / radius).clip(-1, 1)
     return actions
+
+
+def unscale_actions(spec: EnvSpec, actions: Columns) -> Columns:
+    """Reverses `scale_actions`."""
+    columns = {}
+    used = {"continuous": 0, "discrete": 0}
+    for leaf in spec.action.leaves():
+        space = leaf.space
+        kind = "continuous" if space.kind == "box" else "discrete"
+        values = actions[kind][:, used[kind] : used[kind] + space.size]
+        used[kind] += space.size
+        if space.kind == "box":
+            low, high = np.array(space.low), np.array(space.high)
+            values = (values * (high / 2 - low / 2) + (high / 2 + low / 2)).clip(low, high)
+        else:
+            values = values + np.array(space.starts)
+        columns[leaf.name("action")] = values.astype(space.dtype).reshape(len(values), *space.shape)
+    return columns
 
 
 def stack(space: Space, listed: Any) -> Any:
@@ -97,7 +132,8 @@ def row_of(stacked: Any, row: int) -> Any:
     return None if stacked is None else stacked[row]
 
 
-def _read(space: Space, root: str, batch: Any) -> Columns:
+def read_values(space: Space, root: str, batch: Any) -> Columns:
+    """Returns each array of a batch under its column's name, which starts with `root`, in the space's own type."""
     leaves = {leaf.name(root): leaf for leaf in space.leaves()}
     if is_listed(space, batch):
         columns = {name: np.zeros((len(batch), *part.shape), part.dtype) for name, (_, part) in leaves.items()}
@@ -106,7 +142,7 @@ def _read(space: Space, root: str, batch: Any) -> Columns:
                 for name, leaf in leaves.items():
                     columns[name][row, ...] = fitted(name, leaf.space, _part(name, leaf, value))
             except MisfitError as error:
-                raise MisfitError(_in_row(row, len(batch), str(error))) from None
+                raise RowError(row, len(batch), str(error)) from None
     else:
         columns = {name: _stacked(name, leaf.space, _part(name, leaf, batch)) for name, leaf in leaves.items()}
     counts = {name: len(column) for name, column in columns.items()}
@@ -144,10 +180,15 @@ def _masks_within(spec: EnvSpec, place: Leaf, batch: Any, rows: int) -> Any:
     return _rows_of(masks, rows) if isinstance(masks, tuple) else masks
 
 
-def _read_masks(spec: EnvSpec, masks: Any, rows: int) -> Array:
+def read_masks(spec: EnvSpec, batch: Any, masks: Any, rows: int) -> Array:
+    """Returns the column of masks for a batch of observations. Those that are not given come from it, or allow all."""
+    if masks is None and isinstance(spec.mask_from, tuple):
+        masks = _masks_within(spec, Leaf(spec.mask_from, spec.observation), batch, rows)
     column = np.ones((rows, sum(spec.branches)), bool)
     if masks is None:
         return column
+    if isinstance(masks, np.ndarray) and masks.shape == column.shape and np.isin(masks, (0, 1)).all():
+        return masks.astype(bool)
     if isinstance(masks, Mapping):
         masks = _rows_of(masks, rows)
     if not hasattr(masks, "__len__") or len(masks) != rows:
@@ -156,7 +197,7 @@ def _read_masks(spec: EnvSpec, masks: Any, rows: int) -> Array:
         try:
             column[row] = True if mask is None else flat_mask(spec, mask)
         except MisfitError as error:
-            raise MisfitError(_in_row(row, rows, str(error))) from None
+            raise RowError(row, rows, str(error)) from None
     return column
 
 
@@ -165,7 +206,3 @@ def _rows_of(masks: Any, rows: int) -> list[Any]:
         return [row_of(masks, row) for row in range(rows)]
     except (IndexError, TypeError):
         raise InputError(f"each part of the masks needs a row for each of the {rows} observations") from None
-
-
-def _in_row(row: int, rows: int, problem: str) -> str:
-    return f"row {row} of the batch: {problem}" if rows > 1 else problem

@@ -100,6 +100,11 @@ class RunDirectory:
         return self.path / "players"
 
     @property
+    def demonstrations(self) -> Path:
+        """The run's own copy of the episodes that `demonstrations.path` named."""
+        return self.path / "demonstrations.safetensors"
+
+    @property
     def initial_weights(self) -> Path:
         """The run's own copy of the checkpoint that `checkpoint.start_from` named."""
         return self.checkpoints / "initial.safetensors"

@@ -71,6 +71,11 @@ class EvolverStub(object):
                 request_serializer=covey_dot_v1_dot_evolver__pb2.CheckpointRequest.SerializeToString,
                 response_deserializer=covey_dot_v1_dot_data__pb2.PolicyPiece.FromString,
                 _registered_method=True)
+        self.DownloadDemonstrations = channel.unary_stream(
+                '/covey.v1.Evolver/DownloadDemonstrations',
+                request_serializer=covey_dot_v1_dot_evolver__pb2.DownloadDemonstrationsRequest.SerializeToString,
+                response_deserializer=covey_dot_v1_dot_evolver__pb2.FilePiece.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/covey.v1.Evolver/GetStatus',
                 request_serializer=covey_dot_v1_dot_evolver__pb2.GetStatusRequest.SerializeToString,
@@ -155,6 +160,13 @@ class EvolverServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DownloadDemonstrations(self, request, context):
+        """The run's copy of its demonstrations, for replay servers. So only the evolver's machine needs the user's files.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -233,6 +245,11 @@ def add_EvolverServicer_to_server(servicer, server):
                     servicer.StreamCheckpointPolicy,
                     request_deserializer=covey_dot_v1_dot_evolver__pb2.CheckpointRequest.FromString,
                     response_serializer=covey_dot_v1_dot_data__pb2.PolicyPiece.SerializeToString,
+            ),
+            'DownloadDemonstrations': grpc.unary_stream_rpc_method_handler(
+                    servicer.DownloadDemonstrations,
+                    request_deserializer=covey_dot_v1_dot_evolver__pb2.DownloadDemonstrationsRequest.FromString,
+                    response_serializer=covey_dot_v1_dot_evolver__pb2.FilePiece.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -455,6 +472,33 @@ class Evolver(object):
             '/covey.v1.Evolver/StreamCheckpointPolicy',
             covey_dot_v1_dot_evolver__pb2.CheckpointRequest.SerializeToString,
             covey_dot_v1_dot_data__pb2.PolicyPiece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DownloadDemonstrations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/covey.v1.Evolver/DownloadDemonstrations',
+            covey_dot_v1_dot_evolver__pb2.DownloadDemonstrationsRequest.SerializeToString,
+            covey_dot_v1_dot_evolver__pb2.FilePiece.FromString,
             options,
             channel_credentials,
             insecure,

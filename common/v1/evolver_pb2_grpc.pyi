@@ -47,6 +47,8 @@ class EvolverStub:
     """Only the policy in a checkpoint, for an evaluation."""
     StreamCheckpointPolicy: _grpc.UnaryStreamMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.PolicyPiece]
     """The same in pieces, so that the caller can tell a slow transfer from one that has stopped."""
+    DownloadDemonstrations: _grpc.UnaryStreamMultiCallable[_evolver_pb2.DownloadDemonstrationsRequest, _evolver_pb2.FilePiece]
+    """The run's copy of its demonstrations, for replay servers. So only the evolver's machine needs the user's files."""
     GetStatus: _grpc.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]
     Watch: _grpc.UnaryStreamMultiCallable[_evolver_pb2.WatchRequest, _evolver_pb2.WatchReply]
     """Streams the status about twice a second, each milestone as it happens, and at last the summary."""
@@ -77,6 +79,8 @@ class EvolverAsyncStub(EvolverStub):
     """Only the policy in a checkpoint, for an evaluation."""
     StreamCheckpointPolicy: _aio.UnaryStreamMultiCallable[_evolver_pb2.CheckpointRequest, _data_pb2.PolicyPiece]  # type: ignore[assignment]
     """The same in pieces, so that the caller can tell a slow transfer from one that has stopped."""
+    DownloadDemonstrations: _aio.UnaryStreamMultiCallable[_evolver_pb2.DownloadDemonstrationsRequest, _evolver_pb2.FilePiece]  # type: ignore[assignment]
+    """The run's copy of its demonstrations, for replay servers. So only the evolver's machine needs the user's files."""
     GetStatus: _aio.UnaryUnaryMultiCallable[_evolver_pb2.GetStatusRequest, _evolver_pb2.GetStatusReply]  # type: ignore[assignment]
     Watch: _aio.UnaryStreamMultiCallable[_evolver_pb2.WatchRequest, _evolver_pb2.WatchReply]  # type: ignore[assignment]
     """Streams the status about twice a second, each milestone as it happens, and at last the summary."""
@@ -146,6 +150,14 @@ class EvolverServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_data_pb2.PolicyPiece], _abc.AsyncIterator[_data_pb2.PolicyPiece]]:
         """The same in pieces, so that the caller can tell a slow transfer from one that has stopped."""
+
+    @_abc_1.abstractmethod
+    def DownloadDemonstrations(
+        self,
+        request: _evolver_pb2.DownloadDemonstrationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_evolver_pb2.FilePiece], _abc.AsyncIterator[_evolver_pb2.FilePiece]]:
+        """The run's copy of its demonstrations, for replay servers. So only the evolver's machine needs the user's files."""
 
     @_abc_1.abstractmethod
     def GetStatus(

@@ -298,7 +298,9 @@ class SampleReply(_message.Message):
     """The request's, if observations may have been replaced because of it, and otherwise 0."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
-        """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns."""
+        """Masked windows, each column shaped [batches, batch size, ...]. docs/formats.md lists the columns.
+        Those of demonstrations start with `demonstrations/` or `held_out/`, and come in an answer's last reply.
+        """
 
     @_builtins.property
     def packed(self) -> _containers.MessageMap[_builtins.str, _data_pb2.PackedArray]:
@@ -354,7 +356,10 @@ class Feedback(_message.Message):
 
     INSTANCE_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    OF_DEMONSTRATIONS_FIELD_NUMBER: _builtins.int
     instance: _builtins.int
+    of_demonstrations: _builtins.bool
+    """The keys are those of demonstrations, which take only states."""
     @_builtins.property
     def columns(self) -> _containers.MessageMap[_builtins.str, _data_pb2.Array]:
         """`key`, with `priority` (an absolute error) or `state` (a refreshed recurrent state) or both."""
@@ -364,10 +369,11 @@ class Feedback(_message.Message):
         *,
         instance: _builtins.int = ...,
         columns: _abc.Mapping[_builtins.str, _data_pb2.Array] | None = ...,
+        of_demonstrations: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "instance", b"instance"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "instance", b"instance", "of_demonstrations", b"of_demonstrations"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

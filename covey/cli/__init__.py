@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from covey.cli import control, daemons, local, results, sweeps
+from covey.cli import control, daemons, demonstrations, local, results, sweeps
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for _panel, _commands in {
-    "On this machine": local.COMMANDS | sweeps.COMMANDS | results.COMMANDS,
+    "On this machine": local.COMMANDS | demonstrations.COMMANDS | sweeps.COMMANDS | results.COMMANDS,
     "Processes of a cluster": daemons.COMMANDS,
     "A run that is going": control.COMMANDS,
 }.items():

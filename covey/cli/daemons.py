@@ -116,6 +116,11 @@ def evolver(
             resume = True
         overrides = parse_assignments(assignments or [])
         plan = plan_run(config, overrides, run_dir, resume, reload_network, reload_algorithm)
+        if plan.config.demonstrations.path:
+            with _importing(life):
+                from covey.demonstrations.for_runs import add_demonstrations
+
+                add_demonstrations(plan, spec=None)
         security = for_serving(security, token_file, plan.directory.path)
         listener = None if no_dashboard else _listen_for_dashboard(host, dashboard_port)
         if create_token and token_file and token_file.exists():

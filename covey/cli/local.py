@@ -36,7 +36,7 @@ def train(
     config: flags.OptionalConfig = None,
     assignments: flags.Set = None,
     run_dir: flags.RunDir = None,
-    actors: Annotated[int | None, option("--actors", "Actors to start, in place of actor.count.", min=1)] = None,
+    actors: Annotated[int | None, option("--actors", "Actors to start, in place of actor.count.", min=0)] = None,
     seed: Annotated[int | None, option("--seed", "In place of the config's seed.", min=0)] = None,
     resume: flags.Resume = False,
     reload_network: flags.ReloadNetwork = False,
@@ -151,6 +151,10 @@ def check(
         players.in_game(game)
     for own, layout in trainings:
         check_start(own, layout)
+        if own.demonstrations.path:
+            from covey.demonstrations.for_runs import read_checked
+
+            read_checked(own, layout and layout.spec)
         check_user_code(own, layout, {})
     for warning in (*source_warnings(read_source(config)), *config_warnings(resolved)):
         print(f"warning: {warning}", file=sys.stderr)

@@ -83,6 +83,6 @@ class Bench:
         for _ in range(ticks):
             self._collector.advance(policy)
         self._messages += 1
-        chunks = self._collector.take_rollout() if self.config.needs.on_policy else self._collector.chunker.take()
+        chunks = self._collector.take_rollout() if self.config.needs.on_policy else self._collector.take()
         assert chunks is not None
         self.table.insert("bench", self._messages, chunks, Origin(update=self._messages))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from actor.environments import open_environment
+from actor.environments.gymnasium.goals import open_goals
 from actor.environments.gymnasium.process_state import keeping_global_generators
 from actor.environments.interface import Environment
 from actor.games.checks import check_game
@@ -15,6 +16,7 @@ from actor.games.copies import GameCopies
 from common.config import Config
 from common.config.tasks import Task
 from common.data.game import GameSpec
+from common.data.goals import goal_space
 from common.data.layout import Layout
 from common.data.sizes import check_batch_fits
 from common.data.spec import EnvSpec
@@ -27,12 +29,18 @@ from replay.persistence.dump import check_dump
 def check_environment(config: Config) -> Layout | None:
     """Opens one copy of the environment, checks that the config can train on it, and returns its data layout.
 
-    It returns None for an environment that must be opened only once, such as a robot or the Unity editor.
+    It returns None for an environment that must be opened only once, such as a robot or the Unity editor, and for
+    an offline run that no actor here will evaluate.
     """
-    if config.env.abilities.one_instance:
+    if config.env.abilities.one_instance or not config.local_actors:
         return None
-    with hosting_an_environment(), closing(open_environment(config.training_task().env, copies=1)) as environment:
+    env = config.training_task().env
+    with hosting_an_environment(), closing(open_environment(env, copies=1)) as environment:
         spec = environment.spec
+        if config.replay.hindsight:
+            goal_space(spec)
+            with open_goals(environment, env):
+                pass
     for name, task in other_tasks(config).items():
         with opening_other_task(name, task, spec):
             pass

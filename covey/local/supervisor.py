@@ -134,9 +134,8 @@ class Supervisor:
             launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs, handed=self._handed)
         for note in self._plan.resolved.notes:
             self._say(note)
-        self._say(
-            f"Training {config.algorithm.name} on {config.env.id} in {directory.path} (evolver port {self._port})"
-        )
+        task = "demonstrations" if config.is_offline else config.env.id
+        self._say(f"Training {config.algorithm.name} on {task} in {directory.path} (evolver port {self._port})")
         if self._dashboard_port:
             self._say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")
 

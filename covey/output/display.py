@@ -58,7 +58,9 @@ class Progress:
             self._live.start()
             bar = ProgressBar(1, run["progress"] or 0, width=60)
             self._live.update(Group(bar, Text(""), Text(headline(status))), refresh=True)
-        elif (run["steps_per_second"] or run.get("evaluations")) and time.monotonic() >= self._next_line:
+        elif (
+            run["steps_per_second"] or run["updates_per_second"] or run.get("evaluations")
+        ) and time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _LINE_SECONDS
             self.say(headline(status))
 
@@ -91,8 +93,9 @@ class Progress:
             score = f"rating {', '.join(ratings)} at its best,"
         elif summary.eval_return is not None:
             score = f"return {show_return(summary.eval_return)} at its best,"
+        steps = f"{summary.env_steps:,} steps, " if summary.env_steps or not summary.updates else ""
         self.say(
-            f"{summary.status.capitalize()}: {score} after {summary.env_steps:,} steps, {summary.updates:,} updates "
+            f"{summary.status.capitalize()}: {score} after {steps}{summary.updates:,} updates "
             f"and {summary.seconds:,.1f} s of training",
             "bold",
         )
@@ -131,10 +134,8 @@ def headline(status: Status) -> str:
     run = status["run"]
     if run["waiting_for"]:
         return f"waiting for: {', '.join(run['waiting_for'])}"
-    parts = [
-        f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)",
-        f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)",
-    ]
+    parts = [] if run.get("offline") else [f"{run['env_steps']:,} steps ({run['steps_per_second']:,.0f}/s)"]
+    parts.append(f"{run['updates']:,} updates ({run['updates_per_second']:,.0f}/s)")
     if run.get("rating") is not None:
         parts.append(f"rating {run['rating']:z,.0f}")
     elif run["eval_return"] is not None:

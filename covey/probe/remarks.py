@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from common.config import Config
+from common.data.goals import has_goals
 from common.data.spec import EnvSpec
 from common.errors import shorten, suggest
 from common.runs.summary import show_return
@@ -19,6 +20,11 @@ def remarks(record: Record, metrics: Mapping[str, float], spec: EnvSpec, config:
     """Yields each remark as a sentence."""
     if record.statistics.first_left_out:
         yield record.statistics.first_left_out
+    if has_goals(spec) and not config.replay.hindsight:
+        yield (
+            "it has an achieved_goal and a desired_goal; if it has compute_reward too, set replay.hindsight: true, so "
+            "that even an episode that misses its goal teaches something"
+        )
     if record.steps < _ENOUGH_STEPS:
         return
     by = config.evaluation.best_by
@@ -40,7 +46,7 @@ def remarks(record: Record, metrics: Mapping[str, float], spec: EnvSpec, config:
 def _on_rewards(record: Record) -> Iterator[str]:
     sizes = np.abs([reward for reward in record.rewards if reward])
     if not len(sizes):
-        yield "every reward was 0, so learning must wait until exploration finds one; a curriculum may help"
+        yield "every reward was 0, so learning must wait until exploration finds one; a curriculum or demonstrations may help"
     elif sizes.max() > _WIDE_REWARDS * (small := float(np.quantile(sizes, 0.25))):
         yield (
             f"a quarter of the rewards are at most {show_return(small)} in size, and the largest is "

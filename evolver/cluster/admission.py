@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import grpc
 
 from common.config import Config
+from common.config.environments import NO_ENVIRONMENT
 from common.config.older_workers import refinements_in_use
 from common.rpc.handlers import RefusalError
 from common.v1 import evolver_pb2 as pb
@@ -41,6 +42,8 @@ class Admission:
             )
         if request.config_revision < _FOLLOWS_MEMBERS and (keys := self._newly_searchable_keys()):
             self._refuse(f"it runs an older Covey, which cannot search {keys[0]}; upgrade it to the evolver's")
+        if request.role == pb.ROLE_ACTOR and self._config.env.id == NO_ENVIRONMENT:
+            self._refuse("the run is offline and has no env.id, so there is nothing to evaluate in")
         if request.incarnation in state.processes:
             return self._registry.register(request, now)
         if request.role == pb.ROLE_ACTOR and self._config.env.abilities.admits_one_actor:

@@ -128,7 +128,8 @@ class OrderWriter:
 
         It is exact for one member. A population's total is known only from heartbeats, so that runs a little over.
         """
-        limit = self._config.stop.updates
+        stop = self._config.stop
+        limit = min(filter(None, (stop.updates, self._state.offline and stop.env_steps)), default=None)
         return None if limit is None else max(0, limit - self._state.updates + member.updates)
 
     def _for_replay(self, server: Process) -> pb.ReplayWork:
@@ -145,7 +146,7 @@ class OrderWriter:
                 table_work.spec_json = state.spec_json_of(table_work.policy)
             if self._config_of(table_work.policy).needs.on_policy:
                 table_work.actors.extend(self._writers(server.shard, table))
-        if config.stop.env_steps:
+        if config.stop.env_steps and not state.offline:
             work.step_limit = sum(server.inserted.values()) + max(0, config.stop.env_steps - state.env_steps)
         return work
 

@@ -11,6 +11,7 @@ from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError, shorten
 from common.rpc.handlers import RefusalError
 from common.runs.checkpoint import Checkpoint
+from common.runs.demonstrations import Contents, check_fit
 from evolver.cluster.registry import MAX_NAME, MAX_REPORTED
 from evolver.cluster.unity_players import record_package
 from evolver.reporting.metrics import Metrics
@@ -44,6 +45,14 @@ class Specs:
         self._take_game = take_game
         if state.game:
             take_game(state.game)
+        self._demonstrations = (
+            Contents.read(checkpoints.directory.demonstrations) if config.demonstrations.path else None
+        )
+        for note in self._demonstrations.notes if self._demonstrations else ():
+            metrics.note(note)
+        if self._demonstrations and state.offline and not state.spec_json:
+            state.spec_json = self._as_initial_weights_read(self._demonstrations.spec).to_json()
+            self._announce_readings()
         self._fingerprint = _Fingerprint.model_validate_json(database.document("fingerprint") or "{}").root
         # For each actor that differs from an unused spec: whether one that holds to it has been heard from since.
         self._is_contradicted: dict[str, bool] = {}
@@ -57,6 +66,7 @@ class Specs:
             raise MessageError(f"a fingerprint may hold {MAX_REPORTED} entries, of up to {MAX_NAME} characters")
         if self._config.is_game != bool(game):
             raise MessageError("an actor declares a game exactly if the run's config is of one")
+        self._check_demonstrations(spec)
         if state.spec_json and (differences := self._differences(spec, game)):
             self._give_way_or_refuse(actor, f"its {'; its '.join(differences)}")
         if game and not state.spec_json:
@@ -67,13 +77,23 @@ class Specs:
             for warning in record_package(state, spec):
                 self._metrics.event(warning, actor.id, "warning")
         actor.declared = True
-        for reading in self._readings()[:_MOST_READINGS]:
-            self._metrics.note(reading)
+        self._announce_readings()
 
     def hear(self, process: Process) -> None:
         """Notes a heartbeat, which shows that its sender is still there."""
         if process.declared and process.alive:
             self._is_contradicted = dict.fromkeys(self._is_contradicted, True)
+
+    def _announce_readings(self) -> None:
+        for reading in self._readings()[:_MOST_READINGS]:
+            self._metrics.note(reading)
+
+    def _check_demonstrations(self, spec: EnvSpec) -> None:
+        try:
+            if self._demonstrations:
+                check_fit(self._demonstrations.spec, spec, self._demonstrations.first_episode)
+        except InputError as error:
+            raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, f"demonstrations.path: {error}") from error
 
     def _differences(self, spec: EnvSpec, game: GameSpec | None) -> list[str]:
         if game and self._state.game:
@@ -111,7 +131,12 @@ class Specs:
         state = self._state
         self._is_contradicted = {key: heard for key, heard in self._is_contradicted.items() if key in state.processes}
         is_held = bool(self._holders(actor))
-        if state.env_steps or state.updates or (is_held and self._is_contradicted.get(actor.incarnation)):
+        if (
+            state.env_steps
+            or state.updates
+            or state.offline
+            or (is_held and self._is_contradicted.get(actor.incarnation))
+        ):
             raise RefusalError(grpc.StatusCode.FAILED_PRECONDITION, differences)
         if is_held:  # its lease may only not have ended yet, so the caller tries again
             self._is_contradicted.setdefault(actor.incarnation, False)

@@ -157,7 +157,7 @@ class Evolution:
         fitness = {each.member: each.mean for each in ranking}
         generation = Generation(
             number=state.generation,
-            env_steps=state.env_steps,
+            env_steps=state.steps,
             seconds=state.seconds,
             fitness=fitness,
             elites=chosen.elites,

@@ -87,7 +87,7 @@ class Population:
         """Chooses the id and path of a member's next checkpoint, by default at this step. Nothing is written yet."""
         state = self._state
         state.last_checkpoint += 1
-        steps = state.env_steps if env_steps is None else env_steps
+        steps = state.steps if env_steps is None else env_steps
         return self._checkpoints.directory.new_checkpoint(state.last_checkpoint, member, steps)
 
     def complete_exploit_step(self, exploit_step: ExploitStep, saved: SavedCheckpoint | None) -> None:
@@ -290,7 +290,7 @@ class Population:
                 cause=cause,
                 parents=parents,
                 generation=state.generation,
-                env_steps=state.env_steps,
+                env_steps=state.steps,
                 seconds=state.seconds,
                 hyperparameters=member.hyperparameters,
             )

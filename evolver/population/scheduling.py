@@ -38,7 +38,9 @@ class Scheduler:
                 share >= self._shares_evaluated.setdefault(member.number, share) + self._config.self_play.snapshot_share
             )
         regular = is_training and member.updates > 0 and is_time and is_affordable
-        due = self._config.evaluation.episodes > 0 and (regular or member.number in self._finalists)
+        # An offline run may never have an actor. One that joins should begin with a recent checkpoint.
+        can_evaluate = self._config.evaluation.episodes > 0 and (not self._state.offline or self._state.live("actor"))
+        due = can_evaluate and (regular or member.number in self._finalists)
         requested_at, *version = self._requested.setdefault(member.number, (now, 0, 0))
         if due and not self._evaluations.is_busy(member):
             self._finalists.discard(member.number)

@@ -96,7 +96,8 @@ class Scores:
 
     def _announce(self, score: Score) -> None:
         kind = "fresh episodes" if score.confirming else "episodes"
-        text = f"return {show_return(score.overall)} over {score.episodes} {kind} at step {score.env_steps:,}"
+        unit = "update" if self._state.offline else "step"
+        text = f"return {show_return(score.overall)} over {score.episodes} {kind} at {unit} {score.env_steps:,}"
         if score.returns:
             text += f" ({', '.join(f'{name} {show_return(mean)}' for name, mean in score.returns.items())})"
         if self._config.evolution.population > 1:

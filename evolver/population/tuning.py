@@ -18,9 +18,9 @@ _HORIZON_GROWS_BETWEEN = (0.55, 0.8)
 def current_values(state: RunState, config: Config, member: Member) -> dict[str, float]:
     """Gives the member's scheduled and changed hyperparameters as they are now, by dotted key."""
     values = {}
-    for key, schedule in config.schedules.items():
+    for key, schedule in config.all_schedules.items():
         own_value = member.hyperparameters.get(key, config.value_of(key) or 0)
-        value = schedule.value_at(own_value, state.env_steps, _share_done(state, config), config.stop.env_steps)
+        value = schedule.value_at(own_value, state.steps, _share_done(state, config), config.stop.env_steps)
         values[key] = round(value) if config.is_whole(key) else value
     values |= _annealed_rates(state, config, member.hyperparameters | values)
     values |= _raised_discount(state, config, member.hyperparameters | values)
@@ -84,7 +84,7 @@ def change(state: RunState, config: Config, given: Mapping[str, float], member: 
             sentence += ", as the value that its schedule starts from" if key in config.schedules else ""
         else:
             state.changes[key] = Change(value=value, in_config=_in_config(config, key))
-            sentence += ", in place of its schedule" if key in config.schedules else ""
+            sentence += ", in place of its schedule" if key in config.all_schedules else ""
         sentences.append(sentence if member is None else f"member {member}: {sentence}")
     return sentences
 

@@ -150,7 +150,7 @@ class Metrics:
     def add_pictures(self, member: int, pictures: Iterable[pb.Picture]) -> None:
         """Writes a learner's pictures to TensorBoard."""
         for picture in pictures:
-            event = Event(wall_time=time.time(), step=self._state.env_steps)
+            event = Event(wall_time=time.time(), step=self._state.steps)
             image = {"width": picture.width, "height": picture.height, "encoded_image_string": picture.png}
             event.summary.value.add(tag=picture.name, image=image)
             self._to_tensorboard(event, member)
@@ -185,7 +185,9 @@ class Metrics:
         """Returns the share of the replay servers' capacity that is in use, or None if they report none."""
         servers = self._state.live("replay")
         capacity = sum(server.gauges.get("capacity", 0) for server in servers)
-        return sum(server.gauges.get("rows", 0) for server in servers) / capacity if capacity else None
+        if not capacity or self._state.offline:
+            return None
+        return sum(server.gauges.get("rows", 0) for server in servers) / capacity
 
     def sample(self, now: float, record: bool) -> None:
         """Notes the counters for `rate`, and with `record` writes points if they are due. Call it once a second.
@@ -213,12 +215,12 @@ class Metrics:
             "actor/policy_lag": self.policy_lag(),
             "curriculum/lesson": state.lesson + 1 if self._has_lessons else None,
         }
-        self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.env_steps)
+        self._write({name: value for name, value in overall.items() if value is not None}, WHOLE_RUN, state.steps)
         for member in state.current_members():
             values = self._take_learner_values(member) | self._take_actor_values(member)
             current = current_values(state, self._config_of(member.policy), member)
             values |= {f"hyperparameters/{key}": value for key, value in current.items()}
-            self._write(values, member.number, state.env_steps)
+            self._write(values, member.number, state.steps)
 
     @contextmanager
     def recording_changes(self) -> Iterator[None]:
@@ -236,7 +238,7 @@ class Metrics:
         for member, old, new in zip(state.members, before, values(), strict=True):
             for key in (key for key in new if new[key] != old.get(key) and member.condition != "retired"):
                 for value in (old.get(key, self._config_of(member.policy).value_of(key)), new[key]):
-                    self._write({f"hyperparameters/{key}": value}, member.number, state.env_steps)
+                    self._write({f"hyperparameters/{key}": value}, member.number, state.steps)
 
     def close(self) -> None:
         """Tries once more to make the writes that have failed."""

@@ -51,7 +51,7 @@ class Milestones:
         state = self._state
         lessons = config.curriculum
         lesson = pb.Milestone.Lesson(number=state.lesson + 1, lessons=len(lessons), name=lessons[state.lesson].name)
-        self._add(pb.Milestone(env_steps=state.env_steps, lesson=lesson))
+        self._add(pb.Milestone(env_steps=state.steps, lesson=lesson))
 
     def _add(self, milestone: pb.Milestone) -> None:
         self._state.last_milestone += 1

@@ -52,6 +52,8 @@ class RunStatus(BaseModel):
     """How many members the run has room for. Each needs a learner."""
     env: str
     algorithm: str
+    offline: bool = False
+    """Whether it trains on demonstrations alone. The steps of its checkpoints, scores and curves are then updates."""
     env_steps: int
     updates: int
     seconds: float
@@ -130,7 +132,7 @@ def describe(run: Run) -> Status:
     state = run.state
     metrics = run.metrics
     members = [_member(run, member) for member in state.members]
-    roles: tuple[Role, ...] = ("learner", "replay", "actor")
+    roles: tuple[Role, ...] = ("learner", "replay") if state.offline else ("learner", "replay", "actor")
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
     if run.phase == "running" and run.turns and run.turns.lacks_actors and "actor" not in missing:
         missing.append("actor")
@@ -147,6 +149,7 @@ def describe(run: Run) -> Status:
             members=state.game.members(run.config) if state.game else run.config.evolution.population,
             env=run.config.env.id,
             algorithm=run.config.algorithm.name,
+            offline=state.offline,
             env_steps=state.env_steps,
             updates=state.updates,
             seconds=state.seconds,
@@ -209,7 +212,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
     state = member_state(
         member.condition,
         has_learner=learner is not None,
-        gets_data=actors > 0 or run.config.evolution.share_replay,
+        gets_data=actors > 0 or run.config.evolution.share_replay or run.state.offline,
         run_is_over=run.outcome is not None,
     )
     return MemberStatus(
@@ -219,7 +222,7 @@ def _member(run: Run, member: Member) -> MemberStatus:
         rating=member.scores[-1].rating if member.scores else None,
         state=state,
         hyperparameters=member.hyperparameters | current_values(run.state, run.config_of(member.policy), member),
-        env_steps=run.state.steps_of(member),
+        env_steps=run.state.inserted.get(member.table, 0),
         learner=learner.id if learner else None,
         epoch=member.epoch,
         updates=member.updates,
@@ -244,7 +247,7 @@ def _seconds_left(run: Run) -> float | None:
     state = run.state
     stop = run.config.stop
     limits = [
-        (state.env_steps, stop.env_steps, run.metrics.rate("env_steps")),
+        (state.steps, stop.env_steps, run.metrics.rate("updates" if state.offline else "env_steps")),
         (state.updates, stop.updates, run.metrics.rate("updates")),
         (state.seconds, stop.seconds, 1.0),
     ]
@@ -261,7 +264,7 @@ def _bottleneck(run: Run) -> Bottleneck | None:
     actors = [actor for actor in run.state.live("actor") if actor.member is not None]
     if _holds_for_most(actor.gauges.get("pull_seconds", 0) >= SLOW_SECONDS for actor in actors):
         return "link"
-    if not (run.training and learners and rate("env_steps")):
+    if not (run.training and learners and rate("updates" if run.state.offline else "env_steps")):
         return None
     if rate("idle_seconds") / len(learners) < 0.25:
         return "learner"

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from common.config import Config
 from common.config.environments import GymnasiumConfig
@@ -13,6 +14,7 @@ from common.runs.policy_checkpoints import trained_policies
 
 INHERITED = ("env.keep_normalizers", "network.layer_norm", "network.leaky_critics", "network.damp_sparse_inputs")
 """The keys that follow the initial weights unless they are chosen. Weights load without an error whatever these are."""
+_OF_A_CLONE = ("hidden", "activation", "normalize", "damp_sparse_inputs", "center_images", "cnn", "memory_size")
 
 
 def find_initial_weights(config: Config) -> Path | None:
@@ -37,14 +39,14 @@ def inherit_keys(config: Config, chosen: Collection[str], initial: Description) 
     """Changes the config to have the initial weights' values of the `INHERITED` keys that are not chosen."""
     if isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in chosen:
         config.env.keep_normalizers = getattr(initial.config.env, "keep_normalizers", False)
-    for name, value in _network_values(initial).items():
+    for name, value in _network_values(config, initial).items():
         if f"network.{name}" not in chosen or getattr(config.network, name) == "auto":
             setattr(config.network, name, value)
 
 
 def unsuited_keys(config: Config, initial: Description) -> Iterator[str]:
     """Yields a warning for each key of `network` that was chosen against the initial weights."""
-    for name, value in _network_values(initial).items():
+    for name, value in _network_values(config, initial).items():
         if getattr(config.network, name) != value:
             yield (
                 f"checkpoint.start_from was trained with network.{name} {str(value).lower()}, so its networks will "
@@ -52,9 +54,15 @@ def unsuited_keys(config: Config, initial: Description) -> Iterator[str]:
             )
 
 
-def _network_values(initial: Description) -> dict[str, bool]:
+def _network_values(config: Config, initial: Description) -> dict[str, Any]:
+    network = initial.config.network
+    if initial.config.algorithm.only_imitates:
+        # It has no critics. Where those are the policy, they must compute what its policy network does.
+        acts_by_critics = config.algorithm.name in ("dqn", "pqn")
+        as_policy = {"layer_norm": False, "leaky_critics": False} if acts_by_critics else {}
+        return {name: getattr(network, name) for name in _OF_A_CLONE} | as_policy
     return {
         "layer_norm": initial.spec.has_layer_norm(initial.config),
-        "leaky_critics": initial.config.network.leaky_critics,
-        "damp_sparse_inputs": initial.config.network.damp_sparse_inputs,
+        "leaky_critics": network.leaky_critics,
+        "damp_sparse_inputs": network.damp_sparse_inputs,
     }

@@ -70,7 +70,7 @@ def _open(directory: RunDirectory, config: Config, thorough: bool) -> Storage:
         if damage:
             warnings.append(_describe_rebuild(database, f"{directory.database} is damaged: {damage[0]}", aside))
         stored = database.load() if database.document("state") else None
-        state = stored or copied or RunState()
+        state = stored or copied or RunState(offline=config.is_offline)
         if stored and copied and (copied.id != stored.id or age_of(copied) > age_of(stored)):
             state = copied
             warnings.append(f"{directory.database} had lost its latest changes, so the state's copy is used")
@@ -84,7 +84,7 @@ def _open(directory: RunDirectory, config: Config, thorough: bool) -> Storage:
         catch_up(state, config, store)
         state.last_checkpoint = max(state.last_checkpoint, store.last_id)
         if has_lost_state:
-            warnings.append(f"the run's state was rebuilt from its checkpoints, at step {state.env_steps:,}")
+            warnings.append(f"the run's state was rebuilt from its checkpoints, at step {state.steps:,}")
             warnings += recover_best(state, store)
         warnings += _mend_checkpoints(state, config, store)
         if has_lost_state:
@@ -174,7 +174,7 @@ def _adopt_latest(state: RunState, store: CheckpointStore) -> Iterator[str]:
         if not is_newer or (description.env_steps or newest.env_steps) < newest.env_steps:
             return
     state.last_checkpoint += 1
-    steps = description.env_steps or state.env_steps
+    steps = description.env_steps or state.steps
     saved = store.directory.new_checkpoint(state.last_checkpoint, description.member, steps)
     link_atomically(saved.path, latest)
     store.add(saved)

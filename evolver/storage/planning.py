@@ -2,9 +2,9 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,8 @@ class Plan:
     initial_weights: Path | None
     source_warnings: tuple[str, ...] = ()
     """What could not be carried over from a CONFIG in another program's format."""
+    further_files: list[Callable[[], None]] = field(default_factory=list)
+    """Functions that each write one more file. They are dropped once called, with any data that they hold."""
 
     @property
     def config(self) -> Config:
@@ -86,6 +88,8 @@ class Plan:
                     files.write(directory.user_file(part))
                 list_user_files(directory)
                 SavedPlayers(config, directory).copy()
+                while self.further_files:
+                    self.further_files.pop()()
                 if self.initial_weights:
                     add_to_description(self.initial_weights, {"score": None}, directory.initial_weights)
                 write_listed(directory, directory.source, json.dumps(self.resolved.source, indent=2) + "\n")
@@ -121,6 +125,8 @@ def plan_run(
     reload_algorithm: bool = False,
 ) -> Plan:
     """Plans a new run, or a resumed one. A resume uses the run's copies of the user's files, unless told to reload."""
+    if source is None and not resume and any(key.startswith("demonstrations") for key in overrides):
+        source = {}
     if source is None and not (resume and run_dir):
         kinds = "the run to resume as --run-dir, or its CONFIG" if resume else "a CONFIG"
         raise InputError(f"give {kinds}: a YAML file, a preset such as pendulum, or an environment id")

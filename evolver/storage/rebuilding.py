@@ -38,7 +38,7 @@ def origin_of(state: RunState, member: Member, run_name: str) -> dict[str, Any]:
     in_game = {"policy", "is_exploiter"} if member.policy else set()
     own = member.model_dump(mode="json", include={"table", "epoch", "request", "hyperparameters", "updates", *in_game})
     progress = state.model_dump(mode="json", include=_PROGRESS) | {"member": own}
-    origin = {"run": run_name, "run_id": state.id, "env_steps": state.env_steps, "progress": progress}
+    origin = {"run": run_name, "run_id": state.id, "env_steps": state.steps, "progress": progress}
     return origin | ({"policy": member.policy, "game": json.loads(state.game_json)} if member.policy else {})
 
 
@@ -58,7 +58,7 @@ def catch_up(state: RunState, config: Config, store: CheckpointStore) -> None:
     for saved, each in unknown.items():
         _catch_up_member(state, config, saved, each, first_unknown)
     _share_out_tables(state, config, store, unknown, first_unknown)
-    if description.progress and newest.env_steps >= state.env_steps:
+    if description.progress and (state.offline or newest.env_steps >= state.env_steps):
         known = RunState.model_validate({key: it for key, it in description.progress.items() if key in _PROGRESS})
         for name in known.model_fields_set - {"registered", "last_job", "last_milestone", "draws"}:
             setattr(state, name, getattr(known, name))
@@ -71,7 +71,7 @@ def catch_up(state: RunState, config: Config, store: CheckpointStore) -> None:
         summary = Summary.read(store.directory)
         steps = max(steps, summary.env_steps)
         state.seconds = max(state.seconds, summary.seconds)
-    if (missing := steps - state.env_steps) > 0:  # only the total is known
+    if (missing := steps - state.env_steps) > 0 and not state.offline:  # only the total is known
         tables = sorted({member.table for member in state.current_members()})
         for place, table in enumerate(tables):
             state.inserted[table] = state.inserted.get(table, 0) + (missing + place) // len(tables)

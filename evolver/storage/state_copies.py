@@ -73,7 +73,7 @@ def age_of(state: RunState) -> tuple[float, ...]:
     """Orders the states of one run, the oldest first."""
     terms = sum(member.epoch for member in state.members)
     counts = (state.last_checkpoint, terms, state.last_job, state.last_milestone, sum(state.registered.values()))
-    return *counts, state.generation, state.seconds, state.env_steps, state.best.checkpoint if state.best else 0
+    return *counts, state.generation, state.seconds, state.steps, state.best.checkpoint if state.best else 0
 
 
 def _essentials(state: RunState) -> object:

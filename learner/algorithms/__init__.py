@@ -3,6 +3,7 @@
 from learner.algorithms.a2c import A2c
 from learner.algorithms.apex_sac import ApexSac
 from learner.algorithms.base import Algorithm
+from learner.algorithms.bc import Bc
 from learner.algorithms.ddpg import D4pg, Ddpg
 from learner.algorithms.dqn import Dqn
 from learner.algorithms.impala import Impala
@@ -21,4 +22,5 @@ BUILT_IN: dict[str, type[Algorithm]] = {
     "impala": Impala,
     "ppo": Ppo,
     "pqn": Pqn,
+    "bc": Bc,
 }

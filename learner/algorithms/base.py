@@ -14,7 +14,9 @@ from common.config import Config
 from common.config.algorithms import AlgorithmConfig, DeclaredConfig
 from common.data.spec import EnvSpec
 from common.errors import InputError
+from learner.algorithms.imitating import decision_error, negative_log_likelihood
 from learner.auxiliaries import Auxiliaries
+from learner.auxiliaries.demonstrated import Demonstrated
 from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import whole_round
 from learner.networks.heads import Action, Distribution, Scaled
@@ -57,6 +59,7 @@ class Algorithm(nn.Module, ABC):
         seen = {name: shape for name, shape in self.inputs.shapes.items() if name not in config.prediction.hidden_parts}
         self.trunk = Trunk(spec, seen, parts, recurrent=config.network.memory != "none")
         self.target_trunk = frozen_copy(self.trunk) if self.has_target_trunk or config.views.is_on else None
+        self._clones = bool(config.demonstrations.path and config.demonstrations.cloning_weight)
         self.auxiliaries = Auxiliaries(self, parts)
 
     # What a subclass must give.
@@ -115,6 +118,26 @@ class Algorithm(nn.Module, ABC):
         """Gives what the user should be told, if recent metrics show that a hyperparameter is wrong."""
         return None
 
+    def cloning_term(self, shown: Demonstrated) -> Losses:
+        """Gives the loss that imitates demonstrations, by group, before `demonstrations.cloning_weight` multiplies it.
+
+        By default it is -log pi(a | s) of `inspect_policy`, or else the squared error of what `decide` gives. It goes to
+        the group `policy`, or to the only group.
+        """
+        groups = list(self.groups())
+        state, taken = shown.features.trained, self.taken_actions(shown.batch)
+        policy = self.inspect_policy(state, shown.batch.action_mask)
+        if ("policy" not in groups and len(groups) > 1) or (policy is None and self.spec.branches):
+            raise InputError(
+                f"{self.config.algorithm.name} does not say how to imitate; give it a method cloning_term, or set "
+                "demonstrations.cloning_weight to 0"
+            )
+        if policy:
+            loss = shown.mean(negative_log_likelihood(policy, taken))
+        else:
+            loss = shown.mean(decision_error(self.decide, state, shown.batch.trained(shown.batch.steps("continuous"))))
+        return Losses({"policy" if "policy" in groups else groups[0]: loss}, {"cloning_loss": loss})
+
     def q_values(self, features: Tensor, action: Action) -> Tensor:
         """Gives each critic's Q, as [critics, N], for the auxiliaries that need it."""
         raise InputError(f"{self.config.algorithm.name} has no Q, so it cannot take views.q_agreement")
@@ -162,9 +185,15 @@ class Algorithm(nn.Module, ABC):
         return annotation
 
     def forward(self, batch: Batch) -> Losses:
-        """Gives the algorithm's losses together with those of the auxiliaries."""
+        """Gives the algorithm's losses together with those of the auxiliaries, and any cloning term."""
         features = self.features(batch)
         losses = self.auxiliaries.losses(self, batch, features)
+        if self._clones:
+            weight = self.hyperparameters["demonstrations_cloning_weight"]
+            cloning = self.cloning_term(Demonstrated.of(self, batch, features))
+            for group, loss in cloning.by_group.items():
+                losses.by_group[group] = losses.by_group[group] + weight * loss
+            losses.metrics |= cloning.metrics
         if self.config.replay.refresh_states and features.refreshed_state is not None:
             losses.replay_updates["state"] = features.refreshed_state
         if self.reward_scaler and "priority" in losses.replay_updates:  # in the unit of the actors' first ones

@@ -11,7 +11,9 @@ from common.config.algorithms.off_policy import DqnConfig
 from common.config.algorithms.pqn import PqnConfig
 from common.data.spec import EnvSpec
 from learner.algorithms.base import Algorithm
+from learner.algorithms.imitating import critic_cross_entropy
 from learner.algorithms.single_steps import shuffled_steps, values_of_observations
+from learner.auxiliaries.demonstrated import Demonstrated
 from learner.data.batch import Batch, Tensors
 from learner.data.minibatches import shuffled_epochs
 from learner.losses import returns
@@ -61,6 +63,12 @@ class Pqn(Algorithm):
         error = self.critics(features.trained, self.taken_actions(batch))[0] - target
         loss = batch.mean((error / self.critics.scale).square()) / 2
         return Losses({"critic": loss}, {"q": batch.mean(target)})
+
+    def cloning_term(self, shown: Demonstrated) -> Losses:
+        """Gives the cross-entropy of a softmax over Q."""
+        state, taken = shown.features.trained, self.taken_actions(shown.batch)
+        loss = shown.mean(critic_cross_entropy(self.critics, self.spec, state, taken, shown.batch.action_mask))
+        return Losses({"critic": loss}, {"cloning_loss": loss})
 
     def td_target(self, batch: Batch, max_q: Tensor) -> Tensor:
         """Gives the Q(lambda) targets of whole windows as [B, T], from each observation's highest Q, [B, T + 1]."""

@@ -10,6 +10,8 @@ from common.config import Config
 from common.config.algorithms.off_policy import QLearningConfig
 from common.data.spec import EnvSpec
 from learner.algorithms.base import Algorithm
+from learner.algorithms.imitating import critic_cross_entropy, decision_error, policy_error
+from learner.auxiliaries.demonstrated import Demonstrated
 from learner.data.batch import Batch, pick
 from learner.losses import returns
 from learner.losses.distribution import ReturnDistribution
@@ -93,6 +95,30 @@ class QLearning(Algorithm):
         if self.config.replay.sampler != "uniform":
             losses.replay_updates["priority"] = batch.priorities(error.abs().mean(0))
         return losses
+
+    def cloning_term(self, shown: Demonstrated) -> Losses:
+        """Gives the policy's error times the mean of |Q|, so that its weight suits any size of reward (TD3+BC).
+
+        Without a group `policy`, it is a cross-entropy of the critics, in the unit of their own loss.
+        """
+        state, mask, taken = shown.features.trained, shown.batch.action_mask, self.taken_actions(shown.batch)
+        if "policy" not in self.groups() and not self.spec.continuous:
+            loss = shown.mean(critic_cross_entropy(self.critics, self.spec, state, taken, mask))
+            is_squared = self.options.critic == "scalar" and self.options.critic_loss == "mse"
+            power = 2 if is_squared else int(self.options.critic != "categorical")
+            return Losses({"critic": self.critics.scale**power * loss}, {"cloning_loss": loss})
+        state = state.detach()
+        policy = self.inspect_policy(state, mask)
+        if "policy" not in self.groups() or (policy is None and self.spec.branches):
+            return super().cloning_term(shown)
+        if policy:
+            loss = shown.mean(policy_error(policy, taken))
+        else:
+            loss = shown.mean(decision_error(self.decide, state, shown.batch.trained(shown.batch.steps("continuous"))))
+        with torch.no_grad(), self.evaluation_mode():
+            # Until a rare reward has spread, Q is near 0, and the demonstrations are all that there is to go by.
+            size = shown.mean(self.critics(state, taken).abs().mean(0)).maximum(self.critics.scale)
+        return Losses({"policy": size * loss}, {"cloning_loss": loss})
 
     def target_features(self, batch: Batch, features: Features) -> Features:
         """Gives the features that target networks read. A trunk without weights gives the same ones to both."""

@@ -1,4 +1,4 @@
-"""Exploration bonuses and representation losses, which plug into any algorithm."""
+"""Exploration bonuses, representation losses and GAIL, which plug into any algorithm."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from learner.auxiliaries.base import Auxiliary, Host
 from learner.auxiliaries.curiosity import Curiosity
+from learner.auxiliaries.gail import Gail
 from learner.auxiliaries.prediction import Prediction
 from learner.auxiliaries.rnd import Rnd
 from learner.auxiliaries.views import Views
@@ -21,6 +22,7 @@ _KINDS: dict[str, Callable[[Host, Parts], Auxiliary]] = {
     "curiosity": Curiosity,
     "prediction": Prediction,
     "views": Views,
+    "gail": Gail,
 }
 
 

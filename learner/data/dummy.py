@@ -7,6 +7,7 @@ import numpy as np
 
 from common.config import Config
 from common.data.codec import Columns
+from common.data.extra_windows import DEMONSTRATED, with_prefix
 from common.data.layout import Column, Layout
 from common.data.spec import EnvSpec
 from learner.data.batch import Tensors
@@ -33,14 +34,22 @@ def dummy_rows(spec: EnvSpec, columns: Mapping[str, Column], rows: int, random: 
 
 def dummy_batches(config: Config, spec: EnvSpec, count: int, random: np.random.Generator) -> Tensors:
     """Gives batches as replay would deliver them, with some windows cut short."""
+    shown = config.demonstrated_windows
+    own = config.needs.batch_size - (0 if config.needs.on_policy else shown)
+    batches = _dummy_windows(config, spec, (count, own), random) if own else {}
+    if own and config.replay.sampler != "uniform":
+        batches["odds"] = random.uniform(0.5, 2, (count, own)).astype(np.float32)
+    if shown:
+        batches |= with_prefix(DEMONSTRATED, _dummy_windows(config, spec, (count, shown), random))
+    return to_tensors(batches)
+
+
+def _dummy_windows(config: Config, spec: EnvSpec, windows: tuple[int, int], random: np.random.Generator) -> Columns:
     window = config.needs.window
-    windows = (count, config.needs.batch_size)
-    rows = dummy_rows(spec, Layout.of(config, spec).columns, math.prod(windows) * window.rows, random)
+    rows = dummy_rows(spec, Layout.of(config, spec).without_hindsight.columns, math.prod(windows) * window.rows, random)
     batches = {name: array.reshape(*windows, window.rows, *array.shape[1:]) for name, array in rows.items()}
     if "state" in batches:
         batches["state"] = batches["state"][:, :, : window.burn_in + 1]
     batches["valid"] = np.arange(window.rows) <= window.burn_in + random.integers(1, 2 * window.steps, (*windows, 1))
     batches["terminal"] = random.random(windows) < 0.2
-    if config.replay.sampler != "uniform":
-        batches["odds"] = random.uniform(0.5, 2, windows).astype(np.float32)
-    return to_tensors(batches)
+    return batches

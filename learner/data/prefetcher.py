@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import grpc
@@ -11,6 +11,7 @@ import numpy as np
 
 from common.data import codec
 from common.data.codec import Array, Columns
+from common.data.extra_windows import without_extra
 from common.data.packing import Unpacker, choose_compression
 from common.data.sizes import MAX_MESSAGE_BYTES
 from common.policy.exported import Version
@@ -46,13 +47,17 @@ class Delivery(NamedTuple):
     bootstrap_steps: int = 0
     """If set, the observations between a window's trained steps and the one this many steps on are not real."""
 
-    def acknowledge(self, replay_updates: Columns, next_batches: int) -> None:
-        """Sends replay what was learned about these windows, and asks for more."""
+    def acknowledge(self, replay_updates: Columns, next_batches: int, states: Sequence[Columns] = ()) -> None:
+        """Sends replay what was learned about these windows, and any `states` of demonstrations. It asks for more."""
         message = replay_pb2.Feedback(instance=self.instance)
         if replay_updates:
             used = len(next(iter(replay_updates.values())))  # a run's last message may not be trained on whole
             codec.encode(replay_updates | {"key": self.keys[:used]}, message.columns)
-        self.reader.ask_again([message] if replay_updates else [], next_batches)
+        feedback = [message] if replay_updates else []
+        for update in states:
+            feedback.append(replay_pb2.Feedback(of_demonstrations=True))
+            codec.encode(update, feedback[-1].columns)
+        self.reader.ask_again(feedback, next_batches)
 
 
 class Prefetcher:
@@ -105,7 +110,7 @@ class Prefetcher:
         delivery = reader.ready.popleft()
         if delivery.ends_turn:
             self.turn = delivery.turn
-        share = len(delivery.keys) / max(1, delivery.shard_size)
+        share = max(1, len(delivery.keys)) / max(1, delivery.shard_size)
         # One that was held back for long may not make all of that up at once.
         reader.served = max(reader.served, self._clock - _CATCH_UP * share) + share
         self._clock = max(self._clock, reader.served)
@@ -160,7 +165,7 @@ class _ShardReader(PeerStream):
                 outbox.send(self._asking(1, []))
         try:
             for reply, columns in _joined(ReplayStub(channel).Sample(iter(outbox))):
-                keys = columns.pop("key").ravel() if columns else np.empty(0, np.int64)
+                keys = columns.pop("key").ravel() if "key" in columns else np.empty(0, np.int64)
                 self._failures = 0
                 with self._lock:
                     self._round_trips.note_reply(reply.held_seconds)
@@ -194,8 +199,10 @@ def _joined(replies: Iterable[replay_pb2.SampleReply]) -> Iterator[tuple[replay_
         pieces.append(unpacker.decode(reply.columns, reply.packed))
         if reply.more:
             continue
-        columns = pieces[0]
+        columns = pieces[-1]
         if len(pieces) > 1:
-            columns = {name: np.concatenate([piece[name] for piece in pieces], axis=1) for name in columns}
+            columns |= {
+                name: np.concatenate([piece[name] for piece in pieces], axis=1) for name in without_extra(columns)
+            }
         pieces = []
         yield reply, columns

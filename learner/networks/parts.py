@@ -17,7 +17,7 @@ from learner.networks.encoders import Encoder
 from learner.networks.layers import Ensemble, StackedMlp, mlp
 from learner.networks.memory import Memory
 
-_AUXILIARY_PARTS = ("rnd", "curiosity", "transition", "reward", "decoder", "projector", "augmentation")
+_AUXILIARY_PARTS = ("rnd", "curiosity", "transition", "reward", "decoder", "projector", "augmentation", "discriminator")
 _PARTS = ("encoder", "memory", "policy", "critic", *_AUXILIARY_PARTS)
 _ROWS = 2  # in the dummy inputs
 

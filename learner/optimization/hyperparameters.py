@@ -74,6 +74,8 @@ def _numbers(config: Config, current: Mapping[str, float]) -> dict[str, float]:
     values = {"burn_in": 0} | {name: value for name, value in config.algorithm if name not in refinements}
     for section_name, section in config.auxiliaries().items():
         values |= {f"{section_name}_{name}": value for name, value in section}
+    if config.demonstrations.path:
+        values["demonstrations_cloning_weight"] = config.demonstrations.cloning_weight or 0.0
     for key, value in current.items():
         if not key.startswith("actor."):
             values[key.removeprefix("algorithm.").replace(".", "_")] = value

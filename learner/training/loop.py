@@ -25,6 +25,7 @@ from learner.export.graph import ActingStep
 from learner.service import LearnerService
 from learner.training import checkpoints
 from learner.training.checks import why_fixed
+from learner.training.demonstrations import held_out_metrics, refreshed_states
 from learner.training.member import DivergedError, Member
 from learner.training.reports import Reports
 from learner.update.compiling.compiler import Compiler
@@ -163,7 +164,10 @@ class TrainingLoop:
         started = time.monotonic()
         engine.must_stop = lambda: self._is_stopping() and time.monotonic() > started + _LONG_ROUND_SECONDS
         metrics, replay_updates = engine.update(delivery.batches, allowed)
-        member.check_finite(replay_updates)
+        metrics |= held_out_metrics(engine.algorithm, delivery.batches)
+        states = refreshed_states(engine.algorithm, delivery.batches)
+        for arrays in (replay_updates, *states):
+            member.check_finite(arrays)
         updates = engine.updates - updates_before
         seconds = time.monotonic() - started
 
@@ -172,7 +176,7 @@ class TrainingLoop:
         prefetcher.update = engine.updates
         # How batches are grouped into messages affects the normalisers, so in turns it must not follow the clock.
         wanted = self._most_batches if self._in_turns else math.ceil(_MESSAGE_SECONDS * updates / seconds)
-        delivery.acknowledge(replay_updates, min(wanted, self._most_batches))
+        delivery.acknowledge(replay_updates, min(wanted, self._most_batches), states)
         self._reports.add(metrics, updates)
         counters["training_seconds"] += seconds
         counters["updates"] += updates

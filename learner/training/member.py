@@ -17,6 +17,7 @@ from learner.algorithms.base import Algorithm
 from learner.assembly import UserCode, build_algorithm
 from learner.export.graph import Exporter
 from learner.training.checks import check_search, check_update
+from learner.update.cloned_weights import state_from_clone
 from learner.update.engine import Engine
 from learner.update.ranks import Ranks, SharedEngine
 
@@ -77,8 +78,11 @@ class Member:
         self.engine.algorithm.hyperparameters.change_to(config, current)
 
     def restore(self, checkpoint: Checkpoint, weights_only: bool) -> None:
-        """Takes a checkpoint's whole state, or only its networks."""
-        if weights_only:
+        """Takes a checkpoint's whole state, or only its networks. Those of `bc` suit any algorithm."""
+        is_clone = checkpoint.description.config.algorithm.only_imitates
+        if weights_only and is_clone and not self._config.algorithm.only_imitates:
+            self.engine.load_weights(state_from_clone(self.engine, checkpoint.state))
+        elif weights_only:
             self.engine.load_weights(checkpoint.state)
         else:
             self.engine.load(checkpoint.state)

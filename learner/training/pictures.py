@@ -6,10 +6,12 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from common.data.extra_windows import DEMONSTRATED, without_extra
 from common.v1 import evolver_pb2 as pb
 from learner.algorithms.base import Algorithm
 from learner.auxiliaries.prediction import Prediction
 from learner.data.batch import Batch, Tensors
+from learner.data.demonstrations import windows_of
 
 _EXAMPLES, _MOST_PICTURES, _LARGEST_SIDES = 6, 8, (768, 256)
 
@@ -21,6 +23,7 @@ def reconstructions(algorithm: Algorithm, batches: Tensors) -> list[pb.Picture]:
     prediction = algorithm.auxiliaries.parts["prediction"]
     device = algorithm.update_count.device
     assert isinstance(prediction, Prediction)
+    batches = without_extra(batches) or windows_of(DEMONSTRATED, batches)
     batch = Batch({name: column[0, :_EXAMPLES].to(device) for name, column in batches.items()}, algorithm.needs.window)
     # Pictures are drawn by the clock, so they must leave training's random stream as it was.
     same_stream = torch.random.fork_rng([device] if device.type == "cuda" else [])

@@ -9,15 +9,19 @@ import torch
 from torch import Tensor
 
 from common.data.codec import Columns
+from common.data.extra_windows import DEMONSTRATED, without_extra
 from common.errors import InputError
 from learner.algorithms.base import Algorithm
 from learner.data.batch import Batch, Tensors
+from learner.data.demonstrations import carrying, demonstrated_rows, mixed, windows_of
 from learner.data.minibatches import Batches
 from learner.networks.modes import in_mode, mode_dependent
 from learner.update.observing import observe
 from learner.update.step import Result, UpdateStep
 
 _BATCHES_FOR_STATISTICS = 4
+FRESH_CRITICS = "fresh_critics"
+"""A state has this key while its critics have yet to be given their unit, though its policy is trained."""
 _REWARD_SCALER = "networks/reward_scaler."
 
 
@@ -65,6 +69,8 @@ class Engine:
         self.updates = 0
         self.untrained = True
         """Whether it has neither been updated nor been given weights."""
+        self._has_fresh_critics = False  # it was given a cloned policy, and has not been updated since
+        self._demonstrated = demonstrated_rows(algorithm.config)
         self._batch_norms: list[torch.nn.Module] = []
         if algorithm.needs.on_policy:
             held = set(algorithm.mode_dependent) - set(mode_dependent(algorithm.auxiliaries))
@@ -76,9 +82,15 @@ class Engine:
         """Makes an update for each of [batches, batch size, ...], or those that a round takes, up to `most`."""
         delivered = {name: column[:most].to(self.device, non_blocking=True) for name, column in delivered.items()}
         metrics, replay_updates = self.run_steps(self.batches_of(delivered).first(most))
+        shown = windows_of(DEMONSTRATED, delivered)
         if self.algorithm.needs.on_policy:
-            observe(self.algorithm, delivered)
-            self._update_batch_norms(delivered)
+            own = without_extra(delivered)
+            for columns in filter(None, (own, shown)):
+                observe(self.algorithm, columns)
+            self._update_batch_norms(own, shown)
+        elif shown:  # only the table's own windows have priorities
+            is_own = ~self._demonstrated
+            replay_updates = {name: each[:, is_own] for name, each in replay_updates.items() if is_own.any()}
         return Report(metrics, {name: each.flatten(0, 1).cpu().numpy() for name, each in replay_updates.items()})
 
     def prepare(self, delivered: Tensors) -> Tensors:
@@ -87,17 +99,23 @@ class Engine:
 
     def batches_of(self, delivered: Tensors) -> Batches:
         """Does what is needed once for all of a message's batches, and gives the batches to update on."""
-        algorithm, columns = self.algorithm, dict(delivered)
+        algorithm, columns = self.algorithm, without_extra(delivered)
         needs = algorithm.needs
+        shown = windows_of(DEMONSTRATED, delivered)
         if not needs.on_policy:
+            columns = mixed(columns, shown, self._demonstrated) if shown else columns
             observe(algorithm, columns)
         algorithm.hyperparameters.anneal(self.updates)
         columns["reward"] = self._scaled_rewards(columns)
         self.untrained = False
+        self._has_fresh_critics = False
         if "odds" in columns:  # each window's sampling probability, over the uniform one
             columns["weight"] = self._importance_weights(columns.pop("odds"))
         if needs.table == "rounds":
             columns = algorithm.prepare_round(columns)
+        if shown and needs.on_policy:
+            columns = carrying(columns, shown, algorithm.config)
+        if needs.table == "rounds":
             return Batches.of_round(columns, algorithm.minibatches(columns["valid"].shape[1]))
         return Batches(columns)
 
@@ -128,6 +146,8 @@ class Engine:
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state(self.device)
         state = {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+        if self._has_fresh_critics:
+            state[FRESH_CRITICS] = np.array(True)
         return state | {"updates": np.array(self.updates), "untrained": np.array(self.untrained)}
 
     def trained_keys(self) -> dict[str, list[str]]:
@@ -149,6 +169,7 @@ class Engine:
         undamped = {name: np.ones(each.shape) for name, each in weights.items() if name.endswith(".nonzero_share")}
         _copy_into(weights, undamped | state)
         self.untrained = bool(state["untrained"])
+        self._has_fresh_critics = FRESH_CRITICS in state
 
     def load(self, state: Columns) -> None:
         """Takes a whole state."""
@@ -190,9 +211,12 @@ class Engine:
             rewards = rewards.clamp(-limit, limit)
         if self.reward_scale != 1:
             rewards = rewards * self.reward_scale
+        gail = algorithm.config.gail
+        if gail.is_on:
+            rewards = rewards * gail.reward_weight
         steps = slice(algorithm.needs.window.burn_in + 1, None)
         valid = columns["valid"][..., steps]
-        must_calibrate = self.untrained
+        must_calibrate = self.untrained or self._has_fresh_critics
         if scaler := algorithm.reward_scaler:
             had_rewards = bool(scaler.count)
             ratio = scaler.observe(rewards[..., steps] * valid)
@@ -201,14 +225,15 @@ class Engine:
                 self.shrink_values(ratio)
                 must_calibrate = True
         if must_calibrate:
-            algorithm.calibrate(rewards[..., steps][valid], columns["terminal"].sum())
+            algorithm.calibrate(rewards[..., steps][valid].abs() + gail.strength, columns["terminal"].sum())
         return rewards
 
-    def _update_batch_norms(self, delivered: Tensors) -> None:
+    def _update_batch_norms(self, delivered: Tensors, shown: Tensors) -> None:
         """Runs some of the windows through the networks once more, only to move their running statistics."""
         if not self._batch_norms:
             return
         needs = self.algorithm.needs
+        delivered = carrying(delivered, shown, self.algorithm.config) if shown else delivered
         chosen = torch.randperm(delivered["valid"].shape[1])[: _BATCHES_FOR_STATISTICS * needs.batch_size]
         with torch.no_grad(), in_mode(self._batch_norms, training=True):
             self.algorithm(Batch({name: column[0, chosen] for name, column in delivered.items()}, needs.window))

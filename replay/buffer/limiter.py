@@ -50,7 +50,7 @@ class RateLimiter:
         for reader in self._balances:
             self._balances[reader] += earning * self._ratio_of(reader)
 
-    def count_sample(self, reader: int, steps: int) -> None:
+    def count_sample(self, reader: int, steps: float) -> None:
         """Charges a reader for the steps that it was given to train on."""
         self._balances[reader] -= steps
 

@@ -162,9 +162,8 @@ class Storage:
         self._walk_forwards(slots, valid)
         self._walk_backwards(slots, valid)
         by_window = np.ascontiguousarray(slots.T)
-        windows = {
-            name: self._values.take_windows(name, by_window, packed, bootstrap_steps) for name in self._layout.columns
-        }
+        names = self._layout.without_hindsight.columns
+        windows = {name: self._values.take_windows(name, by_window, packed, bootstrap_steps) for name in names}
         return windows | {"valid": valid.T, "terminal": self._terminal[slots[-1]]}
 
     def take(self, name: str, slots: Array) -> Array:

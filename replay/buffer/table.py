@@ -16,6 +16,7 @@ from common.data.sizes import assured_rows, buffer_bytes, frame_room, pool_bytes
 from common.errors import MessageError
 from common.process.resources import available_memory
 from replay.base_table import MAX_OPEN_EPISODES, BaseTable, Origin, Writer
+from replay.buffer.hindsight import relabel
 from replay.buffer.limiter import RateLimiter
 from replay.buffer.samplers import make_sampler
 from replay.buffer.storage import NO_ROW, Storage
@@ -40,7 +41,10 @@ class Table(BaseTable):
         self._is_cramped = False
         table = weakref.proxy(self)  # a cycle would keep a closed table's memory
         self.storage = Storage(layout, self._window, self.capacity, lambda name: table.grow(name))
-        self.sampler = make_sampler(config.replay, self.capacity, np.random.default_rng(seed), self.storage)
+        self._random = np.random.default_rng(seed)
+        self._has_hindsight = config.replay.hindsight
+        self._own_windows = self._batch_size - config.demonstrated_windows
+        self.sampler = make_sampler(config.replay, self.capacity, self._random, self.storage)
         self.limiter = RateLimiter(config.replay.samples_per_insert, config.replay.min_size, config.replay.slack)
 
     @property
@@ -152,11 +156,14 @@ class Table(BaseTable):
         The column `key` names each window for a later priority update. A prioritised sampler adds `odds`, which is each
         window's sampling probability divided by the uniform one. `Storage.windows` explains the last two arguments.
         """
-        slots, relative_probabilities = self.sampler.draw(batches, self._batch_size)
+        slots, relative_probabilities = self.sampler.draw(batches, self._own_windows)
         windows = self.storage.windows(slots.ravel(), packed, bootstrap_steps)
+        if self._has_hindsight:
+            relabel(windows, slots.ravel(), self.storage, self._window.burn_in, self._random)
         first = self._window.burn_in + 1
         trained = int(np.count_nonzero(windows["valid"][:, first : first + self._window.trained]))
-        self.limiter.count_sample(reader, trained)
+        # The demonstrations count too, so that they leave the number of updates for each step as it is.
+        self.limiter.count_sample(reader, trained * self._batch_size / self._own_windows)
         self.counters["sampled_steps"] += trained
         columns = {name: column.reshape(*slots.shape, *column.shape[1:]) for name, column in windows.items()}
         columns["key"] = self.storage.ids(slots)

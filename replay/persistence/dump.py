@@ -15,7 +15,7 @@ from common.checksums import DamagedError, TensorPieces, check_tensors, read_met
 from common.data.chunks import PER_CHUNK, RUNNING, TRUNCATED, Chunks
 from common.data.codec import Array, Columns
 from common.data.frames import Cut, Stacks
-from common.data.layout import Column, Layout, check_shapes
+from common.data.layout import NEAR_A_BOUND, Column, Layout, check_shapes
 from common.data.spec import EnvSpec
 from common.errors import InputError, MessageError
 from common.files import check_format
@@ -23,7 +23,8 @@ from replay.buffer.frame_column import FrameColumn
 from replay.buffer.table import Table
 
 FORMAT = 2
-_PLAIN_FORMAT = 1  # a dump without frames is still written in this one
+METADATA_KEY = "covey_replay"
+PLAIN_FORMAT = 1  # a dump without frames is still written in this one
 _INDEX = "index:"
 _FRAMES = "frames:"
 _LARGEST_FRAME_SHARE = 0.75  # frames that save less than a quarter are not worth a reader's trouble
@@ -39,7 +40,7 @@ def write_dump(table: Table, path: Path, progress: Callable[[int], None] = lambd
     storage = table.storage
     chunks, slots = storage.find_episodes()
     tensors: dict[str, Array | TensorPieces] = dict(chunks.flattened())
-    version = _PLAIN_FORMAT
+    version = PLAIN_FORMAT
     for name, column in table.layout.columns.items():
         if name in _STAND_INS:
             continue
@@ -51,7 +52,7 @@ def write_dump(table: Table, path: Path, progress: Callable[[int], None] = lambd
             tensors[name] = _in_pieces(column, partial(storage.take, name), slots[name])
     header = {"format": version, "spec": table.layout.spec.model_dump(mode="json", exclude_defaults=True)}
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_tensors(path, tensors, {"covey_replay": json.dumps(header)}, progress)
+    write_tensors(path, tensors, {METADATA_KEY: json.dumps(header)}, progress)
 
 
 def _as_frames(name: str, column: FrameColumn, slots: Array) -> dict[str, Array | TensorPieces]:
@@ -80,7 +81,7 @@ def _in_pieces(column: Column, read: Callable[[Array], Array], positions: Array)
 def check_dump(path: Path, layout: Layout | None) -> None:
     """Raises InputError unless the file's header is a dump's, and suits the layout if one is given."""
     try:
-        header = json.loads(read_metadata(path)["covey_replay"])
+        header = json.loads(read_metadata(path)[METADATA_KEY])
         with safetensors.safe_open(path, framework="numpy") as file:
             names = {name.removeprefix(_INDEX) for name in file.keys()}  # noqa: SIM118 (it is no dict)
         check_format(path, header["format"], FORMAT)
@@ -102,16 +103,32 @@ def load_dump(table: Table, path: Path) -> int:
     """Inserts a dump into a table, and returns how many steps it held. If they do not all fit, the last ones stay."""
     check_dump(path, table.layout)
     steps = 0
-    size = max(1, min(_PIECE_ROWS, _PIECE_BYTES // table.layout.step_bytes, table.capacity // 2 - 1))
     try:
-        check_tensors(path)
-        for number, piece in enumerate(_pieces(_Reader(path, table.layout), table.layout, size), start=1):
-            steps += table.insert(_WRITER, number, Chunks.checked(piece, table.layout))
+        for number, chunks in enumerate(read_chunks(path, table.layout, table.capacity // 2 - 1), start=1):
+            steps += table.insert(_WRITER, number, chunks)
     except DamagedError as error:
         raise _damaged(error) from error
     except (MessageError, IndexError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"replay.start_from: {path} cannot be used: {error}") from error
     return steps
+
+
+def read_chunks(path: Path, layout: Layout, most_steps: int = _PIECE_ROWS) -> Iterator[Chunks]:
+    """Yields what `read_pieces` does, as messages that have been checked."""
+    return (Chunks.checked(piece, layout) for piece in read_pieces(path, layout, most_steps))
+
+
+def read_pieces(path: Path, layout: Layout, most_steps: int = _PIECE_ROWS) -> Iterator[Columns]:
+    """Checks a dump's checksums, and yields its steps in order, as the arrays of messages in this layout.
+
+    Of the columns that it lacks, a mask allows everything, and what only an acting policy could have given is made up.
+    """
+    check_tensors(path)
+    size = max(1, min(_PIECE_ROWS, _PIECE_BYTES // layout.step_bytes, most_steps))
+    for piece in _pieces(_Reader(path, layout), layout, size):
+        if "pre_squash" in layout.per_step and not piece["pre_squash"].any():
+            piece["pre_squash"] = np.arctanh(piece["continuous"].clip(-NEAR_A_BOUND, NEAR_A_BOUND))
+        yield piece
 
 
 def _damaged(error: DamagedError) -> InputError:
@@ -129,6 +146,10 @@ class _Reader:
         self._cuts = layout.cuts
         with safetensors.safe_open(path, framework="numpy") as file:
             self._names = set(file.keys())
+
+    def has(self, name: str) -> bool:
+        """Says whether the dump has this column, in either form."""
+        return name in self._names or _INDEX + name in self._names
 
     def whole(self, name: str) -> Array:
         """Returns all of a tensor."""
@@ -162,6 +183,12 @@ class _Reader:
             return np.concatenate([tensor[first : last + 1] for first, last in zip(firsts, lasts, strict=True)])
 
 
+def _as_wide_as(column: Column, rows: Array) -> Array:
+    """Demonstrations may have been stored before the environment's spec was known, in numbers of another width."""
+    is_of_a_kind = (rows.dtype.kind == "f") == column.dtype.startswith("float")
+    return np.asarray(rows, column.dtype) if is_of_a_kind and rows.dtype != column.dtype else rows
+
+
 def _pieces(dump: _Reader, layout: Layout, size: int) -> Iterator[Columns]:
     """Cuts a dump into messages of at most `size` steps. Each ends with the observation that begins the next."""
     length = dump.whole("length").astype(np.int64)
@@ -190,8 +217,9 @@ def _pieces(dump: _Reader, layout: Layout, size: int) -> Iterator[Columns]:
         }
         for columns, taken in ((layout.per_observation, rows), (layout.per_step, steps)):
             for name, column in columns.items():
-                if name in _STAND_INS:
-                    piece[name] = column.zeros(len(taken)) + _STAND_INS[name]
+                if name in _STAND_INS or not dump.has(name):
+                    value = _STAND_INS.get(name, name == "mask")
+                    piece[name] = np.full((len(taken), *column.shape), value, column.dtype)
                 else:
-                    piece[name] = dump.rows(name, taken)
+                    piece[name] = _as_wide_as(column, dump.rows(name, taken))
         yield piece

@@ -4,7 +4,7 @@ import logging
 import math
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from actor.environments.gymnasium import checks, frames, masks
 from actor.environments.gymnasium.checks import PLAIN_FLAGS, PLAIN_REWARDS
 from actor.environments.gymnasium.instances import Instance, Instances
 from actor.environments.gymnasium.metrics import episode_metrics
-from actor.environments.gymnasium.process_state import seed_global_generators
+from actor.environments.gymnasium.process_state import seed_global_generators, seed_spaces
 from actor.environments.gymnasium.wrappers import name_method
 from actor.environments.interface import Outcome, Rows, Tick
 from actor.environments.recovery import ONE_INSTANCE_ADVICE, Backoff, BadValueError
@@ -88,6 +88,8 @@ class GymnasiumCopies:
         ]
         self.copies = copies
         self.next_episode = 0
+        self.on_observation: Callable[[int, Any, Mapping[str, Any]], None] | None = None
+        """Is given the episode, observation and info of each reset and step. A step with a bare array may skip it."""
         self.notes = self._instances.notes
         """These go out with the first tick."""
         self._doubts = Doubts()  # they go out when an episode next ends
@@ -187,6 +189,10 @@ class GymnasiumCopies:
         instance = self._copies[0].instance
         return None if instance is None else frames.render_unnoticed(instance.env)
 
+    def any_instance(self) -> Any:
+        """Gives an open instance or, while every copy is being rebuilt, the first that there was."""
+        return next((copy.instance for copy in self._copies if copy.instance), self._instances.first).env
+
     def close(self) -> None:
         """Closes every copy."""
         for copy in self._copies:
@@ -204,6 +210,8 @@ class GymnasiumCopies:
     ) -> None:
         """Copies an observation and its mask into a row. With nothing left to choose, an empty mask is no fault."""
         assert copy.instance is not None
+        if self.on_observation:
+            self.on_observation(copy.episode, observation, info)
         source = None if terminated else copy.instance.masks
         mask = source.read(observation, info) if source else None
         write_row(self.spec, observed, row, observation, mask)
@@ -288,7 +296,7 @@ class GymnasiumCopies:
         copy.instance = copy.instance or self._instances.make(config)
         env = copy.instance.env
         if copy.seed is not None:
-            _seed_spaces(env.unwrapped, copy.seed)
+            seed_spaces(env.unwrapped, copy.seed)
         options = config.reset_options
         options = options if options is None else deepcopy(options)  # the environment may take entries out of them
         observation, info = checks.checked_reset(env.reset(seed=copy.seed, options=options))
@@ -327,13 +335,6 @@ class GymnasiumCopies:
 def builds_the_same(one: GymnasiumConfig, other: GymnasiumConfig) -> bool:
     """Says whether an instance that was made for one section can play the other."""
     return one is other or all(getattr(one, key) == getattr(other, key) for key in _KEYS_THAT_BUILD)
-
-
-def _seed_spaces(env: Any, seed: int) -> None:
-    """An environment may sample its own spaces, as for an opponent's move."""
-    for name in ("action_space", "observation_space"):
-        if space := getattr(env, name, None):
-            space.seed(seed)
 
 
 def _named(copy: _Copy, method: str) -> str:

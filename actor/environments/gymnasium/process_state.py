@@ -4,6 +4,7 @@ import random
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
@@ -34,3 +35,10 @@ def keeping_global_generators() -> Iterator[None]:
     finally:
         random.setstate(states[0])
         np.random.set_state(states[1])
+
+
+def seed_spaces(env: Any, seed: int) -> None:
+    """Seeds an environment's spaces, which it may sample itself, as for an opponent's move."""
+    for name in ("action_space", "observation_space"):
+        if space := getattr(env, name, None):
+            space.seed(seed)

@@ -30,6 +30,7 @@ class Sensor:
         self.is_grid = False
         self.corrected = False
         """Whether release 0.1 would misread it, with the same config."""
+        self.order_depends_on_version = False
         self.doubts: list[str] = []
         """How the config has it read otherwise than the player means it."""
         self._declared = tuple(example.shape)
@@ -76,6 +77,7 @@ class Sensor:
                 effect = "its cells are scrambled" if is_turned else "it has a third of its value"
                 self.doubts.append(_misread(self.name, "seems to be a grid sensor", effect, "grid_sensors"))
         elif channels_first and channels > 1:
+            self.order_depends_on_version = True
             is_auto = config.raw_order == "auto"
             self._in_planes = package.writes_channels_first if is_auto else config.raw_order == "as_declared"
             self.corrected = is_auto and self._in_planes

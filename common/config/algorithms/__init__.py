@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from common.config.algorithms.base import AlgorithmConfig, Setup
+from common.config.algorithms.cloning import BcConfig
 from common.config.algorithms.declared import DeclaredConfig
 from common.config.algorithms.off_policy import ApexSacConfig, D4pgConfig, DdpgConfig, DqnConfig, SacConfig, TqcConfig
 from common.config.algorithms.on_policy import A2cConfig, ImpalaConfig, PpoConfig
@@ -12,7 +13,7 @@ from common.config.algorithms.pqn import PqnConfig
 __all__ = ["ALGORITHMS", "AlgorithmConfig", "DeclaredConfig", "SacConfig", "Setup", "algorithm_class", "algorithm_name"]
 
 _OFF_POLICY = (SacConfig, TqcConfig, ApexSacConfig, DqnConfig, DdpgConfig, D4pgConfig)
-_BUILT_IN = (*_OFF_POLICY, A2cConfig, ImpalaConfig, PpoConfig, PqnConfig)
+_BUILT_IN = (*_OFF_POLICY, A2cConfig, ImpalaConfig, PpoConfig, PqnConfig, BcConfig)
 ALGORITHMS: dict[str, type[AlgorithmConfig]] = {each.model_fields["name"].default: each for each in _BUILT_IN}
 
 

@@ -43,6 +43,8 @@ class AlgorithmConfig(Section):
     """If set, the noise by default starts here, and falls to `default_noise` over the first tenth of the run."""
     deterministic: ClassVar[bool] = False
     """Whether its policy explores only by the noise that actors add."""
+    only_imitates: ClassVar[bool] = False
+    """Whether it reads no rewards, and learns from demonstrations alone."""
     extra_columns: ClassVar[dict[str, tuple[int, ...]]] = {}
     """Further outputs of its acting step that actors store with each step, by name, with their shapes."""
 

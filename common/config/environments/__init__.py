@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Tag
 
-from common.config.environments.base import Abilities, EnvConfig
+from common.config.environments.base import NO_ENVIRONMENT, Abilities, EnvConfig
 from common.config.environments.python import (
     MAX_METRIC_NAME,
     MAX_METRICS,
@@ -26,6 +26,7 @@ __all__ = [
     "ENVIRONMENTS",
     "MAX_METRICS",
     "MAX_METRIC_NAME",
+    "NO_ENVIRONMENT",
     "Abilities",
     "Aggregation",
     "AnyEnvironment",

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 from common.config.keys import NEW, PER_MEMBER, Key
 from common.config.values import Count, Positive, Section
 
+NO_ENVIRONMENT = "none"
+"""The `env.id` of an offline run that was given none."""
 COPIES = Key(aliases=("num_envs", "n_envs"), derived=True)
 VARIES = Key(varies=True)
 CHANGES_SCORES = Key(changes_scores=True)

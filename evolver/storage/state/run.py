@@ -2,7 +2,7 @@
 
 import uuid
 from functools import lru_cache
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import BaseModel, Field
 
@@ -40,6 +40,8 @@ class RunState(BaseModel):
     lesson_started: int | None = None
     """The environment steps at which it began, or None without a curriculum."""
     seconds: float = 0
+    offline: bool = False
+    """Whether the run trains on demonstrations alone."""
     paused: bool = False
     finished: bool = False
     """Whether the run has reached its limit and had its last evaluation."""
@@ -97,17 +99,23 @@ class RunState(BaseModel):
         """The learners' updates so far, over all members."""
         return sum(member.updates for member in self.members)
 
+    @property
+    def steps(self) -> int:
+        """What checkpoints, curves and schedules go by: the environment steps or, in an offline run, the updates."""
+        return self.updates if self.offline else self.env_steps
+
     def shares_done(self, stop: StopConfig) -> dict[Limit, float]:
         """Gives the share that is done of each limit that the run has. It is above 1 past the limit."""
-        return {name: getattr(self, name) / limit for name in get_args(Limit) if (limit := getattr(stop, name))}
+        done: dict[Limit, float] = {"env_steps": self.steps, "updates": self.updates, "seconds": self.seconds}
+        return {name: amount / limit for name, amount in done.items() if (limit := getattr(stop, name))}
 
     def live(self, role: Role) -> list[Process]:
         """Lists the processes of one role that hold a lease."""
         return [process for process in self.processes.values() if process.alive and process.role == role]
 
     def steps_of(self, member: Member) -> int:
-        """Counts the environment steps stored in the member's table."""
-        return self.inserted.get(member.table, 0)
+        """Counts the environment steps stored in the member's table or, in an offline run, its updates."""
+        return member.updates if self.offline else self.inserted.get(member.table, 0)
 
     def current_members(self) -> list[Member]:
         """Lists the members that have not retired."""

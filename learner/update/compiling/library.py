@@ -76,6 +76,7 @@ def library_path(config: Config, spec: EnvSpec, code: UserCode) -> Path:
         "network": config.network.model_dump(exclude={"file"}),
         "hidden_parts": config.prediction.hidden_parts,
         "replay": [config.replay.sampler == "uniform", config.replay.refresh_states],
+        "demonstrations": [config.demonstrated_windows, config.is_offline, bool(config.demonstrations.cloning_weight)],
         "window": config.needs.window,
         "precision": config.learner.precision,
         "spec": spec.to_json(),
