@@ -153,7 +153,7 @@ def _check(plan: Plan, resume: bool) -> GameSpec | None:
         if config.demonstrations.path:
             from covey.demonstrations.for_runs import add_demonstrations
 
-            spec = add_demonstrations(plan, layout and layout.spec)
+            spec = add_demonstrations(plan, layout.spec if layout else None)
             layout = layout or (Layout.of(config, spec) if config.is_offline else None)
         if layout:
             if not game:

@@ -132,7 +132,7 @@ class ActorConfig(Section):
     """The `actor` section."""
 
     count: Annotated[Whole, Field(le=1024), Key(derived=True)] = 1
-    """Actors that `covey train` starts: by default one for each member. Unless offline, each table gets at least one."""
+    """Actors that `covey train` starts: by default one for each member. Only an offline run may have none."""
     pull_seconds: Annotated[NonNegative, Field(le=3600)] = 0.2
     """The least time between an actor's pulls of new policy variables. On-policy actors pull at once."""
     pull_precision: Annotated[Literal["auto", "full", "half"], NEW] = "auto"

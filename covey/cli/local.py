@@ -154,7 +154,7 @@ def check(
         if own.demonstrations.path:
             from covey.demonstrations.for_runs import read_checked
 
-            read_checked(own, layout and layout.spec)
+            read_checked(own, layout.spec if layout else None)
         check_user_code(own, layout, {})
     for warning in (*source_warnings(read_source(config)), *config_warnings(resolved)):
         print(f"warning: {warning}", file=sys.stderr)

@@ -18,7 +18,7 @@ from replay.persistence import dump
 
 
 def read_dump(path: Path) -> list[Episode]:
-    """Gives its episodes, the oldest first. One that was under way, or partly overwritten, gives the steps that it has."""
+    """Gives its episodes, the oldest first. One that was under way, or partly overwritten, gives what it has."""
     with explaining_damage(path):
         header = json.loads(read_metadata(path)[dump.METADATA_KEY])
         check_format(path, header["format"], dump.FORMAT)

@@ -193,7 +193,7 @@ def check_legal(spec: EnvSpec, discrete: Array, masks: Array) -> None:
     """Raises RowError for the first of these choices that its mask forbids."""
     is_legal = np.take_along_axis(masks, discrete + np.cumsum((0, *spec.branches[:-1])), 1).all(1)
     if not is_legal.all():
-        raise RowError(int(is_legal.argmin()), len(is_legal), "the action is one that its mask forbids")
+        raise RowError(int(is_legal.argmin()), len(discrete), "the action is one that its mask forbids")
 
 
 def _check_values(columns: Columns, spec: EnvSpec) -> None:

@@ -50,7 +50,7 @@ def add_demonstrations(plan: Plan, spec: EnvSpec | None) -> EnvSpec:
 
 
 def read_checked(config: Config, spec: EnvSpec | None) -> tuple[Demonstrations, EnvSpec]:
-    """Reads `demonstrations.path`, and checks that the run can learn from it. Gives `spec`, or else the episodes' own."""
+    """Reads `demonstrations.path`, and checks that the run can learn from it. Gives `spec`, or else their own."""
     try:
         demonstrations = read_for(config, config.demonstrations.path)
         if spec:

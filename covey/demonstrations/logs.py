@@ -53,9 +53,9 @@ def write_demonstrations(
 
     The `fields` are `observations` and `actions`, and optionally `rewards`, `terminated`, `truncated`, `episodes`,
     `next_observations` and `masks`. Each is an array with a row for each step, or for a Dict or Tuple space a dict or
-    tuple of such arrays. With `data`, a DataFrame or a dict of arrays, each names a column or a list of columns instead,
-    and columns with those names or their singulars are found by themselves. `data` may also be a list with one such
-    table for each episode, or what `read_demonstrations` returned.
+    tuple of such arrays. With `data`, a DataFrame or a dict of arrays, each names a column or a list of columns
+    instead, and columns with those names or their singulars are found by themselves. `data` may also be a list with one
+    such table for each episode, or what `read_demonstrations` returned.
 
     An episode is the rows with one value in `episodes`, up to any that is `terminated` or `truncated`. Its last
     observation comes from `next_observations`, or from one more row of observations than there are actions. Without
@@ -69,8 +69,9 @@ def write_demonstrations(
         raise TypeError(f"covey.write_demonstrations has no argument {unknown!r}; {suggest(unknown, _USUAL_NAMES)}")
     is_listed = isinstance(data, Iterable) and not isinstance(data, Mapping | pd.DataFrame | str | np.ndarray)
     tables = list(data) if is_listed else [data]
+    notes: list[str] = []
     if tables and all(isinstance(each, Episode) for each in tables):
-        episodes, notes = tables, []
+        episodes = tables
     else:
         logs = [_log(table, fields) for table in tables]
         episodes, notes = _episodes(logs, is_listed, env, observation_space, action_space)
@@ -215,9 +216,7 @@ def _episode(name: str, spec: EnvSpec, log: Log, rows: Array, ending: int) -> tu
     extra = _rows(log["observations"], "observations") - _rows(log["actions"], "actions")
     with naming(name):
         if extra > 1:
-            raise InputError(
-                f"it has {len(rows):,} actions, so it needs {len(rows) + 1:,} observations, and not {len(rows) + extra:,}"
-            )
+            raise InputError(f"it has {len(rows):,} actions, but {len(rows) + extra:,} observations")
         seen = np.append(rows, rows[-1] + 1) if extra else rows
         observed = _observed(spec, _take(log["observations"], seen))
         if spec.masked:

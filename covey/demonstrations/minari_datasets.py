@@ -46,7 +46,7 @@ def read_minari(folder: Path, choices: Mapping[str, Reading]) -> Demonstrations:
     dataset_name = folder.parent if folder.name == "data" else folder
     episodes: list[Episode] = []
     spaces = None
-    notes = []
+    notes: list[str] = []
     number = 0
     try:
         # Without the spaces, Minari would import and build whatever environment the file names.

@@ -1,6 +1,5 @@
 """Implements `covey.read_demonstrations`, which tells the formats apart."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,10 +21,10 @@ _TABLES = (".csv", ".tsv", ".json", ".jsonl", ".npy", ".npz", ".parquet", ".pkl"
 
 
 def read_demonstrations(path: AnyPath | Sequence[AnyPath]) -> Demonstrations:
-    """Reads and checks all that `demonstrations.path` can name, and returns the episodes in the environment's own units.
+    """Reads and checks all that `demonstrations.path` can name, and returns it in the environment's own units.
 
-    That is a folder from `record` or `write_demonstrations`, a Minari dataset's folder or id, a .demo file of Unity's or
-    a folder of them, a replay dump, or a list of any of these. It raises InputError, which names the episode at fault.
+    That is a folder from `record` or `write_demonstrations`, a Minari dataset's folder or id, a .demo file of Unity's
+    or a folder of them, a replay dump, or a list of any of these. An InputError names the episode at fault.
     """
     return read_for(None, path if isinstance(path, list | tuple) else [path])  # type: ignore[list-item]
 
@@ -35,7 +34,7 @@ def read_for(config: Config | None, paths: Sequence[AnyPath]) -> Demonstrations:
     parts = [part for path in paths for part in _read(path, config)]
     episodes = [episode for part in parts for episode in part]
     if not episodes:
-        raise InputError(f"there is no episode with a step in {', '.join(map(os.fspath, paths)) or 'an empty list'}")
+        raise InputError(f"there is no episode with a step in {', '.join(map(str, paths)) or 'an empty list'}")
     found = Demonstrations(episodes, list(dict.fromkeys(note for part in parts for note in part.notes)))
     check_spaces(episodes, found.spec, next(each.name for each in episodes if each.spec is found.spec))
     return found

@@ -53,8 +53,9 @@ def record(
 ) -> Demonstrations:
     """Plays episodes, adds them to the folder `out` in the environment's own units, and returns them.
 
-    `env` is anything that `train` takes, an open Gymnasium environment, or a run. `policy` is a run, a `Policy`, "random",
-    or any function of an observation, which may be named as "FILE.py:NAME". If `env` is a run, the default is its policy.
+    `env` is anything that `train` takes, an open Gymnasium environment, or a run. `policy` is a run, a `Policy`,
+    "random", or any function of an observation, which may be named as "FILE.py:NAME". If `env` is a run, the default is
+    its own policy.
 
     A function that has a parameter `action_mask` is given the mask. If it has a method `reset`, that is called before
     each episode. `checkpoint` and `sample` are for a run's policy. `overrides` has dotted keys of `env`, and `render`
@@ -118,7 +119,7 @@ def _read(run: Any, checkpoint: str | int) -> Checkpoint:
 
 @contextmanager
 def _config_to_record(env: Any, checkpoint: str | int, overrides: Mapping[str, Any]) -> Iterator[Config]:
-    """Yields the config whose last lesson is to be played. A run is played as it trained, and not as it was evaluated."""
+    """Yields the config whose last lesson is to be played. A run is played without its `evaluation.env`."""
     if not _is_a_run(env):
         yield config_of(env, overrides)
         return

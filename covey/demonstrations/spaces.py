@@ -45,7 +45,7 @@ class Spaces:
 
 
 def as_gymnasium(space: Space, is_action: bool) -> spaces.Space[Any]:
-    """Gives the Gymnasium space. An observed Box is as wide as its type allows, since a spec keeps few of its bounds."""
+    """Gives the Gymnasium space. An observed Box is as wide as its type allows, since a spec keeps few bounds."""
     dtype: Any = np.dtype(space.dtype)
     if space.parts:
         parts = [as_gymnasium(part, is_action) for part in space.parts]

@@ -130,7 +130,7 @@ class FunctionTeacher:
         player = self._function() if inspect.isclass(self._function) else self._function
         if callable(reset := getattr(player, "reset", None)):
             reset()
-        act = getattr(player, "act", player)
+        act: Any = getattr(player, "act", player)
         if inspect.isbuiltin(act) or "action_mask" not in inspect.signature(act).parameters:
             return lambda observation, _: act(observation)
         return lambda observation, mask: act(observation, action_mask=mask)

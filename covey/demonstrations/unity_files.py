@@ -95,12 +95,16 @@ def _records_by_episode(file: io.BytesIO, count: int, path: Path) -> Iterator[li
 def _actions_lag(behavior: str, by_episode: list[list[Any]]) -> bool:
     """Says whether each record holds the action that led to it, and not the one that was taken from it.
 
-    The recorder writes a record before the decision is made. So its files lag, and each episode starts with an action
-    of zeros, unless the recording began within it. It also names the team. Files from converters and scripts do not lag.
+    The recorder writes a record before the decision is made, so its files lag. It names the team, and opens an episode
+    with an action of zeros or with the last one again. Files from converters and from scripts do not lag.
     """
-    openers = [records[0] for records in by_episode[1:] or by_episode]
-    closers = [records[-1] for records in by_episode]
-    return "?team=" in behavior and not any(any(_action(each)) for each in openers) and any(any(_action(each)) for each in closers)
+    openers = [_action(records[0]) for records in by_episode]
+    closers = [_action(records[-1]) for records in by_episode]
+    # The first opener says little if there are others, since a recording may begin within an episode.
+    pairs = list(zip(openers[1:], closers, strict=False)) or [(openers[0], [])]
+    opens_idle = all(not any(opener) or opener == before for opener, before in pairs)
+    has_zeros = any(not any(opener) for opener, _ in pairs)
+    return "?team=" in behavior and opens_idle and has_zeros and any(map(any, closers))
 
 
 def _action(record: Any) -> list[float]:

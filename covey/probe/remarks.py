@@ -46,7 +46,10 @@ def remarks(record: Record, metrics: Mapping[str, float], spec: EnvSpec, config:
 def _on_rewards(record: Record) -> Iterator[str]:
     sizes = np.abs([reward for reward in record.rewards if reward])
     if not len(sizes):
-        yield "every reward was 0, so learning must wait until exploration finds one; a curriculum or demonstrations may help"
+        yield (
+            "every reward was 0, so learning must wait until exploration finds one; a curriculum may help, or "
+            "demonstrations"
+        )
     elif sizes.max() > _WIDE_REWARDS * (small := float(np.quantile(sizes, 0.25))):
         yield (
             f"a quarter of the rewards are at most {show_return(small)} in size, and the largest is "

@@ -121,8 +121,8 @@ class Algorithm(nn.Module, ABC):
     def cloning_term(self, shown: Demonstrated) -> Losses:
         """Gives the loss that imitates demonstrations, by group, before `demonstrations.cloning_weight` multiplies it.
 
-        By default it is -log pi(a | s) of `inspect_policy`, or else the squared error of what `decide` gives. It goes to
-        the group `policy`, or to the only group.
+        By default it is -log pi(a | s) of `inspect_policy`, or else the squared error of what `decide` gives. It goes
+        to the group `policy`, or to the only group.
         """
         groups = list(self.groups())
         state, taken = shown.features.trained, self.taken_actions(shown.batch)

@@ -49,7 +49,7 @@ def decision_error(decide: Callable[[Tensor, Mapping[str, Tensor]], Tensors], st
 def critic_cross_entropy(critics: Critics, spec: EnvSpec, state: Tensor, taken: Action, mask: Tensor | None) -> Tensor:
     """Gives the cross-entropy of a softmax over Q, in the critics' unit, for an algorithm that acts by its critics.
 
-    It raises the Q of the demonstrated choice and lowers the others', as conservative Q-learning does (Kumar et al. 2020).
+    It raises the demonstrated choice's Q and lowers the others', as conservative Q-learning does (Kumar et al. 2020).
     """
     assert taken.choices is not None
     by_critic = (critics.expected_returns_by_choice(state, taken) / critics.scale).unbind()

@@ -63,7 +63,7 @@ class Gail(Auxiliary):
         return rows.detach().unflatten(0, batch.valid.shape)
 
     def _mixup_loss(self, rows: Tensor, is_demonstrated: Tensor, is_own: Tensor) -> Tensor:
-        """Trains on blends of two rows (Zhang et al. 2018), so that the reward rises smoothly towards the demonstrations.
+        """Trains on blends of two rows (Zhang et al. 2018), so that the reward rises smoothly towards those shown.
 
         Both kinds of step count for half, whatever their numbers.
         """

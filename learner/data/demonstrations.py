@@ -20,7 +20,7 @@ def windows_of(prefix: str, delivered: Tensors) -> Tensors:
 
 
 def demonstrated_rows(config: Config) -> Tensor:
-    """Says which rows of an off-policy batch are demonstrations. They are evenly spread, so each rank gets its share."""
+    """Says which rows of an off-policy batch are demonstrations. They are spread out, so each rank gets its share."""
     size = config.needs.batch_size
     return (torch.arange(size + 1) * config.demonstrated_windows // size).diff() > 0
 

@@ -21,14 +21,14 @@ from common.process.user_modules import describe_error
 log = logging.getLogger(__name__)
 
 
-def find_method(environment: Environment, name: str) -> Callable[..., Any] | None:
-    """Gives a method of the outermost wrapper that has it, or None. Only ordinary copies in this process can have one."""
-    env = environment.any_instance() if isinstance(environment, GymnasiumCopies) else None
+def find_method(copies: GymnasiumCopies, name: str) -> Callable[..., Any] | None:
+    """Gives the method of the outermost wrapper that has one of this name, or None."""
+    env = copies.any_instance()
     return next((getattr(layer, name) for layer in layers(env) if callable(getattr(layer, name, None))), None)
 
 
 class Goals:
-    """Recomputes rewards with one of the `copies`. It also keeps the infos of their steps, which those may depend on."""
+    """Recomputes rewards with one of the `copies`. It keeps the infos of their steps, which those may depend on."""
 
     def __init__(self, copies: GymnasiumCopies, report: Callable[[str], None]) -> None:
         """Raises InputError if the environment has no `compute_reward`."""
@@ -85,7 +85,7 @@ class Goals:
             self._has_warned = True
             self._report(
                 f"compute_reward gives {computed[differs][0]:g} for a step whose reward was {given[differs][0]:g}, so "
-                "the rewards in hindsight are not the task's; if a wrapper changes rewards, give it a compute_reward too"
+                "rewards in hindsight are not the task's; if a wrapper changes rewards, give it a compute_reward too"
             )
 
     def _call(self, name: str, achieved: Array, desired: Array, infos: Array) -> Array:
@@ -109,7 +109,7 @@ class Goals:
             except Exception:  # noqa: BLE001 (it takes one step at a time, or else it fails again below)
                 self._one_by_one.add(name)
             else:
-                checked = [answers.argmin(), answers.argmax(), len(infos) - 1]
+                checked = np.array([answers.argmin(), answers.argmax(), len(infos) - 1])
                 if np.allclose(answers[checked], singly(checked), rtol=1e-4, atol=1e-6):
                     return answers
                 self._one_by_one.add(name)

@@ -1,5 +1,6 @@
 """Translates the keys of one behaviour that say how its policy is trained. Each default here is that of ML-Agents."""
 
+from common.config.ml_agents.imitation import imitation_settings
 from common.config.ml_agents.reading import Reader, Setting, Settings
 
 TRAINERS = ("ppo", "sac", "poca")
@@ -23,10 +24,11 @@ _SHORTEST_WINDOW = 8
 _LONGEST_WINDOW = 128
 
 
-def policy_settings(behaviour: Reader, inherits_reward: bool = False) -> Settings:
+def policy_settings(behaviour: Reader, inherits_reward: bool = False, is_alone: bool = False) -> Settings:
     """Gives Covey's keys for a behaviour's algorithm, network and rewards.
 
-    With `inherits_reward` it has the extrinsic signal, even if its `reward_signals` leave that out.
+    With `inherits_reward` it has the extrinsic signal, even if its `reward_signals` leave that out. `is_alone` says
+    that no other behaviour trains, and that there is no self-play.
     """
     if "trainer" in behaviour.names():
         raise behaviour.file.error(behaviour.get("trainer").path, OLD_FORMAT)
@@ -36,8 +38,11 @@ def policy_settings(behaviour: Reader, inherits_reward: bool = False) -> Setting
     behaviour.without_twin("summary_freq", "checkpoint_interval", "framework")
     behaviour.without_twin("threaded", "even_checkpoints", unless=False)
     behaviour.without_twin("init_path", advice="checkpoint.start_from takes a run of Covey's")
-    _imitation(behaviour.get("behavioral_cloning"), behaviour)
-    return algorithm | network | _rewards(behaviour.section("reward_signals"), inherits_reward)
+    signals = behaviour.section("reward_signals")
+    is_left_out = signals.whole.is_given and "extrinsic" not in signals.names() and not inherits_reward
+    has_reward = not is_left_out and bool(signals.section("extrinsic").number("strength", 1).value)
+    imitation = imitation_settings(behaviour, is_alone and trainer.value != "poca", has_reward)
+    return algorithm | network | imitation | _rewards(signals, has_reward or "gail.strength" in imitation)
 
 
 def _network(network: Reader) -> tuple[Settings, Setting | None]:
@@ -155,18 +160,17 @@ def _falling(key: str, schedule: Setting, last: float) -> Settings:
     return {f"schedules.algorithm.{key}": schedule.becomes({"to": last})} if schedule.value == "linear" else {}
 
 
-def _rewards(signals: Reader, inherits_reward: bool) -> Settings:
+def _rewards(signals: Reader, is_as_asked: bool) -> Settings:
+    """`is_as_asked` is false if the file switches off the scene's own reward, which only GAIL can do."""
     extrinsic = signals.section("extrinsic")
     gamma = extrinsic.number("gamma", 0.99)
     strength = extrinsic.number("strength", 1)
-    is_left_out = signals.whole.is_given and "extrinsic" not in signals.names() and not inherits_reward
-    if is_left_out or not strength.value:
+    if not is_as_asked:
         signals.file.remark(
-            signals.whole if is_left_out else strength,
+            signals.whole if strength.value else strength,
             "the scene's own reward cannot be switched off, so it counts in full; env.reward_scale can make it small",
         )
     extrinsic.without_twin("network_settings")
-    _imitation(signals.get("gail"), signals)
     settings = {"algorithm.gamma": gamma, "env.reward_scale": strength.becomes(strength.value or 1.0)}
     for name, key, rate in (("curiosity", "curiosity.strength", 3e-4), ("rnd", "rnd.bonus", 1e-4)):
         signal = signals.section(name)
@@ -184,8 +188,3 @@ def _rewards(signals: Reader, inherits_reward: bool) -> Settings:
             "the bonus shares the discount and the value estimate of the scene's reward",
         )
     return settings
-
-
-def _imitation(setting: Setting, section: Reader) -> None:
-    if setting.is_given:
-        section.file.remark(setting, "Covey does not learn from demonstrations, so it trains without them")

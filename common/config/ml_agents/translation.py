@@ -44,8 +44,9 @@ def translate(document: Mapping[str, Any], name: str | None = None, lines: Mappi
     league = league_settings(trained)
     # ML-Agents completes default_settings first, so a behaviour's own signals are then added to the default one.
     inherits_reward = defaults.whole.is_given and not defaults.get("reward_signals").is_given
-    policies = {name: policy_settings(behaviour, inherits_reward) for name, behaviour in behaviours.items()}
-    is_plain = len(policies) == 1 and not league and trained[0].word("trainer_type", "ppo", TRAINERS).value != "poca"
+    is_alone = len(behaviours) == 1 and not league
+    policies = {name: policy_settings(behaviour, inherits_reward, is_alone) for name, behaviour in behaviours.items()}
+    is_plain = is_alone and trained[0].word("trainer_type", "ppo", TRAINERS).value != "poca"
     trains_others = not policies or (defaults.whole.is_given and not is_plain)
 
     if is_plain:
