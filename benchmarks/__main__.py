@@ -13,11 +13,13 @@ from benchmarks import (
     central_inference,
     crowding,
     defaults,
+    demonstrations,
     equal_time,
     evolution,
     games,
     growth,
     learner_speed,
+    loading,
     lock_step,
     minatar,
     pixels,
@@ -42,6 +44,8 @@ SLOW = {
     "gpu": learner_speed.on_gpu,
     "defaults": defaults.main,
     "evolution": evolution.main,
+    "demonstrations": demonstrations.main,
+    "loading": loading.main,
     "lander": whole_job.lander,
     "cheetah": equal_time.main,
     "soak": growth.soak,
@@ -78,15 +82,18 @@ parser.add_argument("--peer-ratio", type=float, default=1000, help="The same cap
 parser.add_argument("--soak-minutes", type=float, default=30)
 parser.add_argument("--watched-seconds", type=float, default=20, help="The training time of each run of `watched`.")
 parser.add_argument("--watched-pairs", type=int, default=6, help="Its pairs of runs for each algorithm.")
-jobs = parser.add_argument_group("cartpole, breakout, minatar, pong, games, defaults and evolution")
+jobs = parser.add_argument_group("cartpole, breakout, minatar, pong, games, defaults, evolution and demonstrations")
 jobs.add_argument(
-    "--seeds", type=int, nargs="+", help="Default: 5 for cartpole, 3 for breakout, games, evolution; or 1."
+    "--seeds", type=int, nargs="+", help="Default: 5 for cartpole, 1 for minatar, pong and defaults, or 3."
 )
 jobs.add_argument("--sides", nargs="+", choices=SIDES, help="Run only these. `sb3` stands for each of its forms.")
 jobs.add_argument("--minutes", type=float, help="Each run's training time, or in breakout the cap on Covey's.")
 jobs.add_argument("--games", nargs="+", choices=minatar.PUBLISHED, default=list(minatar.PUBLISHED), help="For minatar.")
 jobs.add_argument("--tasks", nargs="+", choices=games.TASKS, default=list(games.TASKS), help="For games.")
 jobs.add_argument("--suite-tasks", nargs="+", help="For defaults and evolution: tasks of `covey suite`.")
+jobs.add_argument(
+    "--parts", nargs="+", choices=demonstrations.PARTS, default=list(demonstrations.PARTS), help="For demonstrations."
+)
 jobs.add_argument("--pong-games", type=int, default=20, help="The whole games that score each last policy.")
 jobs.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="Changes a key of Covey's preset.")
 jobs.add_argument("--keep-cache", action="store_true", help="Let Covey use the updates that it has compiled before.")

@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import numpy as np
+from teaching import shown
 
 from actor.environments import open_environment
 from common.config.loading import load_config
@@ -38,6 +39,8 @@ make_encoder = lambda shapes: nn.Sequential(Encoder(shapes), block(2, 16))
 
 def small(name):
     settings = SMALL | {"algorithm.name": name} | (SMALL_ON_POLICY if name in ("a2c", "impala", "ppo", "pqn") else {})
+    if name == "bc":
+        return {key: value for key, value in settings.items() if not key.startswith("replay.")}
     # IMPALA keeps its default rate. At the higher one, its continuous policy often collapses before it has learned.
     return settings | ({"algorithm.learning_rate": 1e-3} if name == "impala" else {})
 
@@ -51,6 +54,9 @@ def toy_config(toy, **overrides):
 
 class Offline(Bench):
     def __init__(self, toy, network_file=None, **overrides):
+        if overrides.get("algorithm__name") == "bc" and "demonstrations__path" not in overrides:
+            kwargs = {"hybrid": overrides["env__kwargs__hybrid"]} if "env__kwargs__hybrid" in overrides else {}
+            overrides["demonstrations__path"] = shown(toy, **kwargs)
         config = toy_config(toy, **overrides, **({"network__file": network_file} if network_file else {}))
         super().__init__(config, UserCode(config))
 

@@ -108,6 +108,8 @@ def _laid_over(earlier: Layer, later: Layer, own_keys: Keys | None) -> Layer:
             kept[name] = _without_replaced_keys(inherited, section, keys[name])
         if section:
             given[name] = section
+        if section and isinstance(earlier.values.get(name), str):
+            del given[name]  # so that `algorithm: ppo` is refused, and not lost under a later key
         # A list is replaced whole, so the lines of its old items must not be blamed for the new ones.
         old_lists = tuple(f"{name}.{key}." for key in section if isinstance(inherited.get(key), list))
         origins = {key: at for key, at in origins.items() if key in later.origins or not key.startswith(old_lists)}

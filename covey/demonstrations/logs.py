@@ -3,7 +3,7 @@
 import reprlib
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -166,11 +166,10 @@ def _as_arrays(values: Any) -> Any:
     if not isinstance(values, list | np.ndarray):
         return np.asarray(values)
     rows = values if isinstance(values, list) else values.tolist()
-    try:
-        if not any(isinstance(row, Mapping | tuple) for row in rows[:1]):
-            return np.array(rows)
-    except ValueError:
-        pass  # they differ in shape
+    if not any(isinstance(row, Mapping | tuple) for row in rows[:1]):
+        with suppress(ValueError):  # they differ in shape
+            if (stacked := np.array(rows)).dtype.kind != "U":  # or one row of text has turned the others into text
+                return stacked
     return np.fromiter(rows, object, len(rows))
 
 

@@ -314,3 +314,14 @@ def test_several_runs_are_overlaid_in_a_grid_of_all_their_metrics(cluster, page)
     dashboard.terminate()
     expect(page.locator("#config")).to_be_hidden()
     expect(page.locator("#state")).to_have_text("finished")
+
+
+@pytest.mark.slow
+def test_an_offline_run_is_shown_by_updates(cluster, page):
+    covey("record", "toys:Reach-v0", "--policy", "random")
+    cluster.whole("toys:Reach-v0", {"algorithm.name": "bc", "demonstrations": "shown", "stop.env_steps": 10**9})
+    cluster.until(lambda status: status["run"]["eval_return"] is not None)
+    page.goto(cluster.url)
+    expect(page.locator("#returns .xtitle")).to_have_text("updates")
+    expect(page.locator("#progress")).to_contain_text("updates")
+    expect(page.locator("#figures")).not_to_contain_text("Steps")

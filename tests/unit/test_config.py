@@ -136,6 +136,11 @@ def test_a_worker_of_the_first_release_knows_every_key_that_it_is_sent():
     assert Config.model_validate_json(annealed.for_workers()) == annealed
 
 
+def test_a_section_given_as_text_is_not_lost_under_an_override():
+    with pytest.raises(InputError, match=r"write algorithm: \{name: ppo\}"):
+        load_config({"env": {"id": "Pendulum-v1"}, "algorithm": "ppo"}, {"algorithm.gamma": 0.9})
+
+
 def test_every_key_is_described():
     sections = [
         Config,

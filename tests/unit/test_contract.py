@@ -42,6 +42,8 @@ def test_it_learns_a_tiny_task(name):
 
 @pytest.mark.parametrize("also_terminates", [False, True])
 def test_it_bootstraps_through_a_time_limit_but_not_through_a_termination(name, also_terminates):
+    if ALGORITHMS[name].only_imitates:
+        pytest.skip("it estimates no values")
     fields = ALGORITHMS[name].model_fields
     settings = {"gamma": 0.9, "learning_rate": 0.01, "tau": 0.2, "n_step": 5, "trace_lambda": 1, "entropy_weight": 0}
     settings |= {"initial_temperature": 1e-9, "temperature_learning_rate": 1e-9}

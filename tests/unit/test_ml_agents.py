@@ -218,6 +218,19 @@ def test_samplers():
     assert "environment_parameters.x: the sampler draws" in warnings(sampler("gaussian"))
 
 
+def test_cloning_and_gail_become_demonstrations():
+    cloning = {"demo_path": "a.demo", "strength": 0.5, "steps": 150_000}
+    gail = {"demo_path": "b.demo", "strength": 0.01, "use_actions": True}
+    config = load_config(one(behavioral_cloning=cloning, reward_signals={"extrinsic": {}, "gail": gail}))
+    shown = config.demonstrations
+    assert [Path(path).name for path in shown.path] == ["a.demo", "b.demo"]
+    assert (shown.cloning_weight, shown.cloning_until, shown.offline) == (0.5, 150_000, False)
+    assert (config.gail.strength, config.gail.reward_weight, config.gail.use_actions) == (0.01, 1, True)
+
+    alone = load_config(one(reward_signals={"gail": gail}))
+    assert (alone.gail.reward_weight, alone.demonstrations.cloning_weight) == (0, 0)
+
+
 def test_lost_keys_are_listed_with_their_lines_through_merges_and_extends():
     text = """\
 behaviors:

@@ -199,7 +199,7 @@ def test_only_wrappers_whose_statistics_move_are_switched_off_and_doubts_are_tol
     assert (abs(tick.deciding.observed["observation"]) < 10).all()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name, kind in ALGORITHMS.items() if not kind.only_imitates])
 def test_the_size_of_rewards_changes_no_update(name):
     def weights(wage):
         continuous = ALGORITHMS[name].actions == "continuous"

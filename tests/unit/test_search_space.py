@@ -30,7 +30,7 @@ OUTSIDE = {
 PBT = {"evolution.method": "pbt"}
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", [name for name, kind in ALGORITHMS.items() if not kind.only_imitates])
 def test_pbt_alone_gives_a_population_with_ranges_around_the_defaults(name):
     config = load_config("Pendulum-v1", PBT | {"algorithm.name": name})
     assert {"algorithm.learning_rate", "algorithm.gamma"} < config.evolution.search.keys()

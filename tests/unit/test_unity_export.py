@@ -98,6 +98,7 @@ EVERY_ALGORITHM = [
 THE_REST = [
     ("tqc", ("vector",), {"network__activation": "silu", "rnd__bonus": 0.1, "rnd__candidates": 3}),
     ("apex_sac", ("image", "vector"), {"network__normalize": False}),
+    ("bc", ("vector",), {"demonstrations__path": "shown"}),
     ("a2c", ("rays",), {"network__activation": "elu"}),
     ("impala", ("buffer",), {"network__memory": "lstm", "network__activation": "leaky_relu"}),
     ("d4pg", ("vector",), {"network__memory": "gru"}),

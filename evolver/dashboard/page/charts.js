@@ -1,9 +1,17 @@
 // Draws with Plotly, which reads markup in labels. So any text of a user's goes through `plain`.
 
-import { element, fill } from "./elements.js";
+import { byId, element, fill } from "./elements.js";
 
 // Left to itself, Plotly writes 2000 in one chart and 2k in the next, depending on where each axis ends.
 const TICKS = { env_steps: { tickformat: "~s", hoverformat: ",d" }, seconds: { tickformat: ",~f", hoverformat: ",.1f" } };
+
+let stepsName = "steps";
+
+// An offline run takes no steps, so its curves count updates in their place.
+export function nameSteps(runs) {
+  stepsName = [...new Set(runs.map(({ entry }) => (entry.run.offline ? "updates" : "steps")))].sort().join(" or ");
+  byId("axis").options[0].text = `by ${stepsName}`;
+}
 
 export const plain = (text) => text.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
@@ -23,7 +31,7 @@ export function plot(target, traces, axis, vertical = {}, subject = "", more = {
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { color, size: 11, family: "system-ui, sans-serif" },
-    xaxis: { ...lines, ...TICKS[axis], rangemode: "tozero", tickangle: 0, nticks: Math.max(5, Math.round(target.clientWidth / 80)), title: { text: axis === "seconds" ? "seconds" : "steps", standoff: 4 } },
+    xaxis: { ...lines, ...TICKS[axis], rangemode: "tozero", tickangle: 0, nticks: Math.max(5, Math.round(target.clientWidth / 80)), title: { text: axis === "seconds" ? "seconds" : stepsName, standoff: 4 } },
     yaxis: { ...lines, type: "linear", exponentformat: "e", minexponent: 4, ...vertical },
     showlegend: false,
     hoverlabel: { namelength: -1 },

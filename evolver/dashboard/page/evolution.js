@@ -18,7 +18,8 @@ export function showEvolution({ entry, lineage, status: { run, members }, config
   const search = config.evolution.search;
   const keys = Object.keys(search);
   panel.hidden = !isPopulation(members);
-  const signature = JSON.stringify([search, lineage.length, lineage.at(-1), run[axis], members.length, axis, theme, panel.clientWidth]);
+  const now = run.offline ? { ...run, env_steps: run.updates } : run;
+  const signature = JSON.stringify([search, lineage.length, lineage.at(-1), now[axis], members.length, axis, theme, panel.clientWidth]);
   if (panel.hidden || panel.drawn === signature) return;
   panel.drawn = signature;
 
@@ -30,7 +31,7 @@ export function showEvolution({ entry, lineage, status: { run, members }, config
   }
   const lives = members.map((member) => {
     const starts = lineage.filter((record) => record.member === member.id);
-    return { id: member.id, starts, x: [...starts, member.state === "retired" ? starts.at(-1) : run].filter(Boolean).map((at) => at[axis]) };
+    return { id: member.id, starts, x: [...starts, member.state === "retired" ? starts.at(-1) : now].filter(Boolean).map((at) => at[axis]) };
   }).filter((life) => life.starts.length);
   if (!lives.length) return panel.querySelectorAll(".chart").forEach((chart) => showEmpty(chart, "No member has started yet."));
 

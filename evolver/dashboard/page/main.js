@@ -1,5 +1,6 @@
 // Polls the API, draws what it has, and wires up the controls.
 
+import { nameSteps } from "./charts.js";
 import { namesToRead, showMetric } from "./curves.js";
 import { call, hasEnded, Run } from "./data.js";
 import { byId, markOverflow } from "./elements.js";
@@ -88,6 +89,7 @@ function draw() {
   showConnection();
   if (!selected) return;
   const view = currentView();
+  nameSteps(runs);
   showHeader(selected, view);
   for (const show of [showOutcome, showFigures, showProgress, showMembers, showTopology, showEvents, showVideo, showEvolution, showLeague]) show(selected, view);
   for (const show of [showRuns, showLegends, showGrid]) show(view);

@@ -50,14 +50,14 @@ export function showFigures({ status: { run, members }, config, league }, { conn
   const evaluating = evaluation && `evaluating: ${evaluation.episodes}/${evaluation.wanted}, step ${number(evaluation.steps)}`;
   const { lesson } = run;
   const whileItRuns = [
-    figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "of its capacity"),
+    ...(run.offline ? [] : [figure("Replay", run.replay_fill === null ? "–" : `${number(100 * run.replay_fill)}%`, run.replay_fill === null ? "no table is held" : "of its capacity")]),
     figure("Bottleneck", (moving && run.bottleneck) || "–", moving ? (ADVICE[run.bottleneck] ?? "measuring") : waiting),
   ];
   fill(
     byId("figures"),
     hasLeague({ config }) ? figure("Best rating", rating(run.rating), evaluating ?? aboutRating(run, league, generation)) : figure("Best return", number(run.best_return), evaluating ?? latest),
     ...(lesson ? [figure("Lesson", `${lesson.number} of ${lesson.lessons}`, lesson.name ?? `since step ${number(lesson.started)}`)] : []),
-    figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "in all"),
+    ...(run.offline ? [] : [figure("Steps", number(run.env_steps), moving ? `${number(run.steps_per_second)} a second` : "in all")]),
     figure("Updates", number(run.updates), moving ? `${number(run.updates_per_second)} a second` : "in all"),
     figure("Time", duration(run.seconds), "of training"),
     ...(hasEnded(run) ? [] : whileItRuns),
@@ -75,7 +75,8 @@ function figure(name, value, note) {
 }
 
 export function showProgress({ status: { run }, config: { stop } }, { connected }) {
-  const share = (key) => run[key] / stop[key];
+  const counter = (key) => (run.offline && key === "env_steps" ? "updates" : key);
+  const share = (key) => run[counter(key)] / stop[key];
   const [nearest] = Object.keys(LIMITS).filter((key) => stop[key]).sort((a, b) => share(b) - share(a));
   const key = stop[run.progress_limit] ? run.progress_limit : nearest; // older runs did not store which it is
   const goal = ["return", "rating"].find((name) => typeof stop[name] === "number");
@@ -89,7 +90,7 @@ export function showProgress({ status: { run }, config: { stop } }, { connected 
     return (left.textContent = "");
   }
   bar.value = Math.min(1, share(key));
-  fill(done, element("span", "", `${Math.floor(100 * bar.value)}% of `, element("code", "", `stop.${key}`), ` · ${LIMITS[key](run[key], stop[key])}`));
+  fill(done, element("span", "", `${Math.floor(100 * bar.value)}% of `, element("code", "", `stop.${key}`), ` · ${LIMITS[counter(key)](run[counter(key)], stop[key])}`));
   const time = connected && run.state === "running" && run.seconds_left !== null ? `at most ${duration(run.seconds_left)} left` : "";
   left.textContent = [time, target && `ends sooner ${target}`].filter(Boolean).join("; ");
 }
