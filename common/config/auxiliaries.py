@@ -62,6 +62,8 @@ class GailConfig(AuxiliaryConfig):
     """Multiplies the environment's own reward, which is added to that. With 0, training never sees it."""
     use_actions: Annotated[bool, Key(fixed_on_resume=True)] = True
     """Show the discriminator the action, and not only the observation."""
+    input_noise: Annotated[NonNegative, Key(searchable=False)] = 0.2
+    """The std of the noise on what the discriminator trains on. It keeps the reward from rising in narrow peaks."""
 
     @property
     def is_on(self) -> bool:

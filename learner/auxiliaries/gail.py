@@ -24,6 +24,7 @@ class Gail(Auxiliary):
     def __init__(self, host: Host, parts: Parts) -> None:
         super().__init__()
         self._uses_actions = host.config.gail.use_actions
+        self._noise = host.config.gail.input_noise
         inputs = host.trunk.encoded_size + 1 + (host.spec.action_size if self._uses_actions else 0)
         self.discriminator = parts.model("discriminator", inputs, 1)
 
@@ -69,7 +70,8 @@ class Gail(Auxiliary):
         """
         weight = is_demonstrated / is_demonstrated.sum().clamp(min=1) + is_own / is_own.sum().clamp(min=1)
         share = torch.rand_like(weight)
-        logit = self.discriminator(torch.lerp(rows.flip(0), rows, share[:, None])).float()[:, 0]
+        blends = torch.lerp(rows.flip(0), rows, share[:, None])
+        logit = self.discriminator(blends + self._noise * torch.randn_like(blends)).float()[:, 0]
         of_first = share * weight * discriminator_loss(logit, is_demonstrated)
         of_second = (1 - share) * weight.flip(0) * discriminator_loss(logit, is_demonstrated.flip(0))
         return (of_first + of_second).sum() / 2

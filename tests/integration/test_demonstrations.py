@@ -28,7 +28,7 @@ def test_a_function_is_recorded_and_cloned_and_its_clone_starts_sac_and_is_recor
     settings = small("bc") | {"demonstrations.path": "shown", "stop.updates": 600, "evaluation.every_steps": 200}
     assert "after 600 updates" in covey("train", "toys:Masked-v0", *sets(settings), "--run-dir", "clone").stdout
     assert play(api.load_policy("clone"), toys.Masked(), 100) > 0.9
-    assert curve("clone", "eval/return")["env_steps"].max() == 600
+    assert curve("clone", "eval/return_mean")["env_steps"].max() == 600
     assert curve("clone", "learner/held_out_accuracy")["value"].iloc[-1] > 0.9
 
     further = {"checkpoint.start_from": "clone", "stop.env_steps": 1, "learner.compile": "never"}
@@ -115,7 +115,7 @@ def test_a_seed_decides_a_deterministic_run_with_demonstrations_and_hindsight():
 def test_a_population_learns_offline():
     api.record(gymnasium.make("toys:Masked-v0"), "random", 1000)
     settings = {"demonstrations": {"path": "shown", "offline": True}, "evaluation.every_steps": 200}
-    population = {"evolution.method": "pbt", "evolution.population": 2, "evolution.generation_steps": 400}
+    population = {"evolution.method": "pbt", "evolution.population": 2}
     summary = api.train("toys:Masked-v0", "run", SMALL | settings | population | {"stop.updates": 4000}, quiet=True)
     assert summary.eval_return > 0.7
     assert api.open_run("run").status()["run"]["generation"] > 0
