@@ -17,6 +17,7 @@ _CHAPTERS = {
     "Events": "Event ProgressEvent EvaluationEvent CheckpointEvent LessonEvent EndEvent",
     "Reading runs": "open_run SavedRun compare Comparison verify Verification",
     "Policies": "load_policy Policy BoxDistribution evaluate export",
+    "Demonstrations": "record write_demonstrations read_demonstrations Demonstrations Episode",
     "Games": "match MatchResult",
     "Many runs": "sweep SweepResult score Results suite SuiteResults",
     "Your own algorithm": "check_algorithm",

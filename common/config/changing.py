@@ -32,8 +32,9 @@ def search_problems(config: Config) -> Iterator[str]:
 
 def schedule_problems(config: Config) -> Iterator[str]:
     """Yields what is wrong with `schedules`. Take only the first."""
-    for key, schedule in config.schedules.items():
-        yield from (f"schedules: {problem}" for problem in _schedule_problems(config, key, schedule))
+    for key, schedule in config.all_schedules.items():
+        where = "schedules" if key in config.schedules else "demonstrations.cloning_until"
+        yield from (f"{where}: {problem}" for problem in _schedule_problems(config, key, schedule))
 
 
 def schedule_warnings(config: Config) -> Iterator[str]:

@@ -30,7 +30,7 @@ class DemonstrationsConfig(Section):
     cloning_weight: Annotated[NonNegative | None, Key(searchable=True, derived=True, zero_is_off=True)] = None
     """The weight of the loss that imitates them. Default: 0.1, or 0.5 on-policy, 0.4 offline and 0 with `gail`."""
     cloning_until: Annotated[int | str | None, Key(derived=True)] = None
-    """The step, or share of the run, by which that weight has faded to 0. Default: `50%`, or offline `never`."""
+    """The step, or share of the run, by which it fades to 0. Default: 30,000, or 150,000 on-policy; offline `never`."""
     held_out: Annotated[Annotated[NonNegative, Field(le=0.5)] | None, Key(derived=True)] = None
     """The share of them that is never trained on, and gives `learner/held_out_loss`. Default: 0.1 in `bc`, or 0."""
     unity_actions: Annotated[UnityActions, Key(fixed_on_resume=True)] = "auto"
@@ -38,6 +38,7 @@ class DemonstrationsConfig(Section):
 
     def fill_defaults(self, algorithm: AlgorithmConfig, has_gail: bool) -> None:
         """Sets the keys whose defaults depend on how the run learns."""
+        is_on_policy = algorithm.data_needs().on_policy
         if self.held_out is None:
             self.held_out = 0.1 if algorithm.only_imitates else 0.0
         if self.cloning_weight is None:
@@ -46,9 +47,10 @@ class DemonstrationsConfig(Section):
             elif self.offline:
                 self.cloning_weight = 0.4
             else:
-                self.cloning_weight = 0.5 if algorithm.data_needs().on_policy else 0.1
+                self.cloning_weight = 0.5 if is_on_policy else 0.1
         if self.cloning_until is None:
-            self.cloning_until = "never" if self.offline else "50%"
+            # It takes no longer to clone in a longer run, and a mediocre teacher holds the policy back until then.
+            self.cloning_until = "never" if self.offline else 150_000 if is_on_policy else 30_000
 
     @field_validator("share")
     @classmethod

@@ -40,7 +40,7 @@ from common.config.values import OneOrMany, Section, Whole
 from common.data.needs import DataNeeds
 
 _IN_REWARD_UNITS = ("v_min", "clip_q", "temperature")
-_STEPS_OF_FALLING = 100_000  # of noise or cloning, in a run without a limit; it is a tenth of the default one
+_STEPS_OF_FALLING_NOISE = 100_000  # for a run without a limit; it is a tenth of the default one
 
 
 class Config(Section):
@@ -162,8 +162,6 @@ class Config(Section):
         until = self.demonstrations.cloning_until
         if until in (None, "never") or not self.demonstrations.cloning_weight:
             return self.schedules
-        if isinstance(until, str) and not self.stop.has_limit:
-            until = _STEPS_OF_FALLING
         return {CLONING_WEIGHT: Schedule.model_validate({"to": 0, "until": until})} | self.schedules
 
     @property
@@ -218,7 +216,7 @@ class Config(Section):
         algorithm = self.algorithm
         if algorithm.first_noise is None:
             return None
-        until = "10%" if self.stop.has_limit else _STEPS_OF_FALLING
+        until = "10%" if self.stop.has_limit else _STEPS_OF_FALLING_NOISE
         return Schedule.model_validate({"from": algorithm.first_noise, "to": algorithm.default_noise, "until": until})
 
     def _fill_noise_schedule(self) -> None:

@@ -15,6 +15,7 @@ from offline import SMALL, small
 from teaching import shown
 
 import covey as api
+from evolver.storage.database import Database
 
 
 def curve(run, name):
@@ -118,7 +119,7 @@ def test_a_population_learns_offline():
     population = {"evolution.method": "pbt", "evolution.population": 2}
     summary = api.train("toys:Masked-v0", "run", SMALL | settings | population | {"stop.updates": 4000}, quiet=True)
     assert summary.eval_return > 0.7
-    assert api.open_run("run").status()["run"]["generation"] > 0
+    assert Database(Path("run/run.sqlite")).lineage(0, 1)
 
 
 @pytest.mark.long

@@ -114,6 +114,8 @@ def test_the_results_page_shows_every_seed_of_the_suite():
     [
         ("python", "def on_event", r"step \d+: return"),
         ("python", "with covey.start", r"\.safetensors[\s\S]*interrupted"),
+        ("demonstrations", "covey.record(", r"^-1\d\d"),
+        ("demonstrations", "read_csv", "2 episodes of 4 steps"),
         ("migrating", "total_timesteps", r"\n[01] \d+"),
     ],
 )
