@@ -66,6 +66,10 @@ class Duel(Simple):
         return {first: right[first] - right[second], second: right[second] - right[first]}
 
 
+class WideDuel(Duel):
+    sizes: ClassVar = {"player_0": 8, "player_1": 8}
+
+
 class Siege(Duel):
     """The same between two unlike sides."""
 

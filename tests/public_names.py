@@ -1,4 +1,4 @@
-"""Lists every name that a program may rely on. At a release: python tests/public_names.py > tests/stored/V/names.txt"""
+"""Lists every name that a program may rely on. `store_samples.py` keeps the list of each release."""
 
 import importlib
 import inspect
@@ -90,7 +90,3 @@ def _routes():
             yield from (f"route {method} {path} ?{each['name']}" for each in route.get("parameters", ()))
     for schema in (each for each in described["components"]["schemas"].values() if "Error" not in each["title"]):
         yield from (f"reply field {name}" for name in schema.get("properties", ()))
-
-
-if __name__ == "__main__":
-    print(*sorted(public_names()), sep="\n")

@@ -209,6 +209,15 @@ class Lamp(Picture):
         return super().reward(action[0] if isinstance(action, tuple) else action)
 
 
+class Pointer(Picture):
+    """The same with a continuous action."""
+
+    action_space = spaces.Box(0, 3, (1,))
+
+    def reward(self, action):
+        return -abs(action[0] - self.lit)
+
+
 class Recall(Toy):
     """A cue is shown once, and asked for 3 steps later. Whatever sees only the last observation expects exactly 0."""
 

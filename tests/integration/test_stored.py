@@ -67,8 +67,10 @@ def test_a_learner_takes_in_its_whole_state_and_then_gives_the_same_actions(stor
     assert_acts_as_recorded(covey.Policy(saved_again), stored)
 
 
-@each_run
-def test_its_environment_is_read_as_it_was_then(stored):
+@pytest.mark.parametrize(
+    "stored", sorted(path.parent for path in STORED.glob("0.1/*/config.yaml")), ids=lambda p: p.name
+)
+def test_an_environment_of_the_first_release_is_read_as_it_was_then(stored):
     for env in (read_config(RunDirectory(stored)).env, covey.load_policy(stored).config.env):
         assert (env.mask, env.keep_normalizers, env.normalize_rewards) == ("info", True, False)
 
@@ -77,7 +79,8 @@ def test_its_environment_is_read_as_it_was_then(stored):
 @each_run
 def test_it_resumes_with_its_config_and_its_replay(stored):
     before = json.loads((shutil.copytree(stored, Path("run")) / "summary.json").read_text())
-    after = covey.train("run", resume=True, overrides={"stop.env_steps": before["env_steps"] + 600}, quiet=True)
+    counted = "env_steps" if before["env_steps"] else "updates"
+    after = covey.train("run", resume=True, overrides={f"stop.{counted}": before[counted] + 600}, quiet=True)
     assert after.status == "finished"
     assert not list(Path("run/checkpoints").glob("best-until-*")), "the environment was taken to have changed"
     assert after.updates > before["updates"] > 0
@@ -97,6 +100,24 @@ def test_its_dump_loads(dump, source, steps):
     config = load_config(source, SMALL)
     table = Table(config, Layout.of(config, open_environment(config.env, 1).spec), seed=0)
     assert load_dump(table, STORED / f"{dump}.safetensors") == table.size == steps
+
+
+def test_its_folder_of_episodes_is_read():
+    episodes = covey.read_demonstrations(STORED / "0.2/shown")
+    assert episodes.returns == pytest.approx([1] * 20, abs=1e-6)
+    assert all(each.actions["levers"][0, 1] == each.observations["bit"][0, 0] for each in episodes)
+
+
+def test_its_dump_of_frames_is_read():
+    episodes = covey.read_demonstrations(STORED / "0.2/stack-steps.safetensors")
+    assert episodes.steps == json.loads((STORED / "0.2/stacks/summary.json").read_text())["env_steps"]
+    for episode in episodes:
+        np.testing.assert_array_equal(episode.observations[1:, 0], episode.observations[:-1, 1])
+
+
+@each_run
+def test_its_checksums_hold(stored):
+    assert covey.verify(stored).ok
 
 
 @pytest.mark.parametrize("names", sorted(STORED.glob("*/names.txt")), ids=lambda path: path.parent.name)
