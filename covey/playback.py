@@ -144,7 +144,8 @@ def _evaluate(
             copies = min(episodes, config.evaluation.copies) if abilities.evaluates_apart else 1
             environment = open_environment(env, copies, limit, Launch(seed))
         cleanup.enter_context(closing(environment))
-        checkpoint.description.spec.require_same(environment.spec, f"{env.id} is not as it was in this run")
+        trained = checkpoint.description.spec.for_environment(config, environment.spec)
+        trained.require_same(environment.spec, f"{env.id} is not as it was in this run")
         recording = None
         if video:
             frame_rate = rendered.metadata.get("render_fps", 30) / abilities.action_repeat

@@ -12,7 +12,7 @@ from typing import Any
 from actor.evaluation.episodes import Evaluation
 from actor.games.series import Series
 from common.config import Config
-from common.config.environments import AnyEnvironment
+from common.config.environments import NO_ENVIRONMENT, AnyEnvironment
 from common.config.layers import Layer, flatten
 from common.config.loading import resolve
 from common.config.players import absolute_source
@@ -70,6 +70,8 @@ def config_to_play(trained: Config, overrides: Mapping[str, Any], lesson: int | 
     policies = _with_players(trained, given.values.pop("policies", {}))
     if other := min(given.values.keys() - {"env", "evaluation"}, default=None):
         raise InputError(f"--set can change only env and evaluation here, and not {shorten(other)}")
+    if trained.env.id == NO_ENVIRONMENT and not given.section("env").keys() & {"id", "kind"}:
+        raise InputError("the run was trained without an environment; name one with --set env.id=ID")
     task = trained.evaluation_task(None if lesson is None else lesson - 1)
     replaced = dict(flatten(given.section("env")))
     ranges: dict[str, Any] = {}

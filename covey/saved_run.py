@@ -123,11 +123,13 @@ class SavedRun:
         config = self.config
         summary = self.summary
         what = f"{config.algorithm.name} on {config.env.id}, seed {config.seed}"
+        unit = "updates" if config.is_offline else "steps"
         if summary is None:
             state = read_once(self._directory.database, Database.load)
-            return f"{what}, unfinished at {state.env_steps if state else 0:,} steps"
+            return f"{what}, unfinished at {state.steps if state else 0:,} {unit}"
         score = "" if summary.eval_return is None else f", best return {show_return(summary.eval_return)}"
-        return f"{what}, {summary.status} at {summary.env_steps:,} steps{score}"
+        reached = summary.updates if config.is_offline else summary.env_steps
+        return f"{what}, {summary.status} at {reached:,} {unit}{score}"
 
 
 def open_run(run: RunSource) -> SavedRun:

@@ -184,7 +184,7 @@ def score_run(run: RunDirectory, seed: int, episodes: int) -> SeedResult:
         curve = _curve(database, last[0].member)
     return SeedResult(
         seed=seed,
-        env_steps=summary.env_steps,
+        env_steps=summary.updates if last[0].config.is_offline else summary.env_steps,
         updates=summary.updates,
         seconds=round(summary.seconds, 1),
         resumes=starts - 1,  # `train` starts one replay server each time

@@ -90,7 +90,9 @@ class Watcher:
         for milestone in reply.milestones:
             if event := _as_event(milestone):
                 self._post(event)
-        if status["run"]["env_steps"]:  # before that, there would be no checkpoint to stop with
+        if (
+            status["run"]["env_steps"] or status["run"]["updates"]
+        ):  # before that, there would be no checkpoint to stop with
             self._post(_progress(status))
 
 

@@ -139,8 +139,12 @@ def _held_out(starts: Array, lengths: Array, share: float) -> Array:
     episode = np.searchsorted(ends, starts, side="right")
     if len(lengths) * share >= 1:
         return np.diff(np.floor(share * np.arange(len(lengths) + 1)))[episode] > 0
-    step = starts - (ends - lengths - 1)[episode]
-    return step >= (1 - share) * lengths[episode]
+    windows = np.bincount(episode)
+    from_the_end = np.cumsum(windows)[episode] - np.arange(len(starts))
+    is_held_out: Array = from_the_end <= np.minimum(np.ceil(share * windows), windows - 1)[episode]
+    if share and len(lengths) > 1 and not is_held_out.any():  # each episode is a single window
+        is_held_out = episode == episode[-1]
+    return is_held_out
 
 
 def _require_memory(needed: int) -> None:

@@ -59,6 +59,7 @@ class Hindsight:
         self._layout = layout.without_hindsight
         self._goals = config.replay.hindsight_goals
         self._window_steps = config.needs.window.steps
+        self._stride = config.needs.window.trained
         self._ahead = max(_LOOKS_AHEAD, self._window_steps)
         self._task = task
         self._random = random
@@ -114,8 +115,8 @@ class Hindsight:
     def _other_goals(self, held: _Episode, rows: int, terminated: bool) -> Columns:
         """Gives the columns of hindsight for the first `rows` observations.
 
-        Step t leads to observation t + 1, so the goals of observation t are drawn from t + 1 to the last. The last
-        observation of an episode starts no window, and what it is given is never read.
+        Step t leads to observation t + 1, so the goals of observation t are drawn from t + 1 to the last. What is
+        given to an observation that starts no window is never read.
         """
         count = len(held.infos)
         achieved = held.columns[ACHIEVED][1:]  # by step
@@ -128,7 +129,8 @@ class Hindsight:
         goals = achieved[self._random.integers(starts, count, (rows, self._goals))].astype(desired.dtype)
         shape = (rows, self._goals, self._window_steps)
         steps = np.broadcast_to(starts[..., None] + np.arange(self._window_steps), shape)
-        is_real = steps < count
+        starts_a_window = (held.first_step + np.arange(rows)) % self._stride == 0
+        is_real = (steps < count) & starts_a_window[:, None, None]
         row, choice, _ = is_real.nonzero()
         asked = (achieved[steps[is_real]], goals[row, choice], infos[steps[is_real]])
         rewards = np.zeros(shape, np.float32)

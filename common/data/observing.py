@@ -52,7 +52,8 @@ def fitted(name: str, space: Space, value: Any) -> Array:
         with np.errstate(invalid="ignore"):
             changed = array.astype(dtype) != array
         if changed.any():
-            raise MisfitError(f"{name} holds {array[changed].flat[0]:g}, which the {dtype} of its space {space} cannot")
+            value = array[changed].flat[0]
+            raise MisfitError(f"{name} holds {value:g}, which the {dtype} of its space {space} cannot hold")
     return array
 
 

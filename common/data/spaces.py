@@ -61,6 +61,13 @@ class Space(BaseModel):
             return False
         return all(part.fits(others) for part, others in zip(self.parts, other.parts, strict=True))
 
+    def with_floats_of(self, other: "Space") -> "Space":
+        """Gives this space with each float as wide as the other's, wherever the two have the same form."""
+        if self.parts and len(self.parts) == len(other.parts):
+            return self.model_copy(update={"parts": tuple(map(Space.with_floats_of, self.parts, other.parts))})
+        are_floats = all(each.kind == "box" and each.dtype.startswith("float") for each in (self, other))
+        return self.model_copy(update={"dtype": other.dtype}) if are_floats else self
+
     @property
     def _has_declared_bounds(self) -> bool:
         return bool(self.low) and self.scaled_by == "bounds" and not self.codes

@@ -173,6 +173,18 @@ class EnvSpec(BaseModel):
             found.append("sensors are read as release 0.1 read them, which is wrong for this scene; upgrade Covey")
         return found
 
+    def for_environment(self, config: Config, other: "EnvSpec") -> "EnvSpec":
+        """Gives what an environment must match to play a policy that was trained with this spec and config.
+
+        An offline run may have its spec from a log, which cannot know how wide the environment's floats are.
+        """
+        if not config.is_offline:
+            return self
+        floats = {"observation": self.observation.with_floats_of(other.observation)}
+        if same_actions(self.action, other.action):
+            floats["action"] = other.action
+        return self.model_copy(update=floats)
+
     def readings(self) -> list[str]:
         """Says how each part of the observation is read, and where the mask comes from."""
         lines = []
@@ -224,6 +236,26 @@ class EnvSpec(BaseModel):
                 "prediction trains the encoder and memory, but vectors go straight to the policy and critics; "
                 "it needs an image, network.memory, or an encoder in network.file"
             )
+
+
+def same_actions(first: Space, second: Space) -> bool:
+    """Says whether two action spaces differ at most in the width of their numbers."""
+
+    def essence(space: Space) -> list[tuple[object, ...]]:
+        # Bounds are compared to six digits, which is as far as float32 and float64 agree.
+        return [
+            (
+                path,
+                part.kind,
+                part.shape,
+                part.sizes,
+                part.starts,
+                [f"{bound:.6g}" for bound in (*part.low, *part.high)],
+            )
+            for path, part in space.leaves()
+        ]
+
+    return essence(first) == essence(second)
 
 
 def _reading(space: Space) -> str:

@@ -11,6 +11,7 @@ from common.errors import InputError
 from common.policy.binding import Binding
 from common.policy.exported import ExportedPolicy
 
+_FLOATS = {"tensor(float16)": np.float16, "tensor(float)": np.float32, "tensor(double)": np.float64}
 _CALLS_BEFORE_BINDING = 16  # in a row, so that an odd call with other rows does not replace a binding that serves
 _CUDA = "CUDAExecutionProvider"
 _CUDA_OPTIONS = {
@@ -90,6 +91,8 @@ class Session:
                     options.add_initializer(name, value)
             self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self.inputs = [node.name for node in self._session.get_inputs()]
+        # A policy that was trained on a log may be played in an environment whose floats have another width.
+        self._floats = {node.name: _FLOATS.get(node.type) for node in self._session.get_inputs()}
         self._outputs = [node.name for node in self._session.get_outputs()]
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:
@@ -97,7 +100,7 @@ class Session:
         if self._binding and (outputs := self._binding.run(inputs)):
             self._unbound_calls = 0
             return outputs
-        given = {name: inputs[name] for name in self.inputs}
+        given = {name: np.asarray(inputs[name], dtype) for name, dtype in self._floats.items()}
         outputs = dict(zip(self._outputs, self._session.run(self._outputs, given | self._overrides), strict=True))
         self._unbound_calls += 1
         if self._unbound_calls == _CALLS_BEFORE_BINDING and self._is_changeable and self._device == "cpu":

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from common.checksums import DamagedError, read_metadata
 from common.data.spaces import Space
-from common.data.spec import EnvSpec
+from common.data.spec import EnvSpec, same_actions
 from common.errors import InputError
 
 METADATA_KEY = "covey_demonstrations"
@@ -48,17 +48,12 @@ def check_fit(recorded: EnvSpec, wanted: EnvSpec, episode: str, other: str = "th
                 f"{episode}: its observation is {recorded.observation}, but {other}'s is {wanted.observation}"
             )
         if _essence(own := recorded.observations[name].space) != _essence(space):
-            raise InputError(f"{episode}: its {name} is {own}, but {other}'s is {space}")
-    if _actions(recorded) != _actions(wanted):
+            advice = "; covey.write_demonstrations takes its types from `env`" if own.size == space.size else ""
+            raise InputError(f"{episode}: its {name} is {own}, but {other}'s is {space}{advice}")
+    if not same_actions(recorded.action, wanted.action):
         raise InputError(f"{episode}: its action space is {recorded.action}, but {other}'s is {wanted.action}")
 
 
 def _essence(space: Space) -> tuple[object, ...]:
     is_any_number = space.kind == "categories" or space.dtype.startswith("float")
     return space.kind, space.shape, space.sizes, space.starts, is_any_number or space.dtype
-
-
-def _actions(spec: EnvSpec) -> list[tuple[object, ...]]:
-    """Bounds are compared to six digits, which is as far as float32 and float64 agree."""
-    leaves = spec.action.leaves()
-    return [(path, _essence(space), [f"{bound:.6g}" for bound in (*space.low, *space.high)]) for path, space in leaves]

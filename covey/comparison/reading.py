@@ -49,7 +49,7 @@ def read_record(name: str, run: SavedRun, metric: str) -> Record:
         path=run.path,
         seed=config.seed,
         status=summary.status if summary else "unfinished",
-        env_steps=state.env_steps or (summary.env_steps if summary else 0),
+        env_steps=state.steps or (summary.env_steps if summary else 0),
         seconds=state.seconds or (summary.seconds if summary else 0),
         member=_leader(state) if config.evolution.population > 1 else None,
         final=points[-1][2] if has_final else None,

@@ -43,8 +43,7 @@ def add_demonstrations(plan: Plan, spec: EnvSpec | None) -> EnvSpec:
         raise InputError(f"{damage}, but that fails; {error}" if damage else str(error)) from error
     if config.is_offline:
         plan.check_spec(spec)
-    if damage:
-        demonstrations.notes.append(damage)
+    demonstrations.notes.extend(filter(None, [damage, _late_for_cloning(plan)]))
     plan.further_files.append(partial(write_copy, copy, demonstrations, spec, config.demonstrations.path))
     return spec
 
@@ -65,10 +64,28 @@ def read_checked(config: Config, spec: EnvSpec | None) -> tuple[Demonstrations, 
     except InputError as error:
         raise InputError(f"demonstrations.path: {error}") from error
     spec = spec or demonstrations.spec
+    demonstrations.notes.extend(_doubts(config, demonstrations, spec))
     if config.is_offline:
         spec.check_trainable(config)
         check_batch_fits(config, Layout.of(config, spec))
     return demonstrations, spec
+
+
+def _doubts(config: Config, demonstrations: Demonstrations, spec: EnvSpec) -> Iterator[str]:
+    unmasked = next((episode for episode in demonstrations if episode.masks is None), None)
+    if unmasked and spec.masked and not isinstance(spec.mask_from, tuple):
+        yield f"{unmasked.name} has no action masks, so in such episodes every choice counts as legal"
+    if (repeat := config.env.abilities.action_repeat) > 1:
+        yield f"each demonstrated step is taken to last {repeat} of the environment's, as env.action_repeat says"
+
+
+def _late_for_cloning(plan: Plan) -> str | None:
+    """Gives a note for a run that is resumed with new demonstrations, after its cloning term has faded."""
+    shown = plan.config.demonstrations
+    steps = max((saved.env_steps for saved in plan.directory.saved_checkpoints()), default=0)
+    if not (shown.cloning_weight and isinstance(shown.cloning_until, int) and steps >= shown.cloning_until):
+        return None
+    return f"the run is at step {steps:,}, so it will not clone them unless demonstrations.cloning_until is raised"
 
 
 def write_copy(path: Path, demonstrations: Demonstrations, spec: EnvSpec, sources: list[str]) -> None:

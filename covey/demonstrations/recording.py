@@ -94,11 +94,15 @@ def record(
         writer = FolderWriter(folder, environment.spec)
         cleanup.callback(writer.flush)
         recorded = []
-        for episode in _play(environment, task, teacher, episodes, seed):
-            writer.add(episode)
-            recorded.append(episode)
-    notes = [f"{folder} had {writer.earlier:,} episodes already, and keeps them"] if writer.earlier else []
-    return Demonstrations(recorded, notes, folder)
+        try:
+            for episode in _play(environment, task, teacher, episodes, seed):
+                writer.add(episode)
+                recorded.append(episode)
+        finally:
+            if 0 < len(recorded) < episodes:
+                print(f"{len(recorded):,} of the episodes had ended, and are kept in {folder}", file=sys.stderr)
+    note = f"{folder} had {writer.earlier:,} episodes already, and keeps them; the same seed repeats their starts"
+    return Demonstrations(recorded, [note] if writer.earlier else [], folder)
 
 
 def _is_a_run(given: Any) -> bool:

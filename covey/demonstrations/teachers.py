@@ -58,9 +58,8 @@ class SavedTeacher:
 
     def __init__(self, saved: Checkpoint, environment: Environment, random: np.random.Generator, sample: bool) -> None:
         description = saved.description
-        description.spec.require_same(
-            environment.spec, "the environment is not the one that this policy was trained on"
-        )
+        trained = description.spec.for_environment(description.config, environment.spec)
+        trained.require_same(environment.spec, "the environment is not the one that this policy was trained on")
         self._runtime = OnnxRuntime(saved.policy)
         self._agents = Agents.of(description.config, environment.spec, random, sample)
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
@@ -14,6 +15,7 @@ from actor.environments.interface import Environment
 from actor.games.checks import check_game
 from actor.games.copies import GameCopies
 from common.config import Config
+from common.config.environments import NO_ENVIRONMENT
 from common.config.tasks import Task
 from common.data.game import GameSpec
 from common.data.goals import goal_space
@@ -30,9 +32,11 @@ def check_environment(config: Config) -> Layout | None:
     """Opens one copy of the environment, checks that the config can train on it, and returns its data layout.
 
     It returns None for an environment that must be opened only once, such as a robot or the Unity editor, and for
-    an offline run that no actor here will evaluate.
+    an offline run whose environment is not on this machine.
     """
-    if config.env.abilities.one_instance or not config.local_actors:
+    if config.env.abilities.one_instance or config.env.id == NO_ENVIRONMENT:
+        return None
+    if not config.local_actors and not _can_be_opened(config):
         return None
     env = config.training_task().env
     with hosting_an_environment(), closing(open_environment(env, copies=1)) as environment:
@@ -48,6 +52,15 @@ def check_environment(config: Config) -> Layout | None:
     layout = Layout.of(config, spec)
     check_batch_fits(config, layout)
     return layout
+
+
+def _can_be_opened(config: Config) -> bool:
+    try:
+        with hosting_an_environment(), closing(open_environment(config.training_task().env, copies=1)):
+            return True
+    except InputError as error:
+        warnings.warn(f"the demonstrations are not checked against the environment: {error}", stacklevel=1)
+        return False
 
 
 def inspect_game(config: Config) -> GameSpec | None:

@@ -15,6 +15,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from common.config.environments import NO_ENVIRONMENT
 from common.runs.summary import Summary, show_return
 
 Status = dict[str, Any]
@@ -44,6 +45,7 @@ class Progress:
         self._next_line = 0.0
         self._advice = advice
         self._lost_episodes = 0
+        self._lacks_environment = False
         self._recent_warnings: deque[str] = deque(maxlen=8)
 
     def say(self, text: str, style: str = "") -> None:
@@ -53,6 +55,7 @@ class Progress:
     def show(self, status: Status) -> None:
         """Prints the new events in a status from the evolver, and updates the progress."""
         run = status["run"]
+        self._lacks_environment = run["env"] == NO_ENVIRONMENT
         self.show_events(status)
         if self._live:
             self._live.start()
@@ -116,6 +119,8 @@ class Progress:
         run = shlex.quote(str(summary.run_dir))
         if summary.status == "interrupted":
             return f"covey train --resume --run-dir {run}"
+        if self._lacks_environment:
+            return f"covey export {run}"
         return f"covey eval {run}" if summary.rating is None else f"covey match {run} random"
 
     def _warn(self, text: str) -> None:

@@ -48,7 +48,7 @@ class NotebookProgress(Progress):
         if run["eval_return"] is not None and (not self._curve or self._curve[-1][1] != run["eval_return"]):
             if len(self._curve) >= _MOST_POINTS:
                 del self._curve[1::2]
-            self._curve.append((run["env_steps"], run["eval_return"]))
+            self._curve.append((_position(run), run["eval_return"]))
         self.show_events(status)
         if time.monotonic() >= self._next_redraw:
             self._redraw()
@@ -87,7 +87,7 @@ class NotebookProgress(Progress):
         """A score that equals the last adds no point, so the curve is drawn on to the current step."""
         if not (self._curve and self._status):
             return []
-        return [*self._curve, (self._status["run"]["env_steps"], self._curve[-1][1])]
+        return [*self._curve, (_position(self._status["run"]), self._curve[-1][1])]
 
     def _bar(self) -> str:
         run = self._status["run"] if self._status else {}
@@ -125,3 +125,7 @@ def _chart(curve: list[tuple[int, float]]) -> str:
         + "".join(f'<text x="{x}" y="{y}" text-anchor="end" fill="currentColor">{text}</text>' for x, y, text in labels)
         + "</svg>"
     )
+
+
+def _position(run: Status) -> int:
+    return int(run["updates" if run.get("offline") else "env_steps"])

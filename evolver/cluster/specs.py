@@ -100,7 +100,7 @@ class Specs:
             return self._state.game.differences(game)
         if bool(game) != bool(self._state.game):
             return ["agents are shared out among policies in only one of the run's environment and this"]
-        return EnvSpec.from_json(self._state.spec_json).differences(spec)
+        return EnvSpec.from_json(self._state.spec_json).for_environment(self._config, spec).differences(spec)
 
     def _readings(self) -> list[str]:
         if (game := self._state.game) is None:
@@ -173,6 +173,7 @@ class Specs:
         if path := self._checkpoints.path(INITIAL):
             initial = Checkpoint.read(path, with_state=False).description
             choices = [getattr(config.env, "observations", None) for config in (initial.config, self._config)]
-            if initial.spec.observation.fits(spec.observation) and choices[1] in (choices[0], {}):
-                return EnvSpec.model_validate(spec.model_dump() | {"observation": initial.spec.observation})
+            observation = initial.spec.for_environment(initial.config, spec).observation
+            if observation.fits(spec.observation) and choices[1] in (choices[0], {}):
+                return EnvSpec.model_validate(spec.model_dump() | {"observation": observation})
         return spec

@@ -37,6 +37,9 @@ def find_initial_weights(config: Config) -> Path | None:
 
 def inherit_keys(config: Config, chosen: Collection[str], initial: Description) -> None:
     """Changes the config to have the initial weights' values of the `INHERITED` keys that are not chosen."""
+    memory = initial.config.network.memory
+    if initial.config.algorithm.only_imitates and config.network.memory != memory:
+        raise InputError(f"checkpoint.start_from was trained with network.memory {memory}, so give this run the same")
     if isinstance(config.env, GymnasiumConfig) and "env.keep_normalizers" not in chosen:
         config.env.keep_normalizers = getattr(initial.config.env, "keep_normalizers", False)
     for name, value in _network_values(config, initial).items():
@@ -46,6 +49,8 @@ def inherit_keys(config: Config, chosen: Collection[str], initial: Description) 
 
 def unsuited_keys(config: Config, initial: Description) -> Iterator[str]:
     """Yields a warning for each key of `network` that was chosen against the initial weights."""
+    if (file := initial.config.network.file) and not config.network.file:
+        yield f"checkpoint.start_from was trained with network.file {file}, and may compute something else without it"
     for name, value in _network_values(config, initial).items():
         if getattr(config.network, name) != value:
             yield (

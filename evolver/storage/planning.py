@@ -56,9 +56,10 @@ class Plan:
         earliest = [saved.path for saved in self.directory.saved_checkpoints()[:1]]
         for path in [self.initial_weights] if self.initial_weights else earliest:
             try:
-                known = Checkpoint.read(path, with_state=False).description.spec
+                description = Checkpoint.read(path, with_state=False).description
             except InputError:
                 return  # the evolver reports a damaged checkpoint, passes over it, and checks the spec itself
+            known = description.spec.for_environment(description.config, spec)
             if self.initial_weights:  # weights do not depend on masks
                 known = known.model_copy(update={"masked": spec.masked})
             known.require_same(spec, f"{path} is for another environment")

@@ -166,6 +166,8 @@ def _forbidden_change(before: Config, after: Config) -> str | None:
             return f"{key} {new}: it was trained with {old}"
         if own and own.fixed_on_resume == "presence" and None in (old, new):
             return f"{key} added or removed"
+    if before.replay.hindsight and before.needs.window != after.needs.window:
+        return "another algorithm.n_step, sequence_length or burn_in: replay holds rewards in hindsight for its windows"
     switched = before.auxiliaries().keys() ^ after.auxiliaries().keys()
     return f"{min(switched)} switched on or off" if switched else None
 

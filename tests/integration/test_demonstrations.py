@@ -49,6 +49,21 @@ def test_a_run_with_no_environment_learns_offline_and_resumes_without_the_files(
     assert play(api.load_policy("run"), toys.Masked(hybrid=False), 100) > 0.9
 
 
+@pytest.mark.long
+def test_a_clone_of_a_log_is_played_and_trained_on_in_an_environment_with_wider_floats():
+    seen = 100 + np.random.default_rng(0).uniform(0.1, 0.9, (600, 2))
+    space = gymnasium.spaces.Box(np.float32([0, -10, 3]), np.float32([5, -2, 3]))
+    steps = {"observations": seen, "actions": list(map(teaching.reach, seen)), "terminated": np.ones(600)}
+    api.write_demonstrations("shown", action_space=space, **steps)
+    events = []
+    api.train({"demonstrations": "shown"}, "clone", small("bc") | {"stop.updates": 2000}, callbacks=events.append)
+    assert any(event.kind == "progress" and event.updates for event in events)
+    assert "name one with --set env.id" in refusal("eval", "clone")
+    assert api.evaluate("clone", env="toys:Reach-v0")["mean_return"] > -0.3
+    further = {"checkpoint.start_from": "clone", "stop.env_steps": 1, "learner.compile": "never"}
+    assert api.train("toys:Reach-v0", "sac", further).eval_return > -0.3
+
+
 @pytest.mark.slow
 def test_only_the_evolver_needs_the_files_and_an_actor_that_joins_only_evaluates(cluster):
     settings = {"algorithm.name": "bc", "network.memory": "gru", "demonstrations.path": shown("Recall")}

@@ -14,9 +14,10 @@ from covey.probe.probing import as_text, probe
 GOAL, PLACE = "observation/desired_goal", "observation/achieved_goal"
 
 
-def windows(task, ticks, n_step=3, **kwargs):
+def windows(task, ticks, n_step=3, trained=1, **kwargs):
     """Each sampled window's goal, the places and the rewards of its valid steps, and whether it terminated."""
-    learner = Offline(f"teaching:{task}", env__kwargs=kwargs, replay__hindsight=True, algorithm__n_step=n_step)
+    window = {"algorithm__n_step": n_step, "algorithm__sequence_length": trained}
+    learner = Offline(f"teaching:{task}", env__kwargs=kwargs, replay__hindsight=True, **window)
     for _ in range(ticks // 7):  # so that episodes arrive in several chunks
         learner.collect(7)
     columns = {name: column.flatten(0, 1).numpy() for name, column in learner.batches(30).items()}
@@ -25,13 +26,13 @@ def windows(task, ticks, n_step=3, **kwargs):
         yield goal, columns[PLACE][row, valid, 0][1:], columns["reward"][row, valid][1:], columns["terminal"][row]
 
 
-@pytest.mark.parametrize("length", [6, 700])
-def test_every_reward_of_a_window_is_for_its_goal_and_its_steps_info(length):
-    sampled = list(windows("Walk", 800, length=length))
+@pytest.mark.parametrize(("length", "trained"), [(6, 1), (700, 1), (700, 5)])
+def test_every_reward_of_a_window_is_for_its_goal_and_its_steps_info(length, trained):
+    sampled = list(windows("Walk", 800, trained=trained, length=length))
     for goal, places, rewards, terminal in sampled:
         np.testing.assert_allclose(rewards, (places == goal) - 1.0 - abs(places) / 1024)
         assert not terminal
-    assert max(len(places) for _, places, _, _ in sampled) == 3
+    assert max(len(places) for _, places, _, _ in sampled) == trained + 2
 
 
 def test_a_window_ends_where_it_reaches_its_goal_and_nowhere_else():

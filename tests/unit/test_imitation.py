@@ -85,6 +85,13 @@ def test_whole_episodes_are_held_out_or_else_the_end_of_each(episodes, length, f
     assert min(step for _, step in held) == first_held
 
 
+@pytest.mark.parametrize("length", [20, 100])
+def test_something_is_held_out_of_a_few_episodes_with_memory(length):
+    covey.record(toys.Tagged(lengths=[length]), "random", 3)
+    learner = Offline("Tagged", algorithm__name="bc", demonstrations__path="shown", network__memory="gru")
+    assert "held_out_loss" in held_out_metrics(learner.algorithm, learner.batches())
+
+
 @pytest.mark.parametrize("name", REINFORCING)
 def test_the_cloning_term_alone_teaches_every_algorithm(name):
     assert_learns(*unpaid(name, demonstrations__cloning_weight=5))

@@ -29,7 +29,7 @@ def log():
 
 def write(table, **fields):
     named = {"observations": ["x", "y"], "next_observations": ["next_x", "next_y"], "actions": "torque"}
-    return covey.write_demonstrations("shown", table, action_space=TORQUE, episodes="trip", **named | fields)
+    return covey.write_demonstrations("shown", table, action_space=TORQUE, **named | {"episodes": "trip"} | fields)
 
 
 def assert_same(first, second):
@@ -103,7 +103,7 @@ def test_arrays_lists_of_episodes_and_other_types_of_column_give_the_same():
 
 
 def test_a_step_that_leads_nowhere_is_left_out_with_a_warning():
-    with pytest.warns(UserWarning, match="the last step of 1 episode"):
+    with pytest.warns(UserWarning, match="1 of the episodes lose their last step"):
         assert list(map(len, write(log(), next_observations=None))) == [3, 2]
 
 
@@ -125,6 +125,40 @@ def test_a_bad_value_is_named_and_nothing_is_written(column, value, message):
     with pytest.raises(InputError, match=message):
         write(table)
     assert not Path("shown").exists()
+
+
+def test_a_shuffled_log_keeps_each_steps_own_outcome():
+    with pytest.warns(UserWarning, match="did not lead to the next row"):
+        episodes = write(log()[::-1])
+    assert episodes.steps == 6
+    assert all((np.diff(each.observations[:, 0]) == 2).all() for each in episodes)
+    assert [each.rewards[-1] for each in episodes if each.terminated] == [4]
+
+
+def test_a_label_may_be_several_columns_and_nothing_need_follow_a_termination():
+    table = log().assign(day=[1] * 6)
+    table.loc[4, ["next_x", "next_y"]] = np.nan
+    first, second = write(table, episodes=["day", "trip"])
+    assert (first.observations[:, 0].tolist(), len(second)) == ([0, 2, 4, 4], 3)
+
+
+@pytest.mark.parametrize(
+    ("table", "fields", "message"),
+    [
+        (log().rename(columns={"terminated": "done"}).assign(truncated=False), {}, "done could mean"),
+        (log().assign(crashed=False), {"terminated": ["terminated", "crashed"]}, "one flag in each row"),
+        (log().assign(y=pd.Timestamp("2020-01-01")), {}, "cannot be put side by side: x float64, y datetime"),
+        (log().rename(columns={"reward": "torque"}), {}, "several columns are named 'torque'"),
+    ],
+)
+def test_an_odd_table_is_explained(table, fields, message):
+    with pytest.raises(InputError, match=message):
+        write(table, **fields)
+
+
+def test_a_choice_that_is_no_whole_number_names_its_step():
+    with pytest.raises(InputError, match=r"episode 0, step 1: action holds 0\.5"):
+        covey.write_demonstrations("shown", action_space=spaces.Discrete(2), observations=[1, 2, 3], actions=[1, 0.5])
 
 
 def test_what_is_ambiguous_or_missing_is_asked_for():
@@ -160,7 +194,7 @@ def test_other_spaces_or_missing_rewards_are_refused_for_a_run():
     with pytest.raises(InputError, match="wider, episode 0: its action space is"):
         read("Slide", "wider")
     with pytest.raises(InputError, match="shown, episode 0: its observation is"):
-        read("Tagged", shown("Reach", 1))
+        read("Tagged", shown("Reach", 1), algorithm__name="bc", actor__count=0)
     covey.write_demonstrations("bare", env=toys.Slide, observations=np.zeros((3, 2)), actions=np.zeros((2, 2)))
     with pytest.raises(InputError, match="bare, episode 0: it has no rewards"):
         read("Slide", "bare")

@@ -101,7 +101,8 @@ class Goals:
             except NotImplementedError:
                 raise
             except Exception as error:
-                raise InputError(f"{name}(achieved_goal, desired_goal, info) fails: {describe_error(error)}") from error
+                cause = describe_error(error) + ("" if any(infos) else "; with env.subprocess, `info` is always empty")
+                raise InputError(f"{name}(achieved_goal, desired_goal, info) fails: {cause}") from error
 
         if name not in self._one_by_one:
             try:
