@@ -57,7 +57,7 @@ class Job:
 
 def main(arguments: argparse.Namespace) -> None:
     """Runs each comparison that `--parts` names."""
-    job = Job(arguments.seeds or range(21, 24), parse_assignments(arguments.set))
+    job = Job(arguments.seeds or range(31, 34), parse_assignments(arguments.set))
     for name in arguments.parts:
         PARTS[name](job)
 
@@ -92,6 +92,12 @@ def _sparse(job: Job, algorithm: str) -> None:
         runs = job.train(f"car-{algorithm}-{side}", "MountainCar-v0", task | more)
         means.append(_show(side, runs, [_summary(run)["env_steps"] for run in runs]))
     show_ratio("alone / with 20 demonstrations", means[0] / means[1], 3)
+
+
+def _beside(job: Job) -> None:
+    print("SAC on HalfCheetah-v5 after 50,000 steps", flush=True)
+    for side, more in {"alone": {}, "shown": {"demonstrations.path": _recording("cheetah", 100)}}.items():
+        job.score(side, job.train(f"cheetah-{side}", "HalfCheetah-v5", {"stop.env_steps": 50_000} | more), 10)
 
 
 def _gail(job: Job, algorithm: str) -> None:
@@ -152,6 +158,7 @@ PARTS: dict[str, Callable[[Job], None]] = {
     "lander": lambda job: _cloning(job, "lander", 100, 200),
     "cheetah": lambda job: _cloning(job, "cheetah", 100, 30),
     "offline": _offline,
+    "beside": _beside,
     "sparse-sac": lambda job: _sparse(job, "sac"),
     "sparse-ppo": lambda job: _sparse(job, "ppo"),
     "gail-sac": lambda job: _gail(job, "sac"),

@@ -28,9 +28,9 @@ class DemonstrationsConfig(Section):
     share: Annotated[Number, Field(gt=0), Key(changes_shapes=True)] = 0.5
     """The share of each batch that comes from them, unless the run is offline."""
     cloning_weight: Annotated[NonNegative | None, Key(searchable=True, derived=True, zero_is_off=True)] = None
-    """The weight of the loss that imitates them. Default: 0.1, or 0.5 on-policy, 0.4 offline and 0 with `gail`."""
+    """The weight of the loss that imitates them. Default: 1, or 8 on-policy, 0.4 offline and 0 with `gail`."""
     cloning_until: Annotated[int | str | None, Key(derived=True)] = None
-    """The step, or share of the run, by which it fades to 0. Default: 30,000, or 150,000 on-policy; offline `never`."""
+    """The step, or share of the run, by which it fades to 0. Default: 30,000, or 100,000 on-policy; offline `never`."""
     held_out: Annotated[Annotated[NonNegative, Field(le=0.5)] | None, Key(derived=True)] = None
     """The share of them that is never trained on, and gives `learner/held_out_loss`. Default: 0.1 in `bc`, or 0."""
     unity_actions: Annotated[UnityActions, Key(fixed_on_resume=True)] = "auto"
@@ -47,10 +47,10 @@ class DemonstrationsConfig(Section):
             elif self.offline:
                 self.cloning_weight = 0.4
             else:
-                self.cloning_weight = 0.5 if is_on_policy else 0.1
+                self.cloning_weight = 8.0 if is_on_policy else 1.0
         if self.cloning_until is None:
             # It takes no longer to clone in a longer run, and a mediocre teacher holds the policy back until then.
-            self.cloning_until = "never" if self.offline else 150_000 if is_on_policy else 30_000
+            self.cloning_until = "never" if self.offline else 100_000 if is_on_policy else 30_000
 
     @field_validator("share")
     @classmethod

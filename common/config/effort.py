@@ -92,7 +92,10 @@ def _for_sac(merged: Layer) -> dict[str, Any]:
     replay = read_as(ReplayConfig, merged.section("replay"))
     if not (algorithm and network and replay) or network.memory != "none":
         return {}
+    is_shown = bool(merged.section("demonstrations").get("path")) and not asks_for_offline(merged)
     is_unsuitable = {
+        # No new step corrects Q for the policy's actions in demonstrated states, so there it diverges without this.
+        "network.layer_norm": is_shown,
         # A dump's steps are the oldest in the table, and they are there to be learned from.
         "replay.recency": replay.start_from is not None or replay.sampler != "uniform" or asks_for_offline(merged),
         # Without new steps, nothing would correct the errors that a longer horizon adds up.

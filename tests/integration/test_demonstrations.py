@@ -84,9 +84,9 @@ def test_only_the_evolver_needs_the_files_and_an_actor_that_joins_only_evaluates
 @pytest.mark.parametrize(
     ("name", "overrides"),
     [
-        pytest.param("ppo", {"demonstrations.cloning_until": 10**6}, marks=pytest.mark.slow),
-        pytest.param("apex_sac", {"actor.count": 2, "demonstrations.cloning_weight": 5}, marks=pytest.mark.long),
-        pytest.param("impala", {"demonstrations.cloning_weight": 5}, marks=pytest.mark.long),
+        pytest.param("ppo", {}, marks=pytest.mark.slow),
+        pytest.param("apex_sac", {"actor.count": 2}, marks=pytest.mark.long),
+        pytest.param("impala", {}, marks=pytest.mark.long),
         pytest.param("sac", {"gail": True, "learner.compile": "always"}, marks=pytest.mark.long),
         pytest.param("ppo", {"gail": True}, marks=pytest.mark.long),
     ],
@@ -99,7 +99,7 @@ def test_demonstrations_teach_what_no_reward_does(name, overrides):
     if "gail" not in overrides:
         weights = curve("run", "hyperparameters/demonstrations.cloning_weight")["value"]
         assert weights.is_monotonic_decreasing
-        assert weights.iloc[-1] < overrides.get("demonstrations.cloning_weight", 0.5)
+        assert weights.iloc[-1] < api.open_run("run").config.demonstrations.cloning_weight
 
 
 @pytest.mark.slow

@@ -94,7 +94,7 @@ def test_something_is_held_out_of_a_few_episodes_with_memory(length):
 
 @pytest.mark.parametrize("name", REINFORCING)
 def test_the_cloning_term_alone_teaches_every_algorithm(name):
-    assert_learns(*unpaid(name, demonstrations__cloning_weight=5))
+    assert_learns(*unpaid(name))
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn", "ppo"])
@@ -142,6 +142,11 @@ def test_the_cloning_weight_fades_except_offline():
     online = toy_config("Reach", demonstrations=shown("Reach", 1))
     assert online.all_schedules["demonstrations.cloning_weight"].to == 0
     assert not toy_config("Reach", demonstrations__path="shown", demonstrations__offline=True).all_schedules
+
+
+def test_sac_has_layer_norm_beside_demonstrations():
+    assert toy_config("Reach").network.layer_norm == "auto"
+    assert toy_config("Reach", demonstrations="shown").network.layer_norm is True
 
 
 def test_without_an_environment_a_run_is_offline_and_counts_updates():
