@@ -28,7 +28,7 @@ class DemonstrationsConfig(Section):
     share: Annotated[Number, Field(gt=0), Key(changes_shapes=True)] = 0.5
     """The share of each batch that comes from them, unless the run is offline."""
     cloning_weight: Annotated[NonNegative | None, Key(searchable=True, derived=True, zero_is_off=True)] = None
-    """The weight of the loss that imitates them. Default: 1, or 8 on-policy, 0.4 offline and 0 with `gail`."""
+    """The weight of the loss that imitates them. Default: 0.1, or 8 on-policy, 0.4 offline and 0 with `gail`."""
     cloning_until: Annotated[int | str | None, Key(derived=True)] = None
     """The step, or share of the run, by which it fades to 0. Default: 30,000, or 100,000 on-policy; offline `never`."""
     held_out: Annotated[Annotated[NonNegative, Field(le=0.5)] | None, Key(derived=True)] = None
@@ -47,7 +47,7 @@ class DemonstrationsConfig(Section):
             elif self.offline:
                 self.cloning_weight = 0.4
             else:
-                self.cloning_weight = 8.0 if is_on_policy else 1.0
+                self.cloning_weight = 8.0 if is_on_policy else 0.1
         if self.cloning_until is None:
             # It takes no longer to clone in a longer run, and a mediocre teacher holds the policy back until then.
             self.cloning_until = "never" if self.offline else 100_000 if is_on_policy else 30_000

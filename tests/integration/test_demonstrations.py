@@ -85,7 +85,7 @@ def test_only_the_evolver_needs_the_files_and_an_actor_that_joins_only_evaluates
     ("name", "overrides"),
     [
         pytest.param("ppo", {}, marks=pytest.mark.slow),
-        pytest.param("apex_sac", {"actor.count": 2}, marks=pytest.mark.long),
+        pytest.param("apex_sac", {"actor.count": 2, "demonstrations.cloning_weight": 5}, marks=pytest.mark.long),
         pytest.param("impala", {}, marks=pytest.mark.long),
         pytest.param("sac", {"gail": True, "learner.compile": "always"}, marks=pytest.mark.long),
         pytest.param("ppo", {"gail": True}, marks=pytest.mark.long),

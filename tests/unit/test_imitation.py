@@ -94,7 +94,7 @@ def test_something_is_held_out_of_a_few_episodes_with_memory(length):
 
 @pytest.mark.parametrize("name", REINFORCING)
 def test_the_cloning_term_alone_teaches_every_algorithm(name):
-    assert_learns(*unpaid(name))
+    assert_learns(*unpaid(name, demonstrations__cloning_weight=5))
 
 
 @pytest.mark.parametrize("name", ["sac", "dqn", "ppo"])
