@@ -57,7 +57,7 @@ class Job:
 
 def main(arguments: argparse.Namespace) -> None:
     """Runs each comparison that `--parts` names."""
-    job = Job(arguments.seeds or range(31, 34), parse_assignments(arguments.set))
+    job = Job(arguments.seeds or range(21, 24), parse_assignments(arguments.set))
     for name in arguments.parts:
         PARTS[name](job)
 
