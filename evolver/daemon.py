@@ -13,6 +13,7 @@ from common.rpc.server import listen
 from common.runs.summary import Outcome
 from evolver.listening import EvolverOptions, listening
 from evolver.reporting import status
+from evolver.reporting.reminder import Reminder
 from evolver.run import Run
 from evolver.service import EvolverService
 from evolver.storage.planning import Plan, locked
@@ -61,6 +62,7 @@ async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOpti
         relay = await cleanup.enter_async_context(listening(current, service, options))
         status_due = 0.0
         exit_at = 0.0
+        reminder = Reminder()
         while current.phase != "ended" or (time.monotonic() < exit_at and life.running()):
             started = time.monotonic()
             if current.phase != "ended":
@@ -71,6 +73,7 @@ async def _serve(life: Lifecycle, current: Run, plan: Plan, options: EvolverOpti
                 if started < current.changed_at + 3 * _STATUS_SECONDS:  # by then its rates have fallen to 0
                     current.database.put_document("status", status.describe(current))
                 status_due = started + _STATUS_SECONDS
+                reminder.review(status.missing_roles(current), started)
                 await relay.close_unused()
             for level, text in trackers.events():
                 current.metrics.event(text, level=level)

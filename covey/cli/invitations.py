@@ -2,6 +2,8 @@
 
 import re
 import sys
+import time
+from collections.abc import Callable
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,9 +14,11 @@ from covey.cli import flags
 from covey.cli.connecting import connect
 
 if TYPE_CHECKING:
+    from common.v1.access_pb2 import InviteReply
     from covey.client import Client
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_PATIENCE_SECONDS = 30
 
 
 def invite(
@@ -59,7 +63,7 @@ def _seconds(duration: str) -> float:
 
 def _print_new(client: "Client", name: str, read_only: bool, seconds: float | None) -> None:
     """Only the token goes to stdout, so that a script can take it."""
-    made = client.invite(name, read_only, seconds)
+    made = _once_it_listens(lambda: client.invite(name, read_only, seconds))
     print(made.token, flush=True)
     use = (
         "Give it to the dashboard, to Prometheus as a bearer token, or to `covey status` as COVEY_TOKEN."
@@ -73,6 +77,20 @@ def _print_new(client: "Client", name: str, read_only: bool, seconds: float | No
             "start the servers with --tls auto, and invite again",
             file=sys.stderr,
         )
+
+
+def _once_it_listens(call: Callable[[], "InviteReply"]) -> "InviteReply":
+    """The evolver may still be starting, as it is just after `docker compose up --detach`."""
+    from covey.client import UnreachableError
+
+    for second in range(_PATIENCE_SECONDS):
+        try:
+            return call()
+        except UnreachableError as error:
+            if not second:
+                print(f"{error}; trying for {_PATIENCE_SECONDS} s more", file=sys.stderr)
+        time.sleep(1)
+    return call()
 
 
 def _print_list(client: "Client") -> None:

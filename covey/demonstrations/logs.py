@@ -67,6 +67,8 @@ def write_demonstrations(
     for episode in episodes:
         writer.add(episode)
     writer.flush()
+    if writer.earlier:
+        notes.append(f"{folder} had {writer.earlier:,} episodes already, and keeps them")
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return written
@@ -101,7 +103,11 @@ def _episodes(
                 shortened += lacks_its_last
     if not episodes:
         raise InputError("no episode has a whole step; give next_observations, or say which steps terminated")
+    has_ends = is_a_list or "next_observations" in logs[0] or logs[0].keys() & {"episodes", "terminated", "truncated"}
     notes = {
+        "nothing marks where episodes end, so the log is taken as one; give episodes, terminated or truncated": (
+            shortened and not has_ends
+        ),
         f"{shortened:,} of the episodes lose their last step, for want of next_observations": shortened,
         f"{jumps:,} of the steps did not lead to the next row's observation, so their episodes are split there": jumps,
         "the masks are left out, since the environment has none": "masks" in logs[0] and not spec.masked,

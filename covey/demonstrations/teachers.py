@@ -45,6 +45,8 @@ def find_function(policy: Any) -> Any:
         kind = player_kind(policy.strip())
         if kind == "script":
             return find_script(absolute_source(policy, Path()))
+        if policy.strip().endswith(".py"):
+            raise InputError(f"name the function in that file too, as in {policy.strip()}:NAME")
         return _RANDOM if kind == _RANDOM else None
     if isinstance(policy, os.PathLike | Summary | SavedCheckpoint):
         return None

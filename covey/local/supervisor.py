@@ -5,6 +5,7 @@ import time
 from contextlib import closing, suppress
 from pathlib import Path
 
+from common.config.environments import NO_ENVIRONMENT
 from common.data.game import GameSpec
 from common.errors import CoveyError, InputError, RunError
 from common.runs.directory import RunDirectory
@@ -134,7 +135,9 @@ class Supervisor:
             launcher.start(f"actor-{number}", "actor", *joining, "--player-logs", directory.logs, handed=self._handed)
         for note in self._plan.resolved.notes:
             self._say(note)
-        task = "demonstrations" if config.is_offline else config.env.id
+        task = config.env.id
+        if config.is_offline:
+            task = "demonstrations" if task == NO_ENVIRONMENT else f"demonstrations of {task}"
         self._say(f"Training {config.algorithm.name} on {task} in {directory.path} (evolver port {self._port})")
         if self._dashboard_port:
             self._say(f"The dashboard is at http://127.0.0.1:{self._dashboard_port}")

@@ -127,17 +127,24 @@ class Status(BaseModel):
     events: list[Event]
 
 
-def describe(run: Run) -> Status:
-    """Takes the run's status as it is now."""
+def missing_roles(run: Run) -> list[Role]:
+    """Gives the roles without which the run cannot go on."""
     state = run.state
-    metrics = run.metrics
-    members = [_member(run, member) for member in state.members]
     roles: tuple[Role, ...] = ("learner", "replay") if state.offline else ("learner", "replay", "actor")
     missing = [role for role in roles if not state.live(role)] if run.phase == "running" else []
     if run.phase == "running" and run.turns and run.turns.lacks_actors and "actor" not in missing:
         missing.append("actor")
     if run.phase == "running" and run.population.policies_without_learner() and "learner" not in missing:
         missing.append("learner")
+    return missing
+
+
+def describe(run: Run) -> Status:
+    """Takes the run's status as it is now."""
+    state = run.state
+    metrics = run.metrics
+    members = [_member(run, member) for member in state.members]
+    missing = missing_roles(run)
     latest_scores = [member.scores[-1].overall for member in state.current_members() if member.scores]
     shares = state.shares_done(run.config.stop)
     nearest = max(shares, key=shares.__getitem__, default=None)

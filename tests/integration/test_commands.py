@@ -9,7 +9,7 @@ from pathlib import Path
 
 import imageio.v2 as imageio
 import pytest
-from harness import covey, refusal
+from harness import covey, refusal, wait_for
 
 
 def test_check_prints_only_json_though_the_environment_prints():
@@ -108,3 +108,13 @@ def test_an_environments_own_error_is_traced_once_and_the_old_step_is_named():
         "gymnasium.register('Old-v0', Old)"
     )
     assert "terminated and truncated in place of done" in refusal("probe", "old:Old-v0")
+
+
+@pytest.mark.slow
+def test_invite_waits_for_an_evolver_that_is_still_starting(cluster, monkeypatch):
+    monkeypatch.setenv("COVEY_TOKEN", "a-token-that-is-long-enough")
+    inviting = cluster.start("covey", "invite", "--evolver-port", cluster.port)
+    wait_for(lambda: "trying for" in cluster.log(inviting))
+    cluster.evolver()
+    assert inviting.wait(60) == 0
+    assert "That is the invitation" in cluster.log(inviting)

@@ -3,10 +3,13 @@ import re
 import subprocess
 import sys
 import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
 from harness import BIN
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
@@ -39,3 +42,19 @@ def test_the_actors_requirements_are_the_projects_own_without_torch():
     listed = {line for line in (ROOT / "requirements/actor.txt").read_text().splitlines() if not line.startswith("#")}
     assert listed < set(DEPENDENCIES)
     assert not any(line.startswith("torch") for line in listed)
+
+
+def test_an_actor_imports_nothing_beyond_its_requirements():
+    listed = (ROOT / "requirements/actor.txt").read_text().splitlines()
+    absent = {canonicalize_name(Requirement(each).name) for each in DEPENDENCIES if each not in listed}
+    modules = [name for name, owners in packages_distributions().items() if canonicalize_name(owners[0]) in absent]
+    assert "torch" in modules
+    script = f"""
+import importlib, pkgutil, sys
+sys.modules.update(dict.fromkeys({modules}))
+import actor, covey.cli, covey.demonstrations.recording, covey.keeper
+for module in pkgutil.walk_packages(actor.__path__, "actor."):
+    if not module.name.endswith("__main__"):
+        importlib.import_module(module.name)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -27,9 +27,9 @@ def log():
     return pd.DataFrame(columns | {"reward": x, "terminated": x == 4})
 
 
-def write(table, **fields):
+def write(table, out="shown", **fields):
     named = {"observations": ["x", "y"], "next_observations": ["next_x", "next_y"], "actions": "torque"}
-    return covey.write_demonstrations("shown", table, action_space=TORQUE, **named | {"episodes": "trip"} | fields)
+    return covey.write_demonstrations(out, table, action_space=TORQUE, **named | {"episodes": "trip"} | fields)
 
 
 def assert_same(first, second):
@@ -88,9 +88,9 @@ def test_a_table_is_split_into_its_episodes():
 def test_arrays_lists_of_episodes_and_other_types_of_column_give_the_same():
     table = log()
     expected = write(table)
-    assert_same(write(table.convert_dtypes()), expected)
-    assert_same(write(table.set_axis(range(60, 0, -10)).astype({"terminated": int})), expected)
-    assert_same(write([part for _, part in table.groupby("trip")]), expected)
+    assert_same(write(table.convert_dtypes(), "nullable"), expected)
+    assert_same(write(table.set_axis(range(60, 0, -10)).astype({"terminated": int}), "indexed"), expected)
+    assert_same(write([part for _, part in table.groupby("trip")], "listed"), expected)
     ordered = table.sort_values("trip", kind="stable")
     arrays = {
         "observations": ordered[["x", "y"]].to_numpy(),
@@ -125,6 +125,19 @@ def test_a_bad_value_is_named_and_nothing_is_written(column, value, message):
     with pytest.raises(InputError, match=message):
         write(table)
     assert not Path("shown").exists()
+
+
+def test_a_log_without_ends_and_a_folder_that_has_episodes_are_mentioned():
+    write(log())
+    with pytest.warns(UserWarning, match="episode") as caught:
+        write(log().drop(columns="terminated"), next_observations=None, episodes=None)
+    assert "nothing marks where episodes end" in str(caught[0].message)
+    assert "had 2 episodes already" in str(caught[-1].message)
+
+
+def test_a_file_without_the_name_of_its_function_is_explained():
+    with pytest.raises(InputError, match=r"as in bots\.py:NAME"):
+        covey.record("Pendulum-v1", "bots.py")
 
 
 def test_a_shuffled_log_keeps_each_steps_own_outcome():
