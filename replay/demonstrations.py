@@ -24,6 +24,7 @@ from replay.buffer.storage import NO_ROW, Storage
 from replay.persistence.dump import read_chunks
 
 _GROWTH = 1.25
+_HELD_OUT_BYTES = 1 << 20
 _MOST_ROUND_BYTES = 4 * PIECE_BYTES  # of demonstrations for one round; the learner uses them again if they run out
 
 
@@ -39,7 +40,9 @@ class Demonstrations:
         self._batch_size = needs.batch_size
         self._windows = config.demonstrated_windows
         self._on_policy = needs.on_policy
-        self._most_for_a_round = max(1, _MOST_ROUND_BYTES // (needs.window.rows * layout.step_bytes))
+        window_bytes = needs.window.rows * layout.step_bytes
+        self._most_for_a_round = max(1, _MOST_ROUND_BYTES // window_bytes)
+        self._most_held_out = min(max(needs.batch_size, _HELD_OUT_BYTES // window_bytes), 8 * needs.batch_size)
         rows = contents.steps + contents.episodes + 2  # the ring must never come round
         _require_memory(buffer_bytes(layout, rows))
         table = weakref.proxy(self)
@@ -73,7 +76,9 @@ class Demonstrations:
             shape = (1, min(wanted, self._most_for_a_round))
         columns = with_prefix(DEMONSTRATED, self._read(self._random.choice(self._trained, shape)))
         if len(self._held_out):
-            columns |= with_prefix(HELD_OUT, self._read(self._random.choice(self._held_out, (1, self._batch_size))))
+            # If they all fit, the loss has no noise.
+            chosen = self._random.choice(self._held_out, min(len(self._held_out), self._most_held_out), replace=False)
+            columns |= with_prefix(HELD_OUT, self._read(chosen[None]))
         return columns
 
     def refresh_states(self, update: Columns) -> None:

@@ -33,14 +33,18 @@ class DemonstrationsConfig(Section):
     """The step, or share of the run, by which it fades to 0. Default: 30,000, or 100,000 on-policy; offline `never`."""
     held_out: Annotated[Annotated[NonNegative, Field(le=0.5)] | None, Key(derived=True)] = None
     """The share of them that is never trained on, and gives `learner/held_out_loss`. Default: 0.1 in `bc`, or 0."""
+    keep_best: Annotated[bool | None, Key(derived=True)] = None
+    """End with the weights that had the lowest held-out loss. Default: in `bc`, unless actors evaluate."""
     unity_actions: Annotated[UnityActions, Key(fixed_on_resume=True)] = "auto"
     """Where a .demo file has the action for each observation. `auto` tells Unity's own recordings from other files."""
 
-    def fill_defaults(self, algorithm: AlgorithmConfig, has_gail: bool) -> None:
+    def fill_defaults(self, algorithm: AlgorithmConfig, has_gail: bool, is_evaluated: bool) -> None:
         """Sets the keys whose defaults depend on how the run learns."""
         is_on_policy = algorithm.data_needs().on_policy
         if self.held_out is None:
             self.held_out = 0.1 if algorithm.only_imitates else 0.0
+        if self.keep_best is None:
+            self.keep_best = bool(algorithm.only_imitates and self.held_out and not is_evaluated)
         if self.cloning_weight is None:
             if algorithm.only_imitates or has_gail:
                 self.cloning_weight = 0.0

@@ -40,6 +40,8 @@ def imitation_problems(config: Config) -> Iterator[str]:
         yield "demonstrations are for a run with one policy, and cannot be used in a game"
     elif shown.held_out and not config.is_offline:
         yield "demonstrations.held_out is for offline runs"
+    elif shown.keep_best and not shown.held_out:
+        yield "demonstrations.keep_best needs demonstrations.held_out"
     if config.is_offline:
         yield from _offline_problems(config)
     elif config.algorithm.only_imitates:

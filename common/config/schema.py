@@ -136,7 +136,7 @@ class Config(Section):
         if shown.offline is None:
             shown.offline = self.algorithm.only_imitates or self.env.id == NO_ENVIRONMENT
         if shown.path:
-            shown.fill_defaults(self.algorithm, self.gail.is_on)
+            shown.fill_defaults(self.algorithm, self.gail.is_on, bool(self.local_actors))
         if shown.offline and stop.env_steps and "env_steps" not in stop.model_fields_set:
             stop.env_steps = None
             stop.updates = 20_000 if self.algorithm.only_imitates else 100_000

@@ -1,5 +1,7 @@
 """What a learner does with a message's demonstrations besides training on them."""
 
+import math
+
 import torch
 
 from common.data.codec import Columns
@@ -8,6 +10,9 @@ from learner.algorithms.base import Algorithm
 from learner.auxiliaries.demonstrated import Demonstrated
 from learner.data.batch import Batch, Tensors
 from learner.data.demonstrations import windows_of
+from learner.update.engine import Engine
+
+_CLEARLY_WORSE = 1.1
 
 
 @torch.no_grad()
@@ -37,6 +42,30 @@ def refreshed_states(algorithm: Algorithm, delivered: Tensors) -> list[Columns]:
             assert state is not None
             updates.append({"key": delivered[f"{prefix}key"].flatten().numpy(), "state": state.float().cpu().numpy()})
     return updates
+
+
+class BestWeights:
+    """Remembers the weights that had the lowest held-out loss, for `demonstrations.keep_best`."""
+
+    def __init__(self) -> None:
+        self._loss = math.inf
+        self._state: Columns = {}
+
+    def consider(self, engine: Engine, loss: float) -> None:
+        """Takes the held-out loss of the engine's weights as they are now."""
+        if loss < self._loss:
+            self._loss = loss
+            self._state = engine.state()
+
+    def restore(self, engine: Engine, last_loss: float) -> str | None:
+        """Gives the engine those weights if its own are clearly worse, and then a sentence that says so."""
+        if last_loss <= _CLEARLY_WORSE * self._loss:
+            return None
+        engine.load_weights(self._state)
+        return (
+            f"the policy goes back to update {int(self._state['updates']):,}, since its held-out loss rose from "
+            f"{self._loss:.3g} there to {last_loss:.3g} (demonstrations.keep_best)"
+        )
 
 
 def _as_one_batch(algorithm: Algorithm, prefix: str, delivered: Tensors) -> Batch | None:

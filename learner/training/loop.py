@@ -25,11 +25,12 @@ from learner.export.graph import ActingStep
 from learner.service import LearnerService
 from learner.training import checkpoints
 from learner.training.checks import why_fixed
-from learner.training.demonstrations import held_out_metrics, refreshed_states
+from learner.training.demonstrations import BestWeights, held_out_metrics, refreshed_states
 from learner.training.member import DivergedError, Member
 from learner.training.reports import Reports
 from learner.update.compiling.compiler import Compiler
 from learner.update.devices import choose_threads
+from learner.update.engine import Engine
 from learner.update.ranks import Ranks
 
 # Each message from replay holds enough batches to train on for this long, within these limits.
@@ -77,6 +78,7 @@ class TrainingLoop:
         self._member: Member | None = None
         self._prefetcher: Prefetcher | None = None
         self._compiler: Compiler | None = None
+        self._best_weights = BestWeights()
         self._checkpoint_request = 0
         self._published_update: int | None = None
         self._threads = 1
@@ -165,6 +167,8 @@ class TrainingLoop:
         engine.must_stop = lambda: self._is_stopping() and time.monotonic() > started + _LONG_ROUND_SECONDS
         metrics, replay_updates = engine.update(delivery.batches, allowed)
         metrics |= held_out_metrics(engine.algorithm, delivery.batches)
+        if self._config.demonstrations.keep_best and "held_out_loss" in metrics:
+            self._keep_best(engine, float(metrics["held_out_loss"]), is_last=engine.updates - updates_before == allowed)
         states = refreshed_states(engine.algorithm, delivery.batches)
         for arrays in (replay_updates, *states):
             member.check_finite(arrays)
@@ -181,6 +185,11 @@ class TrainingLoop:
         counters["training_seconds"] += seconds
         counters["updates"] += updates
         self._reports.review(engine.algorithm, delivery.batches, metrics)
+
+    def _keep_best(self, engine: Engine, loss: float, is_last: bool) -> None:
+        self._best_weights.consider(engine, loss)
+        if is_last and (sentence := self._best_weights.restore(engine, loss)):
+            self._evolver.note(sentence)
 
     def _is_stopping(self) -> bool:
         """A deterministic run finishes its turn, so that its weights never depend on the clock."""
@@ -245,6 +254,7 @@ class TrainingLoop:
         self._tuning = (dict(work.settings), {})
         self._uploader.saved = member.version  # the term's start needs no saving
         self._reports.clear()
+        self._best_weights = BestWeights()
         self._checkpoint_request = 0
         self._published_update = None
         self._member = member

@@ -49,6 +49,15 @@ def test_a_run_with_no_environment_learns_offline_and_resumes_without_the_files(
     assert play(api.load_policy("run"), toys.Masked(hybrid=False), 100) > 0.9
 
 
+@pytest.mark.slow
+def test_a_clone_without_evaluations_ends_before_it_learned_noise_by_heart():
+    recorded = api.record(toys.Reach, "random", 20)
+    api.train({"demonstrations": "shown"}, "run", small("bc") | {"stop.updates": 3000}, quiet=True)
+    assert "the policy goes back to update" in Path("run/logs/evolver.log").read_text()
+    seen, taken = recorded[0].observations[:-1], recorded[0].actions
+    assert np.abs(api.load_policy("run").act_batch(seen) - taken).mean() > 0.3
+
+
 @pytest.mark.long
 def test_a_clone_of_a_log_is_played_and_trained_on_in_an_environment_with_wider_floats():
     seen = 100 + np.random.default_rng(0).uniform(0.1, 0.9, (600, 2))

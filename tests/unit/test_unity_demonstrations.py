@@ -5,20 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from google.protobuf import proto
-from offline import SMALL
+from gymnasium.spaces import Box
 
 import covey
-from common.config.loading import load_config
-from common.data.layout import Layout
 from common.errors import InputError
-from covey.demonstrations.for_runs import read_checked, write_copy
-from learner.assembly import UserCode
-from learner.data.tensors import to_tensors
-from learner.training.demonstrations import held_out_metrics
-from learner.training.member import Member
-from replay.demonstrations import Demonstrations
 
 pytest.importorskip("actor.environments.unity")  # which makes the messages of ML-Agents importable
 
@@ -82,15 +73,14 @@ def test_a_real_recording_has_its_episodes_and_returns(name, finished, interrupt
     assert any("the record after" in note for note in episodes.notes) == lags
 
 
+@pytest.mark.slow
 @needs_recordings
-def test_a_clone_of_3dball_predicts_held_out_actions_better_than_their_mean():
-    settings = {key: value for key, value in SMALL.items() if not key.startswith("replay.")}
-    config = load_config({"demonstrations": str(RECORDINGS / "Expert3DBall.demo"), "algorithm.name": "bc"}, settings)
-    episodes, spec = read_checked(config, None)
-    write_copy(Path("copy"), episodes, spec, [])
-    table = Demonstrations(config, Layout.of(config, spec), Path("copy"), seed=0)
-    member = Member(config, spec, UserCode(config), torch.device("cpu"))
-    member.engine.update(to_tensors(table.beside({}, 200)))
-    losses = [held_out_metrics(member.engine.algorithm, to_tensors(table.beside({}, 1))) for _ in range(30)]
-    held_out = episodes[0].actions[-(episodes.steps // 10) :]
-    assert np.mean([each["held_out_loss"] for each in losses]) < held_out.var(0).mean()
+def test_a_clone_of_3dball_predicts_unseen_actions_better_than_their_mean():
+    (episode,) = covey.read_demonstrations(RECORDINGS / "Expert3DBall.demo")
+    (seen,), actions, cut = episode.observations, episode.actions, len(episode) * 4 // 5
+    covey.write_demonstrations(
+        "shown", observations=seen[: cut + 1], actions=actions[:cut], action_space=Box(-1, 1, (2,))
+    )
+    covey.train({"demonstrations": "shown", "algorithm.name": "bc", "stop.updates": 3000}, "run", quiet=True)
+    error = np.square(covey.load_policy("run").act_batch(seen[cut:-1]) - actions[cut:]).mean()
+    assert error < actions[cut:].var(axis=0).mean()
