@@ -6,7 +6,7 @@ filling the replay server's table from it.
 
 import argparse
 import multiprocessing
-import resource
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -59,9 +59,17 @@ def _write(folder: Path, steps: int, length: int) -> None:
 def _load(folder: Path) -> tuple[float, float]:
     """Returns the seconds, and the megabytes by which the process's peak memory rose."""
     config = load_config({"demonstrations": {"path": str(folder / "shown")}})
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak_megabytes()
     started = time.perf_counter()
     episodes, spec = read_checked(config, None)
     write_copy(folder / "copy", episodes, spec, config.demonstrations.path)
     Demonstrations(config, Layout.of(config, spec), folder / "copy", seed=0)
-    return time.perf_counter() - started, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1000
+    return time.perf_counter() - started, _peak_megabytes() - before
+
+
+def _peak_megabytes() -> float:
+    if sys.platform == "linux":
+        import resource
+
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
+    raise SystemExit("this benchmark needs Linux")

@@ -96,6 +96,8 @@ def _inferred_keys(layer: Layer) -> set[str]:
     for dotted, value in derivable_values(config).items():
         if dotted.startswith("evolution."):  # their defaults depend on each other, so they cannot be tried one by one
             continue
+        if not layer.section(dotted.partition(".")[0]):  # it is newer than this config
+            continue
         left_out = [dotted, *(inferred & {f"algorithm.{name}" for name in GIVES_WAY_TO.get(dotted, ())})]
         again = None if dotted in chosen else _validated(without_keys(layer, left_out))
         if again and derivable_values(again)[dotted] == value:

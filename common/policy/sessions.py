@@ -92,7 +92,10 @@ class Session:
             self._session = ort.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
         self.inputs = [node.name for node in self._session.get_inputs()]
         # A policy that was trained on a log may be played in an environment whose floats have another width.
-        self._floats = {node.name: _FLOATS.get(node.type) for node in self._session.get_inputs()}
+        self._floats = {
+            node.name: _FLOATS.get(node.type) if node.name.startswith("observation") else None
+            for node in self._session.get_inputs()
+        }
         self._outputs = [node.name for node in self._session.get_outputs()]
 
     def run(self, inputs: Mapping[str, Array]) -> Columns:

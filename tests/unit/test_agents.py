@@ -62,13 +62,14 @@ def test_warm_up_actions_are_legal_and_carry_their_true_probability():
 
 
 def test_messages_grow_unless_replay_holds_the_actor_back():
-    chunker, sizes = SimpleNamespace(steps=0, take=lambda: None), []
+    chunker, sizes = SimpleNamespace(steps=0), []
+    collector = SimpleNamespace(chunker=chunker, take=lambda: None)
 
     def send(*_):
         sizes.append(chunker.steps)
         chunker.steps = 0
 
-    pace, source = Stream(SimpleNamespace(chunker=chunker), send, 64, 500), SimpleNamespace(current=lambda: "policy")
+    pace, source = Stream(collector, send, 64, 500), SimpleNamespace(current=lambda: "policy")
     always, mostly = itertools.repeat(True), itertools.cycle([False, True, True, True])
     for room, is_link, size in ((always, False, 500), (mostly, False, 64), (mostly, True, 500)):
         writer, sizes[:] = SimpleNamespace(has_room=room.__next__, waits_for_link=lambda is_link=is_link: is_link), []

@@ -24,6 +24,7 @@ from replay.persistence.snapshot import Snapshot
 from replay.tables import make_table
 
 EXTRA = {"value": (), "grid": (2, 3)}
+IMITATION = ("is_offline", "demonstrated_windows")
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
@@ -33,7 +34,7 @@ class Declared:
     def __init__(self, needs, **overrides):
         config = toy_config("Tagged", env__copies=2, env__kwargs__lengths=[1, 3, 14], **overrides)
         self.needs = needs
-        for name in ("env", "actor", "network", "replay", "rnd", "evolution", "least_capacity"):
+        for name in ("env", "actor", "network", "replay", "rnd", "evolution", "least_capacity", *IMITATION):
             setattr(self, name, getattr(config, name))
 
 
