@@ -24,7 +24,7 @@ from replay.persistence.snapshot import Snapshot
 from replay.tables import make_table
 
 EXTRA = {"value": (), "grid": (2, 3)}
-IMITATION = ("is_offline", "demonstrated_windows")
+IMITATION = ("demonstrations", "is_offline", "demonstrated_windows")
 GRID = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
