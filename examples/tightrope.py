@@ -16,6 +16,7 @@ class Tightrope(gymnasium.Env[Observation, np.int64]):
 
     The only reward is 1 at the far end. On a rope of 20 steps, random actions get there once in 10^12 tries.
     A walker who falls lies in the net until the time is up, so an episode's length gives no hint either.
+    That limit truncates the episode. If it terminated it, SAC's entropy bonus would make the net look worse.
     """
 
     observation_space = spaces.Box(-np.inf, np.inf, (2,))
@@ -41,7 +42,7 @@ class Tightrope(gymnasium.Env[Observation, np.int64]):
         arrived = self._walked == self._length
         observation = self._gust() if self._on_rope() else np.zeros(2, np.float32)
         info = {"is_success": arrived, "walked": self._walked}
-        return observation, float(arrived), self._steps == self._length, False, info
+        return observation, float(arrived), arrived, self._steps == self._length, info
 
     def _on_rope(self) -> bool:
         return self._walked == self._steps
