@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from google.protobuf import proto
 from google.protobuf.message import DecodeError
 
 from actor.environments.unity.behaviors import Behavior, BehaviorSpec
@@ -69,9 +68,17 @@ def read_demo(path: Path, config: UnityConfig, actions_in: UnityActions = "auto"
 def _next(file: io.BytesIO, module: str, kind: str) -> Any:
     """Gives the next message, or None if it is not all there."""
     message_class = getattr(import_module(f"mlagents_envs.communicator_objects.{module}_pb2"), kind)
+    length = 0
+    for shift in range(0, 35, 7):  # a varint, which protobuf has a function for only from 5.28
+        if not (byte := file.read(1)):
+            return None
+        length |= (byte[0] & 127) << shift
+        if byte[0] < 128:
+            break
+    data = file.read(length)
     try:
-        return proto.parse_length_prefixed(message_class, file)
-    except (DecodeError, ValueError, OverflowError):
+        return message_class.FromString(data) if len(data) == length else None
+    except DecodeError:
         return None
 
 

@@ -93,7 +93,8 @@ def test_calls_that_repeat_their_shapes_are_still_right_and_keep_their_outputs(r
     assert runtimes[0][0]._session._binding.run(given)
     for shared, alone in results:
         for name, array in alone.items():
-            np.testing.assert_allclose(shared[name], array, rtol=1e-4, atol=2e-5, strict=True)
+            assert (shared[name].shape, shared[name].dtype) == (array.shape, array.dtype)
+            np.testing.assert_allclose(shared[name], array, rtol=1e-4, atol=2e-5)
     with pytest.raises(Exception, match="Unexpected input data type"):
         runtimes[0][0].run(given | {"state": given["state"].astype(np.float64)})
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from google.protobuf import proto
 from gymnasium.spaces import Box
 
 import covey
@@ -17,6 +16,11 @@ RECORDINGS = Path(__file__).parents[3] / "shared/unity-demos"
 needs_recordings = pytest.mark.skipif(not RECORDINGS.is_dir(), reason="the recordings of ML-Agents are not here")
 
 
+def put(message, file):
+    assert message.ByteSize() < 128  # so that its length is one byte
+    file.write(bytes([message.ByteSize()]) + message.SerializeToString())
+
+
 def written(name, actions):
     """A file with two episodes of two steps, the second interrupted. Record i observes i, and is paid i."""
     from mlagents_envs.communicator_objects.agent_info_action_pair_pb2 import AgentInfoActionPairProto
@@ -24,15 +28,15 @@ def written(name, actions):
     from mlagents_envs.communicator_objects.demonstration_meta_pb2 import DemonstrationMetaProto
 
     file = io.BytesIO()
-    proto.serialize_length_prefixed(DemonstrationMetaProto(api_version=1, number_steps=6), file)
+    put(DemonstrationMetaProto(api_version=1, number_steps=6), file)
     file.seek(33)
     hybrid = {"num_continuous_actions": 1, "num_discrete_actions": 1, "discrete_branch_sizes": [5]}
-    proto.serialize_length_prefixed(BrainParametersProto(brain_name=name, action_spec=hybrid), file)
+    put(BrainParametersProto(brain_name=name, action_spec=hybrid), file)
     for index, action in enumerate(actions):
         seen = [{"shape": [1], "float_data": {"data": [index]}}]
         agent = {"observations": seen, "reward": index % 3, "done": index % 3 == 2, "max_step_reached": index == 5}
         taken = {"continuous_actions": [action / 4], "discrete_actions": [action]}
-        proto.serialize_length_prefixed(AgentInfoActionPairProto(agent_info=agent, action_info=taken), file)
+        put(AgentInfoActionPairProto(agent_info=agent, action_info=taken), file)
     Path("played.demo").write_bytes(file.getvalue())
     return Path("played.demo")
 

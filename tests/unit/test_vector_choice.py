@@ -21,6 +21,7 @@ from covey.local.objects import pack_for_actors
 class Poles(CartPoleVectorEnv):
     """CartPole's vector form, with one change."""
 
+    metadata = CartPoleVectorEnv.metadata | {"autoreset_mode": "NextStep"}  # which Gymnasium 1.0 does not declare
     change = None
 
     def reset(self, *, seed=None, options=None):
