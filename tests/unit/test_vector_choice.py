@@ -46,6 +46,8 @@ class NoisyPole(CartPoleEnv):
 
 
 class NoisyPoles(CartPoleVectorEnv):
+    metadata = Poles.metadata
+
     def step(self, action):
         observation, reward, *rest = super().step(action)
         return observation, reward - self.np_random.normal(size=self.num_envs), *rest
